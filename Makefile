@@ -1,0 +1,12 @@
+CARGO ?= cargo
+
+.PHONY: all test clean
+
+all:
+	$(CARGO) build --release --locked
+
+test: all
+	$(CARGO) test --workspace --locked
+
+clean:
+	$(CARGO) clean

@@ -1,0 +1,19 @@
+//! What the library and the command share: the profile model, its file formats and the layout of the shared table.
+//!
+//! Nothing here does I/O of its own or touches a thread-local, so all of it may run inside a profiled program.
+
+#![forbid(unsafe_code)]
+
+mod builder;
+pub mod file_name;
+mod origin;
+mod profile;
+pub mod proto;
+pub mod summary;
+pub mod table;
+pub mod units;
+pub mod write;
+
+pub use builder::FunctionIndex;
+pub use origin::{Coverage, Origin};
+pub use profile::*;

@@ -1,0 +1,217 @@
+//! The one profile model. Its words are pprof's: a sample is a stack of locations, and a location lies in a mapping.
+
+use std::collections::hash_map::Entry;
+use std::ops::{Index, IndexMut};
+
+use rustc_hash::FxHashMap;
+
+use crate::{Coverage, Origin};
+
+/// The names of the sample types that heapprof writes.
+pub mod types {
+    pub const ALLOC_OBJECTS: &str = "alloc_objects";
+    pub const ALLOC_SPACE: &str = "alloc_space";
+    pub const INUSE_OBJECTS: &str = "inuse_objects";
+    pub const INUSE_SPACE: &str = "inuse_space";
+    pub const PEAK_SPACE: &str = "peak_space";
+    pub const SAMPLES: &str = "samples";
+    pub const CPU: &str = "cpu";
+}
+
+/// Values are always unbiased: whoever builds a profile scales sampled figures first.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Profile {
+    pub sample_types: Vec<SampleType>,
+    /// The name of the type that reports show unless told otherwise. Without it, the last one.
+    pub default_type: Option<String>,
+    pub samples: Vec<Sample>,
+    pub locations: Vec<Location>,
+    pub functions: Vec<Function>,
+    /// The executable comes first.
+    pub mappings: Vec<Mapping>,
+    /// How much of what lies between two samples.
+    pub period: Option<(SampleType, i64)>,
+    pub origin: Origin,
+    pub coverage: Coverage,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SampleType {
+    pub name: String,
+    /// `bytes`, `count` or `nanoseconds` in our own profiles.
+    pub unit: String,
+}
+
+impl SampleType {
+    pub fn new(name: &str, unit: &str) -> Self {
+        Self { name: name.into(), unit: unit.into() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sample {
+    /// Innermost first.
+    pub stack: Vec<LocationId>,
+    /// One for each sample type.
+    pub values: Vec<i64>,
+    pub labels: Vec<Label>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Label {
+    pub key: String,
+    pub value: LabelValue,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum LabelValue {
+    Text(String),
+    Number(i64),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Location {
+    /// An address inside the instruction, so a return address minus 1. Zero for an interpreter's frame.
+    pub address: u64,
+    pub mapping: Option<MappingId>,
+    /// Innermost first: all but the last are inlined. Empty while the location has no name.
+    pub lines: Vec<Line>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Line {
+    pub function: FunctionId,
+    /// Zero when unknown.
+    pub number: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Function {
+    /// Demangled, without parameters.
+    pub name: String,
+    /// As the symbol table has it.
+    pub system_name: String,
+    /// Empty when unknown.
+    pub file: String,
+}
+
+/// A range of code that was mapped from a file. Two may overlap, when one was unloaded before the other came.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Mapping {
+    pub start: u64,
+    pub limit: u64,
+    pub file_offset: u64,
+    pub path: String,
+    /// Lower-case hexadecimal. Empty when unknown.
+    pub build_id: String,
+}
+
+impl Mapping {
+    /// Where `address` lies in the mapped file.
+    pub fn offset_of(&self, address: u64) -> u64 {
+        address.wrapping_sub(self.start).wrapping_add(self.file_offset)
+    }
+
+    pub fn file_name(&self) -> &str {
+        base_name(&self.path)
+    }
+}
+
+/// The part of `path` after its last slash.
+pub fn base_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+macro_rules! id {
+    ($id:ident, $item:ident, $field:ident, $add:ident) => {
+        #[doc = concat!("An index into [`Profile::", stringify!($field), "`].")]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub struct $id(pub u32);
+
+        impl $id {
+            pub fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+
+        impl Index<$id> for Profile {
+            type Output = $item;
+            fn index(&self, id: $id) -> &$item {
+                &self.$field[id.index()]
+            }
+        }
+
+        impl IndexMut<$id> for Profile {
+            fn index_mut(&mut self, id: $id) -> &mut $item {
+                &mut self.$field[id.index()]
+            }
+        }
+
+        impl Profile {
+            pub fn $add(&mut self, item: $item) -> $id {
+                self.$field.push(item);
+                $id(self.$field.len() as u32 - 1)
+            }
+        }
+    };
+}
+
+id!(LocationId, Location, locations, add_location);
+id!(FunctionId, Function, functions, add_function);
+id!(MappingId, Mapping, mappings, add_mapping);
+
+impl Profile {
+    /// The position of a sample type in each sample's values.
+    pub fn column(&self, type_name: &str) -> Option<usize> {
+        self.sample_types.iter().position(|sample_type| sample_type.name == type_name)
+    }
+
+    pub fn default_column(&self) -> Option<usize> {
+        self.default_type.as_deref().and_then(|name| self.column(name)).or(self.sample_types.len().checked_sub(1))
+    }
+
+    pub fn total(&self, column: usize) -> i64 {
+        self.samples.iter().fold(0, |sum, sample| sum.saturating_add(sample.values[column]))
+    }
+
+    pub fn mapping_of(&self, location: LocationId) -> Option<&Mapping> {
+        self[location].mapping.map(|id| &self[id])
+    }
+
+    /// The function that holds the location's code, as opposed to those inlined into it.
+    pub fn outer_function(&self, location: LocationId) -> Option<&Function> {
+        self[location].lines.last().map(|line| &self[line.function])
+    }
+
+    /// What stands for the name of a location that has none: `module+0xoffset`, or the bare address.
+    pub fn place_of(&self, location: LocationId) -> String {
+        let address = self[location].address;
+        match self.mapping_of(location) {
+            Some(mapping) => format!("{}+{:#x}", mapping.file_name(), mapping.offset_of(address)),
+            None => format!("{address:#x}"),
+        }
+    }
+
+    /// Sums the samples that have the same stack and labels, keeping the order of first appearance.
+    pub fn merge_equal_samples(&mut self) {
+        let mut first = FxHashMap::default();
+        first.reserve(self.samples.len());
+        let mut repeats = Vec::new();
+        for (index, sample) in self.samples.iter().enumerate() {
+            match first.entry((&sample.stack, &sample.labels)) {
+                Entry::Occupied(earlier) => repeats.push((index, *earlier.get())),
+                Entry::Vacant(slot) => _ = slot.insert(index),
+            }
+        }
+        drop(first);
+        for &(repeat, earlier) in &repeats {
+            let values = std::mem::take(&mut self.samples[repeat].values);
+            for (sum, value) in self.samples[earlier].values.iter_mut().zip(values) {
+                *sum = sum.saturating_add(value);
+            }
+        }
+        if !repeats.is_empty() {
+            self.samples.retain(|sample| !sample.values.is_empty());
+        }
+    }
+}

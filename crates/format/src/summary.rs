@@ -1,0 +1,154 @@
+//! The leak summary, which the library prints at exit and `heapprof run` after a crash.
+
+use crate::units::{bytes, counted, printable};
+use crate::{LocationId, Profile, Sample, base_name, types};
+
+/// What starts each line that heapprof prints beside a program's own output.
+pub const LINE_PREFIX: &str = "<heapprof>: ";
+
+/// Printed stacks stop here.
+pub const FRAMES_SHOWN: usize = 8;
+
+/// What the summary says besides the profile's own figures.
+pub struct Options<'a> {
+    /// How many stacks to show.
+    pub top: usize,
+    /// How the process ended, as in "exited".
+    pub ending: &'a str,
+    /// The file to send the reader to.
+    pub detail: Option<&'a str>,
+}
+
+/// The bytes and blocks of one stack, under some pair of sample types.
+pub struct Holding<'a> {
+    pub bytes: i64,
+    pub objects: i64,
+    pub sample: &'a Sample,
+}
+
+/// The stacks that have anything under the given types, largest first.
+pub fn holdings<'a>(profile: &'a Profile, space_type: &str, objects_type: &str) -> Vec<Holding<'a>> {
+    let Some((space, objects)) = profile.column(space_type).zip(profile.column(objects_type)) else {
+        return Vec::new();
+    };
+    let holding = |sample: &'a Sample| Holding { bytes: sample.values[space], objects: sample.values[objects], sample };
+    let mut held: Vec<_> = profile.samples.iter().map(holding).filter(|h| h.bytes > 0 || h.objects > 0).collect();
+    held.sort_by_key(|holding| std::cmp::Reverse((holding.bytes, holding.objects)));
+    held
+}
+
+/// The stacks that the `Leak summary:` line counts, largest first.
+pub fn leaks(profile: &Profile) -> Vec<Holding<'_>> {
+    holdings(profile, types::INUSE_SPACE, types::INUSE_OBJECTS)
+}
+
+/// The locations that a summary of `top` stacks prints, which are the only ones worth reading DWARF for.
+pub fn printed_locations(profile: &Profile, top: usize) -> Vec<LocationId> {
+    leaks(profile).iter().take(top).flat_map(|leak| leak.sample.stack.iter().take(FRAMES_SHOWN).copied()).collect()
+}
+
+/// The summary's lines, without [`LINE_PREFIX`].
+pub fn lines(profile: &Profile, options: &Options) -> Vec<String> {
+    let process = process_name(profile);
+    if let Some(reason) = &profile.coverage.unfollowed {
+        return vec![format!("No leak summary: the heap of {process} was not profiled: {}", printable(reason))];
+    }
+    let leaks = leaks(profile);
+    let mut lines = vec![headline(profile, &leaks)];
+    if !leaks.is_empty() {
+        lines.push(format!("Still allocated when {process} {}; leak_check:true shows what is lost", options.ending));
+    } else if profile.coverage.estimated {
+        lines.push("Sampling can miss small leaks; lg_prof_sample:0 records every allocation".into());
+    }
+    for leak in leaks.iter().take(options.top) {
+        let about = tilde(profile);
+        lines.push(format!("  {about}{} in {about}{}", counted(leak.bytes, "byte"), counted(leak.objects, "object")));
+        lines.extend(stack_lines(profile, leak.sample).iter().map(|frame| format!("      {frame}")));
+    }
+    lines.extend(profile.coverage.warnings().iter().map(|warning| printable(warning).into_owned()));
+    lines.extend(resident_elsewhere(profile));
+    if let Some(detail) = options.detail.filter(|_| !leaks.is_empty()) {
+        lines.push(format!("Run `heapprof top {}` for leak detail", shell_word(detail)));
+    }
+    lines
+}
+
+fn tilde(profile: &Profile) -> &'static str {
+    if profile.coverage.estimated { "~" } else { "" }
+}
+
+fn headline(profile: &Profile, leaks: &[Holding]) -> String {
+    let sum = |part: fn(&Holding) -> i64| leaks.iter().map(part).fold(0, i64::saturating_add);
+    let about = tilde(profile);
+    let at_least = if profile.coverage.estimated { ">= " } else { "" };
+    format!(
+        "Leak summary: {about}{}, {about}{}, {at_least}{}",
+        counted(sum(|leak| leak.bytes), "byte"),
+        counted(sum(|leak| leak.objects), "object"),
+        counted(leaks.len() as i64, "context"),
+    )
+}
+
+/// `app (pid 7693)`.
+pub fn process_name(profile: &Profile) -> String {
+    let program = printable(profile.mappings.first().map_or("the program", |executable| executable.file_name()));
+    match profile.origin.pid {
+        Some(pid) => format!("{program} (pid {pid})"),
+        None => program.into_owned(),
+    }
+}
+
+/// One line for each frame, inlined ones too, down to `main` or [`FRAMES_SHOWN`].
+fn stack_lines(profile: &Profile, sample: &Sample) -> Vec<String> {
+    let mut frames = Vec::new();
+    for &id in &sample.stack {
+        if profile[id].lines.is_empty() {
+            frames.push(profile.place_of(id));
+        }
+        for line in &profile[id].lines {
+            let function = &profile[line.function];
+            frames.push(match (function.file.as_str(), line.number) {
+                ("", _) | (_, 0) if profile[id].address != 0 => {
+                    format!("{} in {}", function.name, profile.place_of(id))
+                }
+                ("", _) | (_, 0) => function.name.clone(),
+                (file, number) => format!("{} at {}:{number}", function.name, base_name(file)),
+            });
+        }
+        if frames.len() > FRAMES_SHOWN || profile.outer_function(id).is_some_and(|function| function.name == "main") {
+            break;
+        }
+    }
+    if frames.len() > FRAMES_SHOWN {
+        frames.truncate(FRAMES_SHOWN);
+        frames.push("...".into());
+    }
+    frames.iter().map(|frame| printable(frame).into_owned()).collect()
+}
+
+/// A line for when most of a large resident size lies outside live blocks.
+fn resident_elsewhere(profile: &Profile) -> Option<String> {
+    const LARGE: i64 = 64 << 20;
+    let resident = i64::try_from(profile.origin.resident_bytes?).ok()?;
+    let live = profile.total(profile.column(types::INUSE_SPACE)?);
+    if resident < LARGE || live >= resident / 2 || profile.coverage.dropped_samples > 0 {
+        return None;
+    }
+    let free = profile.origin.allocator_free_bytes.filter(|&free| free >= resident as u64 / 10);
+    let free = free.map(|free| format!(" (the allocator holds {} free)", bytes(free as i64))).unwrap_or_default();
+    Some(format!(
+        "Resident size is {}, of which live blocks are {}{}: the rest is not a malloc leak{free}",
+        bytes(resident),
+        tilde(profile),
+        bytes(live),
+    ))
+}
+
+/// `word`, quoted if a shell would otherwise split or expand it.
+pub fn shell_word(word: &str) -> String {
+    let word = printable(word);
+    if word.chars().all(|c| c.is_alphanumeric() || "/._-+:@%,=".contains(c)) {
+        return word.into_owned();
+    }
+    format!("'{}'", word.replace('\'', r"'\''"))
+}

@@ -1,0 +1,252 @@
+//! Where everything lies in the table. This is a stored format: add kinds and header words, but move nothing.
+//!
+//! The table is little-endian 64-bit words: a header, then records that are only ever appended. A record counts once
+//! [`Field::Used`] covers it, so the table is valid at every instruction of its writer.
+
+pub const MAGIC: u64 = u64::from_le_bytes(*b"HEAPPROF");
+pub const VERSION: u64 = 1;
+pub const WORD: usize = 8;
+pub const HEADER_BYTES: usize = 1024;
+
+/// The name of the memfd, by which readers find it in `/proc/PID/maps` and `/proc/PID/fd`.
+pub const MEMFD_NAME: &str = "heapprof";
+
+/// The program maps the table in chunks that double in size. No record crosses from one into the next.
+pub const CHUNKS: usize = 17;
+pub const FIRST_CHUNK_BYTES: u64 = 64 << 10;
+pub const MAX_BYTES: u64 = chunk_range(CHUNKS - 1).end;
+
+/// The bytes of the table that a chunk holds.
+pub const fn chunk_range(chunk: usize) -> std::ops::Range<u64> {
+    let end = FIRST_CHUNK_BYTES << chunk;
+    (if chunk == 0 { 0 } else { end / 2 })..end
+}
+
+/// The chunk that holds the byte at `offset`.
+pub const fn chunk_of(offset: u64) -> usize {
+    (u64::BITS - (offset / FIRST_CHUNK_BYTES).leading_zeros()) as usize
+}
+
+/// The header's words, by index. Those not listed are zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Field {
+    Magic = 0,
+    Version = 1,
+    /// The length of the header and all complete records.
+    Used = 2,
+    /// If not zero, the file could not grow: bytes from this offset on exist only in the program's memory.
+    SpilledFrom = 3,
+    Pid = 4,
+    ParentPid = 5,
+    /// Nanoseconds since 1970.
+    Started = 6,
+    /// A [`State`].
+    State = 7,
+
+    /// Readers may write this: sampling is on unless it is zero.
+    Active = 8,
+    /// Readers may write this: unless it is zero, sampling is off from this time on, in nanoseconds since 1970.
+    ActiveUntil = 9,
+
+    /// Not zero once an allocation may have gone by unsampled.
+    Estimated = 16,
+    /// The mean number of bytes between samples.
+    SamplePeriod = 17,
+    DroppedSamples = 18,
+    /// Stacks that end early because a frame could not be followed.
+    ShortStacks = 19,
+    /// The resident size at [`Field::Updated`], or zero.
+    ResidentBytes = 20,
+    /// The allocator's free bytes plus 1, or zero when nobody could ask.
+    AllocatorFreeBytes = 21,
+    /// When the program last noted its resident size, in nanoseconds since 1970.
+    Updated = 22,
+
+    /// Rises at each new peak of live bytes. See [`heap`].
+    PeakEpoch = 24,
+
+    /// The CPU time that one sample stands for, in nanoseconds. Zero when CPU time is not sampled.
+    CpuPeriod = 32,
+    DroppedCpuSamples = 33,
+
+    /// The first of [`CHUNKS`] words: where each chunk lies in the program's memory.
+    ChunkAddresses = 64,
+}
+
+impl Field {
+    pub const fn byte_offset(self) -> u64 {
+        self as u64 * WORD as u64
+    }
+}
+
+/// The values of [`Field::State`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// The program is running, or it died without reaching its exit.
+    Running = 0,
+    /// The program reached its exit.
+    Exited = 1,
+    /// The program was replaced by `exec`.
+    Replaced = 2,
+}
+
+/// The kinds of record. Readers skip any other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Fills a gap. It has no checksum.
+    Padding = 1,
+    /// A [`TextKey`], then a string. A later one replaces an earlier one, but notes add up.
+    Text = 2,
+    /// One code segment: its number, start, limit and file offset, then the strings build id (raw) and path.
+    Mapping = 3,
+    /// [`Frame`]s, innermost first.
+    Stack = 4,
+    /// Counters of one stack: see [`heap`]. Readers sum those of the same stack.
+    Heap = 5,
+    /// An interpreter's function: the strings name and file.
+    Function = 6,
+    /// The CPU samples of one stack in one thread: see [`cpu`].
+    Cpu = 7,
+}
+
+impl Kind {
+    pub fn from_number(number: u8) -> Option<Self> {
+        let kinds = [Self::Padding, Self::Text, Self::Mapping, Self::Stack, Self::Heap, Self::Function, Self::Cpu];
+        kinds.into_iter().find(|&kind| kind as u8 == number)
+    }
+
+    /// How many of a record's payload words never change, and so are under its checksum.
+    pub fn fixed_words(self, payload_words: usize) -> usize {
+        match self {
+            Self::Padding => 0,
+            Self::Heap => heap::ALLOC_OBJECTS,
+            Self::Cpu => cpu::SAMPLES,
+            Self::Text | Self::Mapping | Self::Stack | Self::Function => payload_words,
+        }
+    }
+}
+
+/// What a [`Kind::Text`] record says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TextKey {
+    Host = 1,
+    Command = 2,
+    /// Why the program's allocator was not followed.
+    Unfollowed = 3,
+    /// A sentence for whoever reads the profile.
+    Note = 4,
+    /// The absolute prefix of the program's profile files.
+    Prefix = 5,
+}
+
+/// The first word of a record: 8 bits of kind, 24 of payload length in words, and 32 of checksum.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RecordHead(pub u64);
+
+impl RecordHead {
+    pub const MAX_PAYLOAD_WORDS: usize = (1 << 24) - 1;
+
+    pub fn new(kind: Kind, payload_words: usize, payload: impl Iterator<Item = u64>) -> Self {
+        let shape = kind as u64 | (payload_words as u64) << 8;
+        let mix = |sum: u64, word: u64| (sum.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let checksum = payload.take(kind.fixed_words(payload_words)).fold(mix(MAGIC, shape), mix);
+        Self(shape | checksum >> 32 << 32)
+    }
+
+    pub fn kind(self) -> u8 {
+        self.0 as u8
+    }
+
+    pub fn payload_words(self) -> usize {
+        (self.0 as u32 >> 8) as usize
+    }
+}
+
+/// A record's place: the index of its first word in the table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct RecordId(pub u32);
+
+/// The words of a string in a record: its length in bytes, then the bytes, padded with zeros.
+pub fn string_words(bytes: &[u8]) -> impl Iterator<Item = u64> + Clone {
+    let word = |chunk: &[u8]| chunk.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+    std::iter::once(bytes.len() as u64).chain(bytes.chunks(WORD).map(word))
+}
+
+/// The payload words of a [`Kind::Heap`] record, which fills one cache line.
+///
+/// A stack's share of the peak is kept lazily. If [`PEAK_EPOCH`](heap::PEAK_EPOCH) is the header's, the share is
+/// [`PEAK_BYTES`](heap::PEAK_BYTES). Otherwise the stack has not changed since the peak, and it is the bytes in use.
+pub mod heap {
+    /// The stack's [`RecordId`](super::RecordId) in the low half. The high half is the writer's own.
+    pub const STACK: usize = 0;
+    pub const ALLOC_OBJECTS: usize = 1;
+    pub const ALLOC_BYTES: usize = 2;
+    pub const INUSE_OBJECTS: usize = 3;
+    pub const INUSE_BYTES: usize = 4;
+    pub const PEAK_BYTES: usize = 5;
+    pub const PEAK_EPOCH: usize = 6;
+    pub const WORDS: usize = 7;
+
+    /// Objects are counted in fixed point, since a sample stands for a fraction of them.
+    pub const OBJECT_FRACTION_BITS: u32 = 16;
+}
+
+/// The payload words of a [`Kind::Cpu`] record.
+pub mod cpu {
+    /// The stack's [`RecordId`](super::RecordId) in the low half, and the thread's id in the high half.
+    pub const STACK_AND_THREAD: usize = 0;
+    /// Two words: the thread's name, padded with zeros.
+    pub const THREAD_NAME: usize = 1;
+    pub const SAMPLES: usize = 3;
+    pub const WORDS: usize = 4;
+}
+
+/// One word of a stack. Its top 3 bits are its kind, and readers skip kinds that they do not know.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(transparent)]
+pub struct Frame(pub u64);
+
+/// A [`Frame`], taken apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FrameContent {
+    /// `address` lies inside the instruction. `mapping` is a mapping's number, or zero for code that has none.
+    Native {
+        address: u64,
+        mapping: u16,
+    },
+    Interpreted {
+        function: RecordId,
+        line: u32,
+    },
+    Unknown,
+}
+
+impl Frame {
+    pub const ADDRESS_BITS: u32 = 47;
+    pub const MAX_MAPPING: u16 = (1 << 14) - 1;
+    const KIND_SHIFT: u32 = 61;
+    const MAX_LINE: u32 = (1 << 29) - 1;
+
+    pub const fn native(address: u64, mapping: u16) -> Self {
+        Self(address & ((1 << Self::ADDRESS_BITS) - 1) | ((mapping & Self::MAX_MAPPING) as u64) << Self::ADDRESS_BITS)
+    }
+
+    pub const fn interpreted(function: RecordId, line: u32) -> Self {
+        let line = if line > Self::MAX_LINE { 0 } else { line };
+        Self(1 << Self::KIND_SHIFT | (line as u64) << 32 | function.0 as u64)
+    }
+
+    pub const fn content(self) -> FrameContent {
+        match self.0 >> Self::KIND_SHIFT {
+            0 => FrameContent::Native {
+                address: self.0 & ((1 << Self::ADDRESS_BITS) - 1),
+                mapping: (self.0 >> Self::ADDRESS_BITS) as u16,
+            },
+            1 => FrameContent::Interpreted {
+                function: RecordId(self.0 as u32),
+                line: (self.0 >> 32) as u32 & Self::MAX_LINE,
+            },
+            _ => FrameContent::Unknown,
+        }
+    }
+}

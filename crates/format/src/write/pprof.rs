@@ -1,0 +1,127 @@
+//! profile.proto, gzipped.
+
+use std::io::Write;
+
+use flate2::{Compression, write::GzEncoder};
+use prost::Message;
+use rustc_hash::FxHashMap;
+
+use crate::{Label, LabelValue, Profile, SampleType, proto};
+
+/// The bytes of a `.pb.gz` file.
+pub fn pprof(profile: &Profile) -> Vec<u8> {
+    let comments = [profile.origin.comments(), profile.coverage.comments()].concat();
+    let mut strings = Strings::new();
+    let origin = &profile.origin;
+    let mut message = proto::Profile {
+        sample_type: profile.sample_types.iter().map(|sample_type| strings.value_type(sample_type)).collect(),
+        mapping: mappings(profile, &mut strings),
+        location: locations(profile),
+        function: functions(profile, &mut strings),
+        time_nanos: origin.time.unwrap_or(0) as i64,
+        duration_nanos: origin.time.zip(origin.started).map_or(0, |(now, start)| now.saturating_sub(start) as i64),
+        period_type: profile.period.as_ref().map(|(sample_type, _)| strings.value_type(sample_type)),
+        period: profile.period.as_ref().map_or(0, |&(_, period)| period),
+        comment: comments.iter().map(|comment| strings.index(comment)).collect(),
+        default_sample_type: profile.default_type.as_deref().map_or(0, |name| strings.index(name)),
+        ..Default::default()
+    };
+
+    // Messages that follow one another are read as one, so samples go out in batches and are never all copied at once.
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+    let mut append = |part: &proto::Profile| _ = gzip.write_all(&part.encode_to_vec());
+    for batch in profile.samples.chunks(1024) {
+        let sample = batch.iter().map(|sample| proto::Sample {
+            location_id: sample.stack.iter().map(|id| u64::from(id.0) + 1).collect(),
+            value: sample.values.clone(),
+            label: sample.labels.iter().map(|label| strings.label(label)).collect(),
+        });
+        append(&proto::Profile { sample: sample.collect(), ..Default::default() });
+    }
+    message.string_table = strings.table;
+    append(&message);
+    // Writing to a vector cannot fail.
+    gzip.finish().unwrap_or_default()
+}
+
+fn mappings<'a>(profile: &'a Profile, strings: &mut Strings<'a>) -> Vec<proto::Mapping> {
+    // pprof looks for the binary unless a mapping claims names, and then it would replace them with what it finds.
+    let mut named = vec![false; profile.mappings.len()];
+    let mut lacks_lines = vec![false; profile.mappings.len()];
+    for location in &profile.locations {
+        if let Some(mapping) = location.mapping {
+            named[mapping.index()] |= !location.lines.is_empty();
+            lacks_lines[mapping.index()] |= location.lines.first().is_some_and(|line| line.number == 0);
+        }
+    }
+    let convert = |(index, mapping): (usize, &'a crate::Mapping)| {
+        let has_lines = named[index] && !lacks_lines[index];
+        proto::Mapping {
+            id: index as u64 + 1,
+            memory_start: mapping.start,
+            memory_limit: mapping.limit,
+            file_offset: mapping.file_offset,
+            filename: strings.index(&mapping.path),
+            build_id: strings.index(&mapping.build_id),
+            has_functions: named[index],
+            has_filenames: has_lines,
+            has_line_numbers: has_lines,
+            has_inline_frames: has_lines,
+        }
+    };
+    profile.mappings.iter().enumerate().map(convert).collect()
+}
+
+fn locations(profile: &Profile) -> Vec<proto::Location> {
+    let line =
+        |line: &crate::Line| proto::Line { function_id: u64::from(line.function.0) + 1, line: line.number.into() };
+    let convert = |(id, location): (u64, &crate::Location)| proto::Location {
+        id,
+        mapping_id: location.mapping.map_or(0, |mapping| u64::from(mapping.0) + 1),
+        address: location.address,
+        line: location.lines.iter().map(line).collect(),
+    };
+    (1..).zip(&profile.locations).map(convert).collect()
+}
+
+fn functions<'a>(profile: &'a Profile, strings: &mut Strings<'a>) -> Vec<proto::Function> {
+    let convert = |(id, function): (u64, &'a crate::Function)| proto::Function {
+        id,
+        name: strings.index(&function.name),
+        system_name: strings.index(&function.system_name),
+        filename: strings.index(&function.file),
+    };
+    (1..).zip(&profile.functions).map(convert).collect()
+}
+
+struct Strings<'a> {
+    table: Vec<Vec<u8>>,
+    indexes: FxHashMap<&'a str, i64>,
+}
+
+impl<'a> Strings<'a> {
+    fn new() -> Self {
+        let mut strings = Self { table: Vec::new(), indexes: FxHashMap::default() };
+        strings.index("");
+        strings
+    }
+
+    fn index(&mut self, text: &'a str) -> i64 {
+        *self.indexes.entry(text).or_insert_with(|| {
+            self.table.push(text.into());
+            self.table.len() as i64 - 1
+        })
+    }
+
+    fn value_type(&mut self, sample_type: &'a SampleType) -> proto::ValueType {
+        proto::ValueType { name: self.index(&sample_type.name), unit: self.index(&sample_type.unit) }
+    }
+
+    fn label(&mut self, label: &'a Label) -> proto::Label {
+        let key = self.index(&label.key);
+        match &label.value {
+            LabelValue::Text(text) => proto::Label { key, text: self.index(text), number: 0 },
+            LabelValue::Number(number) => proto::Label { key, text: 0, number: *number },
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! Making stacks begin at the caller of the allocator.
+//!
+//! The hooks see `malloc`. When that was called by `operator new` or another thin wrapper, the wrapper is the allocator
+//! as far as the programmer is concerned.
+
+use heapprof_format::{LocationId, Profile};
+
+/// Removes the allocator's own frames from the inner end of each stack, and merges the stacks that then agree.
+/// The profile must already have its function names.
+pub fn trim_allocator_frames(profile: &mut Profile) {
+    let in_allocator: Vec<bool> = (0..profile.locations.len() as u32)
+        .map(|id| profile.outer_function(LocationId(id)).is_some_and(|function| is_allocator(&function.name)))
+        .collect();
+    let mut trimmed = false;
+    for sample in &mut profile.samples {
+        let inside = sample.stack.iter().take_while(|id| in_allocator[id.index()]).count();
+        if inside > 0 && inside < sample.stack.len() {
+            sample.stack.drain(..inside);
+            trimmed = true;
+        }
+    }
+    if trimmed {
+        profile.merge_equal_samples();
+    }
+}
+
+fn is_allocator(name: &str) -> bool {
+    const NAMES: [&str; 3] = ["operator new", "operator new[]", "reallocarray"];
+    const PREFIXES: [&str; 7] =
+        ["moz_x", "__rust_alloc", "__rust_realloc", "__rdl_alloc", "__rdl_realloc", "__rg_alloc", "__rg_realloc"];
+    let name = name.strip_prefix("__rustc::").unwrap_or(name);
+    NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}

@@ -1,0 +1,19 @@
+//! Names for a profile's addresses, from the bytes of ELF files.
+//!
+//! The caller finds and maps the files. Nothing here does I/O or touches a thread-local, so all of it may run inside
+//! a profiled program.
+
+#![forbid(unsafe_code)]
+
+mod allocator_frames;
+mod demangle;
+mod dwarf;
+mod elf;
+mod naming;
+mod runtime_blocks;
+
+pub use allocator_frames::trim_allocator_frames;
+pub use demangle::demangle;
+pub use elf::{Elf, NotElf};
+pub use naming::{Namer, locations_by_mapping};
+pub use runtime_blocks::exclude_runtime_blocks;

@@ -1,0 +1,90 @@
+//! A folder that one test works in.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::{Run, repository};
+
+/// Removed when dropped.
+pub struct Scratch(tempfile::TempDir);
+
+impl Default for Scratch {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Scratch {
+    pub fn new() -> Self {
+        Self(tempfile::Builder::new().prefix("heapprof-test").tempdir().expect("a scratch folder"))
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn join(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.path().join(name)
+    }
+
+    /// A command that runs in this folder, with none of the profiler's variables.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.path());
+        for variable in ["PROFILE_CONF", "MALLOC_CONF", "HEAPPROF_ROOT", "HEAPPROFILE", "CPUPROFILE", "DEBUGINFOD_URLS"]
+        {
+            command.env_remove(variable);
+        }
+        command
+    }
+
+    /// A command that runs under the library, with `conf` as its PROFILE_CONF unless that is empty.
+    pub fn profiled(&self, program: impl AsRef<OsStr>, conf: &str) -> Command {
+        let mut command = self.command(program);
+        command.env("LD_PRELOAD", crate::library());
+        if !conf.is_empty() {
+            command.env("PROFILE_CONF", conf);
+        }
+        command
+    }
+
+    /// The `heapprof` command with these arguments.
+    pub fn heapprof(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command(crate::command());
+        command.args(arguments);
+        command
+    }
+
+    /// Compiles a C or C++ file of the repository into this folder, under its name without the extension.
+    pub fn compile(&self, source: &str, flags: &[&str]) -> PathBuf {
+        let name = Path::new(source).file_stem().and_then(OsStr::to_str).expect("a source file's name");
+        self.compile_as(name, source, flags)
+    }
+
+    pub fn compile_as(&self, name: &str, source: &str, flags: &[&str]) -> PathBuf {
+        let output = self.join(name);
+        let mut compiler = self.command(if source.ends_with(".cpp") { "g++" } else { "gcc" });
+        compiler.args(["-O2", "-g", "-w", "-pthread", "-I"]).arg(repository("tests/programs"));
+        compiler.arg("-I").arg(repository("csrc")).arg(repository(source)).arg("-o").arg(&output).args(flags);
+        compiler.run().expect_success();
+        output
+    }
+
+    /// The files here whose names end with `suffix`, in order.
+    pub fn files(&self, suffix: &str) -> Vec<PathBuf> {
+        let entries = std::fs::read_dir(self.path()).expect("the scratch folder").map_while(Result::ok);
+        let mut files: Vec<_> = entries.map(|entry| entry.path()).collect();
+        files.retain(|path| path.to_string_lossy().ends_with(suffix));
+        files.sort();
+        files
+    }
+
+    /// The one file here whose name ends with `suffix`.
+    #[track_caller]
+    pub fn file(&self, suffix: &str) -> PathBuf {
+        let mut files = self.files(suffix);
+        assert!(files.len() == 1, "expected one file that ends with {suffix}, among {:?}", self.files(""));
+        files.remove(0)
+    }
+}
