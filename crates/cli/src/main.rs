@@ -1,12 +1,41 @@
-//! The `heapprof` command.
+//! The `heapprof` command: reads the command line, runs one of [`commands`] and reports its failure.
 
-use clap::Parser;
+mod commands;
+mod output;
+
+use std::io::{self, ErrorKind};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
 
 /// Profiles the heap and CPU use of unmodified Linux programs, and reads the profiles.
 #[derive(Parser)]
-#[command(name = "heapprof", version, arg_required_else_help = true)]
-struct Arguments {}
+#[command(name = "heapprof", version, arg_required_else_help = true, max_term_width = 100)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
 
-fn main() {
-    Arguments::parse();
+/// Each variant holds `commands::<name>::Arguments`, which carries the command's help.
+#[derive(Subcommand)]
+enum Command {
+    Top(commands::top::Arguments),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Arguments::parse().command {
+        Command::Top(arguments) => commands::top::run(arguments),
+    };
+    outcome.unwrap_or_else(|error| {
+        if is_closed_pipe(&error) {
+            return ExitCode::SUCCESS;
+        }
+        output::warn(format_args!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+/// Whether the reader of our output has gone, as `head` does. Print with `writeln!`: `println!` would panic instead.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>()).any(|io| io.kind() == ErrorKind::BrokenPipe)
 }

@@ -1,0 +1,37 @@
+//! Where results and messages go: files that appear whole, and stderr.
+
+use std::fmt::Display;
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use heapprof_format::units::printable;
+
+/// Prints `heapprof: message` on stderr. Messages quote names from profiles, so control characters are escaped.
+pub fn warn(message: impl Display) {
+    _ = writeln!(io::stderr(), "heapprof: {}", printable(&message.to_string()));
+}
+
+/// Writes the file at `path` whole or not at all. `-` is stdout, and a device or pipe is written in place.
+#[allow(dead_code)]
+pub fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
+    let written = match fs::metadata(path) {
+        _ if path == Path::new("-") => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
+        Ok(existing) if !existing.is_file() => fs::write(path, bytes),
+        // Through a symbolic link, it is the target that is replaced.
+        Ok(existing) => path.canonicalize().and_then(|target| replace(&target, bytes, Some(existing.permissions()))),
+        Err(_) => replace(path, bytes, None),
+    };
+    written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn replace(path: &Path, bytes: &[u8], kept: Option<Permissions>) -> io::Result<()> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    fs::create_dir_all(folder)?;
+    let permissions = kept.unwrap_or(Permissions::from_mode(0o666));
+    let mut draft = tempfile::Builder::new().prefix(".heapprof-").permissions(permissions).tempfile_in(folder)?;
+    draft.as_file_mut().write_all(bytes)?;
+    draft.persist(path).map(drop).map_err(|failure| failure.error)
+}
