@@ -1,6 +1,8 @@
 //! The `heapprof` command: reads the command line, runs one of [`commands`] and reports its failure.
 
 mod commands;
+#[allow(dead_code, unused_imports, reason = "no command takes a pid yet")]
+mod live;
 mod output;
 
 use std::io::{self, ErrorKind};

@@ -1,0 +1,131 @@
+//! Finding a running process's table, and copying from and to it.
+//!
+//! The table is never mapped: whoever owns its file could shrink it, and that would kill us with SIGBUS.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use heapprof_format::file_name::LIVE;
+use heapprof_format::table::layout::{Field, HEADER_BYTES, MEMFD_NAME, WORD};
+use heapprof_format::table::{self, Extent, Header, Snapshot, TableError};
+use heapprof_format::units::printable;
+
+use super::process::{View, failure};
+
+pub struct Table {
+    /// The table's file, unless the program has closed its descriptor.
+    file: Option<File>,
+    /// The program's memory. Yama may refuse this and still allow the file.
+    memory: io::Result<File>,
+    /// Where the header lies in that memory.
+    address: u64,
+}
+
+/// A line of `/proc/PID/maps` that could be the start of a table.
+struct Candidate<'a> {
+    address: u64,
+    inode: u64,
+    path: &'a str,
+}
+
+impl<'a> Candidate<'a> {
+    fn parse(line: &'a str) -> Option<Self> {
+        let mut fields = line.splitn(6, ' ');
+        let [range, access, offset, _device, inode, path] = std::array::from_fn(|_| fields.next().unwrap_or(""));
+        let path = path.trim_start();
+        let name = path.strip_suffix(" (deleted)").unwrap_or(path);
+        let named_so = name.strip_prefix("/memfd:") == Some(MEMFD_NAME) || name.rsplit('.').next() == Some(LIVE);
+        if !named_so || access != "rw-s" || u64::from_str_radix(offset, 16) != Ok(0) {
+            return None;
+        }
+        Some(Self {
+            address: u64::from_str_radix(range.split_once('-')?.0, 16).ok()?,
+            inode: inode.parse().ok()?,
+            path,
+        })
+    }
+
+    /// Opens the mapped file through one of the program's descriptors, and nothing else that the program has open.
+    fn open_file(&self, view: &View) -> Option<File> {
+        let is_mapped = |metadata: fs::Metadata| metadata.is_file() && metadata.ino() == self.inode;
+        let descriptors = fs::read_dir(view.folder.join("fd")).ok()?.map_while(Result::ok).map(|entry| entry.path());
+        let mut named_so =
+            descriptors.filter(|link| fs::read_link(link).is_ok_and(|target| target.to_string_lossy() == self.path));
+        named_so.find_map(|link| open(link).ok().filter(|file| file.metadata().is_ok_and(is_mapped)))
+    }
+}
+
+fn open(path: PathBuf) -> io::Result<File> {
+    File::options().read(true).write(true).open(&path).or_else(|_| File::open(&path))
+}
+
+impl Table {
+    pub(super) fn find(pid: u32, view: &View) -> Result<Self> {
+        let mut owner = None;
+        for candidate in view.maps.lines().filter_map(Candidate::parse) {
+            let (file, memory) = (candidate.open_file(view), open(view.folder.join("mem")));
+            let table = match (file, memory) {
+                (None, Err(error)) if error.kind() == ErrorKind::PermissionDenied => bail!(
+                    "permission denied: the table of process {pid} can only be read from its memory, which takes \
+                     root or the right to ptrace it (see kernel.yama.ptrace_scope)"
+                ),
+                (None, Err(error)) => return Err(failure(pid, error)),
+                (file, memory) => Self { file, memory, address: candidate.address },
+            };
+            match table.header() {
+                Ok(header) if Some(header.get(Field::Pid)) == view.own_pid() => return Ok(table),
+                Ok(header) => owner = Some(header.get(Field::Pid)),
+                // Other programs may call a file of theirs `.live` too.
+                Err(TableError::NotATable) if !candidate.path.starts_with("/memfd:") => {}
+                Err(error) => return Err(error).with_context(|| format!("cannot read process {pid}")),
+            }
+        }
+        let process = format!("process {pid} ({})", printable(view.field("Name").unwrap_or("?")));
+        match owner {
+            Some(owner) => bail!("{process} has no profile of its own: the table that it maps is that of pid {owner}"),
+            None if view.maps.contains("libheapprof") => bail!(
+                "{process} is not profiled: it has loaded the library but keeps no table, as with prof:false or \
+                 children:false"
+            ),
+            None => bail!("{process} is not profiled: start it with `heapprof run`, or with LD_PRELOAD=libheapprof.so"),
+        }
+    }
+
+    pub fn header(&self) -> Result<Header, TableError> {
+        let fetch = |offset: u64, bytes: &mut [u8]| {
+            self.fetch(Extent { offset, length: bytes.len(), address: self.address + offset, in_file: true }, bytes)
+        };
+        // The length comes first: the words that say where its bytes lie were then written already.
+        let (mut used, mut bytes) = ([0; WORD], [0; HEADER_BYTES]);
+        fetch(Field::Used.byte_offset(), &mut used)?;
+        fetch(0, &mut bytes)?;
+        bytes.as_chunks_mut().0[Field::Used as usize] = used;
+        Header::parse(&bytes)
+    }
+
+    pub(super) fn read(&self) -> Result<Snapshot, TableError> {
+        table::read(self.header()?, |extent, bytes| self.fetch(extent, bytes))
+    }
+
+    fn fetch(&self, extent: Extent, bytes: &mut [u8]) -> io::Result<()> {
+        if extent.address == 0 {
+            return Err(io::Error::other("it is corrupt: its length is more than the program has mapped"));
+        }
+        let (source, position, why_short) = match &self.file {
+            Some(file) if extent.in_file => (file, extent.offset, "its file is cut short"),
+            _ => (self.memory()?, extent.address, "the program has ended or been replaced"),
+        };
+        source.read_exact_at(bytes, position).map_err(|error| match error.kind() {
+            ErrorKind::UnexpectedEof => io::Error::other(why_short),
+            _ => error,
+        })
+    }
+
+    fn memory(&self) -> io::Result<&File> {
+        let explain = |error| format!("part of it is only in the program's memory, which takes ptrace rights: {error}");
+        self.memory.as_ref().map_err(|error| io::Error::other(explain(error)))
+    }
+}
