@@ -1,9 +1,13 @@
 //! The `heapprof` command: reads the command line, runs one of [`commands`] and reports its failure.
 
+mod child;
 mod commands;
+mod counters;
+mod duration;
 #[allow(dead_code, unused_imports, reason = "no command takes a pid yet")]
 mod live;
 mod output;
+mod signals;
 
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
@@ -21,12 +25,16 @@ struct Arguments {
 /// Each variant holds `commands::<name>::Arguments`, which carries the command's help.
 #[derive(Subcommand)]
 enum Command {
+    Ctl(commands::ctl::Arguments),
     Top(commands::top::Arguments),
+    Stat(commands::stat::Arguments),
 }
 
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
+        Command::Ctl(arguments) => commands::ctl::run(arguments),
         Command::Top(arguments) => commands::top::run(arguments),
+        Command::Stat(arguments) => commands::stat::run(arguments),
     };
     outcome.unwrap_or_else(|error| {
         if is_closed_pipe(&error) {

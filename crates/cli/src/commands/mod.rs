@@ -1,3 +1,5 @@
 //! One module for each command, with its `Arguments` and its `run`.
 
+pub mod ctl;
+pub mod stat;
 pub mod top;

@@ -27,6 +27,16 @@ pub(super) struct View {
 impl Process {
     /// Fails, with the cause, unless the process has a table that this user may read.
     pub fn attach(pid: u32) -> Result<Self> {
+        Self::attach_exactly(pid).map_err(|error| {
+            // The pid at hand is often a launcher's: `heapprof run`, `sudo` or a script.
+            match children_of(pid).into_iter().find(|&child| Self::attach_exactly(child).is_ok()) {
+                Some(child) => anyhow!("{error:#}. Its child {child} is profiled: did you mean that?"),
+                None => error,
+            }
+        })
+    }
+
+    fn attach_exactly(pid: u32) -> Result<Self> {
         let folder = File::open(format!("/proc/{pid}")).map_err(|error| match error.kind() {
             ErrorKind::NotFound => anyhow!("there is no process {pid}"),
             _ => failure(pid, error),
@@ -96,6 +106,17 @@ impl View {
     fn resident_bytes(&self) -> Option<u64> {
         Some(self.field("VmRSS")?.strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
     }
+}
+
+/// The processes whose parent is `parent`. Not every kernel has the `children` file that would list them.
+pub fn children_of(parent: u32) -> Vec<u32> {
+    let parent_of = |pid: u32| {
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
+    };
+    let entries = fs::read_dir("/proc").into_iter().flatten().map_while(Result::ok);
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.filter(|&pid| parent_of(pid) == Some(parent)).collect()
 }
 
 /// Nanoseconds since 1970, as the table counts time.

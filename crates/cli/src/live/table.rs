@@ -124,6 +124,13 @@ impl Table {
         })
     }
 
+    pub(super) fn write(&self, field: Field, value: u64) -> io::Result<()> {
+        match &self.file {
+            Some(file) => file.write_all_at(&value.to_le_bytes(), field.byte_offset()),
+            None => self.memory()?.write_all_at(&value.to_le_bytes(), self.address + field.byte_offset()),
+        }
+    }
+
     fn memory(&self) -> io::Result<&File> {
         let explain = |error| format!("part of it is only in the program's memory, which takes ptrace rights: {error}");
         self.memory.as_ref().map_err(|error| io::Error::other(explain(error)))

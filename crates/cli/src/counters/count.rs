@@ -1,0 +1,156 @@
+//! Opening counters and reading them.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use perf_event::events::Raw;
+use perf_event::{Builder, Counter};
+
+use super::event::{Event, Privilege};
+
+/// Whose events count.
+pub enum Scope {
+    /// The programs that we start from now on, from their `exec`, with their descendants.
+    Children,
+    /// Everything on these CPUs.
+    Machine(Vec<usize>),
+}
+
+impl Scope {
+    pub fn machine() -> Result<Self> {
+        const ONLINE: &str = "/sys/devices/system/cpu/online";
+        let mut cpus = Vec::new();
+        for range in fs::read_to_string(ONLINE).with_context(|| format!("cannot read {ONLINE}"))?.trim().split(',') {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            cpus.extend(first.parse::<usize>()?..=last.parse()?);
+        }
+        Ok(Self::Machine(cpus))
+    }
+
+    /// Why the kernel refuses, and what would help.
+    pub fn refusal(&self) -> String {
+        let level = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_else(|_| "unknown".into());
+        let needed = if matches!(self, Self::Children) { 1 } else { 0 };
+        format!(
+            "kernel.perf_event_paranoid is {}; this takes root, CAP_PERFMON or a level of at most {needed}, and no \
+             seccomp filter against perf_event_open",
+            level.trim()
+        )
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Count {
+    /// `share` is the part of the time for which the event had a hardware counter. `value` is scaled up from that.
+    Counted {
+        value: u64,
+        share: f64,
+    },
+    NotCounted,
+    NotSupported,
+    NotPermitted,
+}
+
+pub struct Reading {
+    pub event: Event,
+    pub count: Count,
+    /// The kernel's part was asked for, and refused.
+    pub user_only: bool,
+}
+
+/// One event's counters: one for each CPU of the machine, or one for the children.
+pub struct Counters {
+    event: Event,
+    opened: Result<Vec<Counter>, Count>,
+    user_only: bool,
+}
+
+impl Counters {
+    pub fn open(event: Event, scope: &Scope) -> Result<Self> {
+        let is_refusal = |error: &io::Error| error.kind() == ErrorKind::PermissionDenied;
+        let mut opened = open_all(&event, event.privilege, scope);
+        let user_only =
+            opened.as_ref().is_err_and(is_refusal) && event.privilege == Privilege::Any && !event.needs_kernel();
+        if user_only {
+            opened = open_all(&event, Privilege::User, scope);
+        }
+        let opened = match opened {
+            Ok(counters) => Ok(counters),
+            Err(error) if is_refusal(&error) => Err(Count::NotPermitted),
+            Err(error) => match error.raw_os_error() {
+                Some(libc::ENOENT | libc::ENODEV | libc::ENXIO | libc::ENOSYS | libc::EOPNOTSUPP | libc::EINVAL) => {
+                    Err(Count::NotSupported)
+                }
+                Some(libc::EMFILE) => return Err(error).context("too many events for `ulimit -n`"),
+                _ => return Err(error).with_context(|| format!("cannot count {}", event.name)),
+            },
+        };
+        // A clock runs in the kernel too, whatever it is told.
+        Ok(Self { user_only: user_only && opened.is_ok() && !event.is_clock(), event, opened })
+    }
+
+    pub fn is_refused(&self) -> bool {
+        matches!(self.opened, Err(Count::NotPermitted))
+    }
+
+    pub fn switch(&mut self, on: bool) -> io::Result<()> {
+        self.opened.iter_mut().flatten().try_for_each(if on { Counter::enable } else { Counter::disable })
+    }
+
+    pub fn read(self) -> Result<Reading> {
+        let times = |counter: &mut Counter| {
+            let data = counter.read_full()?;
+            Ok((data.count(), data.time_enabled().unwrap_or_default(), data.time_running().unwrap_or_default()))
+        };
+        let count = match self.opened {
+            Ok(mut counters) => {
+                let parts = counters.iter_mut().map(times).collect::<io::Result<Vec<_>>>();
+                scaled_sum(&parts.with_context(|| format!("cannot read {}", self.event.name))?)
+            }
+            Err(absence) => absence,
+        };
+        Ok(Reading { event: self.event, count, user_only: self.user_only })
+    }
+}
+
+fn open_all(event: &Event, privilege: Privilege, scope: &Scope) -> io::Result<Vec<Counter>> {
+    let config = event.config.ok_or(io::Error::from_raw_os_error(libc::ENOENT))?;
+    let mut builder = Builder::new(Raw::new(config));
+    builder.attrs_mut().type_ = event.kind as u32;
+    builder.exclude_user(privilege == Privilege::Kernel).exclude_kernel(privilege == Privilege::User);
+    builder.exclude_hv(privilege != Privilege::Any);
+    match scope {
+        // Our own counter stays off, since we never exec. Children inherit copies, and a read sums them all.
+        Scope::Children => Ok(vec![builder.inherit(true).enable_on_exec(true).build()?]),
+        Scope::Machine(cpus) => cpus.iter().map(|&cpu| builder.any_pid().one_cpu(cpu).build()).collect(),
+    }
+}
+
+/// Adds counts, each scaled from the time that it was running to the time that it was enabled.
+fn scaled_sum(parts: &[(u64, Duration, Duration)]) -> Count {
+    let (mut value, mut all_enabled, mut all_running) = (0, Duration::ZERO, Duration::ZERO);
+    for &(count, enabled, running) in parts {
+        value += (u128::from(count) * enabled.as_nanos()).checked_div(running.as_nanos()).unwrap_or(0);
+        all_enabled += enabled;
+        all_running += running;
+    }
+    if all_running.is_zero() {
+        return Count::NotCounted;
+    }
+    Count::Counted { value: value as u64, share: all_running.div_duration_f64(all_enabled) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn multiplexed_counts_are_scaled_for_each_cpu() {
+        let seconds = Duration::from_secs;
+        let parts = [(100, seconds(4), seconds(1)), (30, seconds(4), seconds(3))];
+        assert_eq!(scaled_sum(&parts), Count::Counted { value: 440, share: 0.5 });
+        assert_eq!(scaled_sum(&[(0, seconds(4), seconds(0))]), Count::NotCounted);
+    }
+}

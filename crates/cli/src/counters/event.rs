@@ -1,0 +1,145 @@
+//! From an event's name to the numbers that `perf_event_open` takes.
+
+use anyhow::{Result, bail};
+
+use super::tracepoints;
+
+pub const DEFAULT_EVENTS: &str = "task-clock,page-faults,context-switches,cpu-migrations,cycles,instructions,\
+                                  branches,branch-misses";
+
+/// The values of `perf_event_attr.type`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Hardware = 0,
+    Software = 1,
+    Tracepoint = 2,
+    Cache = 3,
+    Raw = 4,
+}
+
+/// Where an event is counted, as the modifiers `:u` and `:k` choose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Privilege {
+    Any,
+    User,
+    Kernel,
+}
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    /// As the user wrote it.
+    pub name: String,
+    pub kind: Kind,
+    /// `None` for a tracepoint that this kernel lacks.
+    pub config: Option<u64>,
+    pub privilege: Privilege,
+}
+
+/// In these tables an entry's position is the kernel's number for it, and spaces part its spellings.
+const HARDWARE: [&str; 10] = [
+    "cycles cpu-cycles",
+    "instructions",
+    "cache-references",
+    "cache-misses",
+    "branches branch-instructions",
+    "branch-misses",
+    "bus-cycles",
+    "stalled-cycles-frontend idle-cycles-frontend",
+    "stalled-cycles-backend idle-cycles-backend",
+    "ref-cycles",
+];
+const SOFTWARE: [&str; 12] = [
+    "cpu-clock",
+    "task-clock",
+    "page-faults faults",
+    "context-switches cs",
+    "cpu-migrations migrations",
+    "minor-faults",
+    "major-faults",
+    "alignment-faults",
+    "emulation-faults",
+    "dummy",
+    "bpf-output",
+    "cgroup-switches",
+];
+const CACHES: [&str; 7] = ["L1-dcache l1d", "L1-icache l1i", "LLC", "dTLB", "iTLB", "branch", "node"];
+const CACHE_ACCESSES: [&str; 3] = ["loads load", "stores store", "prefetches prefetch"];
+
+impl Event {
+    /// Whether it counts nanoseconds.
+    pub fn is_clock(&self) -> bool {
+        self.kind == Kind::Software && matches!(self.config, Some(0 | 1))
+    }
+
+    /// Whether it only ever happens in the kernel, so that a count of user space would be a false zero.
+    pub fn needs_kernel(&self) -> bool {
+        self.kind == Kind::Tracepoint || self.kind == Kind::Software && matches!(self.config, Some(3 | 4 | 11))
+    }
+}
+
+/// The events of a comma-separated list, without repeats. A tracepoint's name may hold `*` and `?`.
+pub fn events_named(list: &str) -> Result<Vec<Event>> {
+    let mut events = Vec::<Event>::new();
+    for written in list.split(',').map(str::trim).filter(|name| !name.is_empty()) {
+        for event in events_of(written)? {
+            if events.iter().all(|earlier| earlier.name != event.name) {
+                events.push(event);
+            }
+        }
+    }
+    if events.is_empty() {
+        bail!("the list of events is empty");
+    }
+    Ok(events)
+}
+
+fn events_of(written: &str) -> Result<Vec<Event>> {
+    let (name, privilege) = match written.rsplit_once(':') {
+        Some((name, "u")) => (name, Privilege::User),
+        Some((name, "k")) => (name, Privilege::Kernel),
+        Some((name, "uk" | "ku")) => (name, Privilege::Any),
+        Some((name, modifier)) if encoding(name).is_some() || name.contains(':') => {
+            bail!("the event {written} has the unknown modifier `{modifier}`: use u or k")
+        }
+        _ => (written, Privilege::Any),
+    };
+    if let Some((group, member)) = name.split_once(':') {
+        let modifier = &written[name.len()..];
+        let event =
+            |(name, config): (String, _)| Event { name: name + modifier, kind: Kind::Tracepoint, config, privilege };
+        return Ok(tracepoints::matching(group, member)?.into_iter().map(event).collect());
+    }
+    match encoding(name) {
+        Some((kind, config)) => Ok(vec![Event { name: written.into(), kind, config: Some(config), privilege }]),
+        None => {
+            let nearest = named_events().map(|(known, ..)| known).min_by_key(|known| strsim::levenshtein(known, name));
+            bail!(
+                "there is no event called {name}: the nearest is {}, and tracepoints are written like kmem:kmalloc",
+                nearest.unwrap_or_default()
+            )
+        }
+    }
+}
+
+fn encoding(name: &str) -> Option<(Kind, u64)> {
+    let named = named_events().find(|(known, ..)| known.eq_ignore_ascii_case(name));
+    let raw = || Some((Kind::Raw, u64::from_str_radix(name.strip_prefix('r')?, 16).ok()?));
+    named.map(|(_, kind, config)| (kind, config)).or_else(raw)
+}
+
+/// Every name, with its kind and config. Hardware comes first, because `branch-misses` could also name a cache's.
+fn named_events() -> impl Iterator<Item = (String, Kind, u64)> {
+    const MISS: u64 = 1 << 16;
+    let spellings = |table: &'static [&'static str]| {
+        (0..).zip(table).flat_map(|(number, entry)| entry.split(' ').map(move |spelling| (spelling, number)))
+    };
+    let plain = move |table, kind| spellings(table).map(move |(name, config)| (name.to_owned(), kind, config));
+    let caches = spellings(&CACHES).flat_map(move |(cache, cache_number): (_, u64)| {
+        spellings(&CACHE_ACCESSES).flat_map(move |(access, access_number)| {
+            let config = cache_number | access_number << 8;
+            [("", config), ("-misses", config | MISS)]
+                .map(|(result, config)| (format!("{cache}-{access}{result}"), Kind::Cache, config))
+        })
+    });
+    plain(&HARDWARE, Kind::Hardware).chain(plain(&SOFTWARE, Kind::Software)).chain(caches)
+}

@@ -1,0 +1,58 @@
+//! Looking tracepoints up in tracefs.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use regex::Regex;
+
+/// The names and numbers of the tracepoints that fit `group:member`. Without any, that name itself and no number.
+pub fn matching(group: &str, member: &str) -> Result<Vec<(String, Option<u64>)>> {
+    let name = format!("{group}:{member}");
+    let Some(tracefs) = mount_point() else {
+        bail!("{name} needs tracefs, which is not mounted: as root, run `mount -t tracefs nodev /sys/kernel/tracing`");
+    };
+    let mut found = search(&tracefs.join("events"), &glob(group)?, &glob(member)?).with_context(|| {
+        format!("{name} needs tracefs, which usually takes root: cannot read {}", tracefs.display())
+    })?;
+    if found.is_empty() {
+        found.push((name, None));
+    }
+    found.sort();
+    Ok(found)
+}
+
+fn mount_point() -> Option<PathBuf> {
+    let mounts = fs::read("/proc/self/mounts").ok()?;
+    let mounts = String::from_utf8_lossy(&mounts);
+    let place_of = |kind| {
+        let mut entries = mounts.lines().map(|line| line.split(' ').skip(1));
+        entries.find_map(|mut fields| fields.next().filter(|_| fields.next() == Some(kind)).map(PathBuf::from))
+    };
+    place_of("tracefs").or_else(|| Some(place_of("debugfs")?.join("tracing")))
+}
+
+fn glob(pattern: &str) -> Result<Regex> {
+    Ok(Regex::new(&format!("^{}$", regex::escape(pattern).replace(r"\*", ".*").replace(r"\?", ".")))?)
+}
+
+fn search(events: &Path, group: &Regex, member: &Regex) -> io::Result<Vec<(String, Option<u64>)>> {
+    let mut found = Vec::new();
+    for group in folders(events, group)? {
+        for member in folders(&events.join(&group), member)? {
+            match fs::read_to_string(events.join(&group).join(&member).join("id")) {
+                Ok(id) => found.push((format!("{group}:{member}"), id.trim().parse().ok())),
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+    Ok(found)
+}
+
+fn folders(parent: &Path, pattern: &Regex) -> io::Result<Vec<String>> {
+    let entries = fs::read_dir(parent)?.map_while(Result::ok);
+    let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    Ok(folders.filter_map(|entry| entry.file_name().into_string().ok()).filter(|name| pattern.is_match(name)).collect())
+}

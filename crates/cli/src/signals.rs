@@ -1,0 +1,86 @@
+//! Taking signals one at a time, without handlers, so that a child inherits the dispositions that we were given.
+
+#![allow(unsafe_code)]
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::Duration;
+use std::{mem, ptr};
+
+use libc::c_int;
+
+/// The signals by which people and supervisors ask a program to end.
+pub const ENDING: [c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Signal {
+    pub number: c_int,
+    /// `None` for the kernel, which sends a terminal's signals.
+    pub sender: Option<u32>,
+}
+
+/// Signals that stay pending until they are asked for.
+pub struct Signals {
+    blocked: libc::sigset_t,
+    earlier_mask: libc::sigset_t,
+    earlier_child_action: libc::sighandler_t,
+}
+
+impl Signals {
+    /// Call this before any thread starts, so that all inherit it. Signals that we were told to ignore stay ignored.
+    pub fn block(numbers: impl IntoIterator<Item = c_int>) -> Self {
+        // SAFETY: all zeros is an empty set and a valid action, and each pointer is to a local or null.
+        unsafe {
+            // While SIGCHLD is ignored, the kernel throws children's statuses away.
+            let earlier_child_action = libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+            let (mut blocked, mut earlier_mask) = (mem::zeroed(), mem::zeroed());
+            for number in numbers {
+                let mut action: libc::sigaction = mem::zeroed();
+                libc::sigaction(number, ptr::null(), &mut action);
+                // A shell starts background jobs with these two ignored, and scripts still send them.
+                if action.sa_sigaction != libc::SIG_IGN || [libc::SIGINT, libc::SIGQUIT].contains(&number) {
+                    libc::sigaddset(&mut blocked, number);
+                }
+            }
+            libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut earlier_mask);
+            Self { blocked, earlier_mask, earlier_child_action }
+        }
+    }
+
+    /// Waits for a signal, at most for `limit`. It may also return early with none.
+    pub fn next(&self, limit: Duration) -> Option<Signal> {
+        let seconds = limit.as_secs().min(i32::MAX as u64);
+        let limit = libc::timespec { tv_sec: seconds as _, tv_nsec: limit.subsec_nanos().into() };
+        // SAFETY: all zeros is a valid siginfo_t, and its pid is plain data whatever the signal.
+        unsafe {
+            let mut details: libc::siginfo_t = mem::zeroed();
+            let number = libc::sigtimedwait(&self.blocked, &mut details, &limit);
+            let sender = (details.si_code != libc::SI_KERNEL).then(|| details.si_pid() as u32);
+            (number > 0).then_some(Signal { number, sender })
+        }
+    }
+
+    /// Makes `command` start as it would have without us.
+    pub fn undo_in(&self, command: &mut Command) {
+        let (mask, child_action) = (self.earlier_mask, self.earlier_child_action);
+        // SAFETY: both calls are async-signal-safe, and the action is SIG_DFL or SIG_IGN, since exec keeps no handler.
+        unsafe {
+            command.pre_exec(move || {
+                libc::signal(libc::SIGCHLD, child_action);
+                libc::pthread_sigmask(libc::SIG_SETMASK, &mask, ptr::null_mut());
+                Ok(())
+            })
+        };
+    }
+
+    /// Lets a signal that we took have its usual effect on us after all.
+    pub fn deliver(&self, number: c_int) {
+        // SAFETY: all zeros is an empty set, and the pointer is to a local.
+        unsafe {
+            let mut only = mem::zeroed();
+            libc::sigaddset(&mut only, number);
+            libc::raise(number);
+            libc::pthread_sigmask(libc::SIG_UNBLOCK, &only, ptr::null_mut());
+        }
+    }
+}
