@@ -9,6 +9,7 @@ pub mod file_name;
 mod origin;
 mod profile;
 pub mod proto;
+pub mod read;
 pub mod summary;
 pub mod table;
 pub mod units;

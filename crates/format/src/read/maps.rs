@@ -1,0 +1,76 @@
+//! The list of mappings that ends jemalloc's and gperftools' files.
+
+use super::ReadError;
+use super::text::{self, TextLine, first_word, hexadecimal};
+use crate::{Mapping, MappingId, Profile};
+
+/// Whether the list begins after this line.
+pub(super) fn is_heading(line: &str) -> bool {
+    let line = line.trim_start();
+    line.starts_with("MAPPED_LIBRARIES:") || line.starts_with("--- Memory map:")
+}
+
+/// Reads the list, and puts each of the profile's locations in its mapping.
+pub(super) fn read<'a>(lines: impl Iterator<Item = TextLine<'a>>, profile: &mut Profile) -> Result<(), ReadError> {
+    let mut variable = None;
+    let mut unfinished = None;
+    for line in lines.filter(|line| !text::is_comment(line.text)) {
+        unfinished = line.unfinished.then_some(line);
+        match parse(line.text) {
+            Some((mapping, executable)) if executable && !mapping.path.is_empty() => {
+                profile.mappings.push(expand(mapping, variable));
+            }
+            Some(_) => {}
+            // `build=/some/folder` defines `$build` for the paths below it.
+            None if line.text.contains('=') => variable = line.text.trim().split_once('='),
+            None if line.unfinished => return Err(line.expected("a mapping")),
+            // Other readers skip these too: programs append their own notes here.
+            None => {}
+        }
+    }
+    let is_program = |mapping: &Mapping| !mapping.path.starts_with('[') && !mapping.file_name().contains(".so");
+    if let Some(program) = profile.mappings.iter().position(is_program) {
+        profile.mappings[..=program].rotate_right(1);
+    }
+    place_locations(profile);
+    match unfinished {
+        Some(line) if profile.locations.iter().any(|location| location.mapping.is_none()) => {
+            Err(line.error("the file is cut short, in its list of mappings"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Reads a line of `/proc/PID/maps`, or the brief `start-limit: path`. The flag says whether it may hold code.
+fn parse(line: &str) -> Option<(Mapping, bool)> {
+    let (range, rest) = first_word(line);
+    let (start, limit) = range.trim_end_matches(':').split_once('-')?;
+    let range_only = Mapping { start: hexadecimal(start)?, limit: hexadecimal(limit)?, ..Mapping::default() };
+    if range.ends_with(':') {
+        return Some((Mapping { path: rest.into(), ..range_only }, true));
+    }
+    let (permissions, rest) = first_word(rest);
+    let (offset, rest) = first_word(rest);
+    let (_device, rest) = first_word(rest);
+    let (inode, path) = first_word(rest);
+    inode.parse::<u64>().ok()?;
+    Some((Mapping { file_offset: hexadecimal(offset)?, path: path.into(), ..range_only }, permissions.contains('x')))
+}
+
+fn expand(mapping: Mapping, variable: Option<(&str, &str)>) -> Mapping {
+    const PATH_MAX: usize = 4096;
+    let expanded = variable
+        .filter(|(_, value)| value.len() < PATH_MAX)
+        .and_then(|(name, value)| Some(format!("{value}{}", mapping.path.strip_prefix('$')?.strip_prefix(name)?)));
+    Mapping { path: expanded.unwrap_or(mapping.path), ..mapping }
+}
+
+fn place_locations(profile: &mut Profile) {
+    let mut ranges: Vec<_> =
+        profile.mappings.iter().zip(0..).map(|(m, id)| (m.start, m.limit, MappingId(id))).collect();
+    ranges.sort_unstable();
+    for location in &mut profile.locations {
+        let below = ranges[..ranges.partition_point(|&(start, ..)| start <= location.address)].last();
+        location.mapping = below.filter(|&&(_, limit, _)| location.address < limit).map(|&(.., id)| id);
+    }
+}

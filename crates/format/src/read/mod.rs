@@ -1,0 +1,150 @@
+//! Turning the bytes of a file into profiles. Formats are told apart by content, and nothing in a file is trusted.
+
+mod cpu_binary;
+mod draft;
+mod folded;
+mod heap_text;
+mod jemalloc;
+mod maps;
+mod perf_script;
+mod pprof;
+mod sampling;
+mod text;
+
+use std::io::{ErrorKind, Read};
+
+use flate2::bufread::MultiGzDecoder;
+
+use crate::table::{self, TableError};
+use crate::{Profile, units};
+
+/// The most that is read from one file, before and after decompression.
+pub const MAX_BYTES: usize = 1 << 30;
+
+/// How much of a file's start [`recognise`] needs.
+pub const HEAD_BYTES: usize = 1 << 20;
+
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// profile.proto.
+    Pprof,
+    /// A `.live` file.
+    Table,
+    /// jemalloc's `heap_v2`.
+    Jemalloc,
+    /// The `heap profile:` text of gperftools, Go and heapprof.
+    HeapText,
+    /// gperftools' binary CPU profile.
+    CpuBinary,
+    PerfScript,
+    Folded,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("it is empty")]
+    Empty,
+    #[error(
+        "its first bytes are not those of a known format (pprof, jemalloc, gperftools, Go, perf script, folded stacks \
+         or a .live table)"
+    )]
+    Unknown,
+    #[error("it is a perf.data file: pipe `perf script -i FILE` into heapprof, with - as the source")]
+    PerfData,
+    #[error("it is larger than the limit of {}{}", units::bytes(MAX_BYTES as i64), if *.inflated { " once decompressed" } else { "" })]
+    TooLarge { inflated: bool },
+    #[error("line {line}: {cause}")]
+    AtLine { line: usize, cause: String },
+    #[error("byte {offset}: {cause}")]
+    AtByte { offset: usize, cause: String },
+    #[error(transparent)]
+    Table(#[from] TableError),
+}
+
+impl ReadError {
+    fn at_byte(offset: usize, cause: impl Into<String>) -> Self {
+        Self::AtByte { offset, cause: cause.into() }
+    }
+}
+
+/// What one file holds.
+#[derive(Debug)]
+pub struct Contents {
+    pub format: Format,
+    /// One profile, except that a table's heap profile may be followed by its CPU profile.
+    pub profiles: Vec<Profile>,
+}
+
+/// The format of the file that begins with `head`, which is all of it or at least [`HEAD_BYTES`]. It may be gzipped.
+pub fn recognise(head: &[u8]) -> Result<Format, ReadError> {
+    if !head.starts_with(GZIP_MAGIC) {
+        return recognise_plain(&head[..head.len().min(HEAD_BYTES)]);
+    }
+    let mut start = Vec::new();
+    let outcome = inflate(head, HEAD_BYTES, &mut start);
+    recognise_plain(&start).map_err(|unknown| outcome.err().filter(|_| head.len() < HEAD_BYTES).unwrap_or(unknown))
+}
+
+/// Reads a whole file, gzipped or not.
+pub fn read(bytes: &[u8]) -> Result<Contents, ReadError> {
+    if bytes.len() > MAX_BYTES {
+        return Err(ReadError::TooLarge { inflated: false });
+    }
+    let format = recognise(bytes)?;
+    let mut inflated = Vec::new();
+    let mut bytes = bytes;
+    if bytes.starts_with(GZIP_MAGIC) {
+        inflate(bytes, MAX_BYTES + 1, &mut inflated)?;
+        if inflated.len() > MAX_BYTES {
+            return Err(ReadError::TooLarge { inflated: true });
+        }
+        bytes = &inflated;
+    }
+    let profiles = match format {
+        Format::Table => {
+            let snapshot = table::read_file(bytes)?;
+            [snapshot.heap].into_iter().chain(snapshot.cpu).collect()
+        }
+        Format::Pprof => vec![pprof::read(bytes)?],
+        Format::CpuBinary => vec![cpu_binary::read(bytes)?],
+        Format::Jemalloc => vec![jemalloc::read(&text::decode(bytes))?],
+        Format::HeapText => vec![heap_text::read(&text::decode(bytes))?],
+        Format::PerfScript => vec![perf_script::read(&text::decode(bytes))?],
+        Format::Folded => vec![folded::read(&text::decode(bytes))?],
+    };
+    Ok(Contents { format, profiles })
+}
+
+fn recognise_plain(head: &[u8]) -> Result<Format, ReadError> {
+    match head {
+        _ if table::Header::recognises(head) => return Ok(Format::Table),
+        _ if cpu_binary::recognises(head) => return Ok(Format::CpuBinary),
+        _ if head.starts_with(b"PERFILE2") => return Err(ReadError::PerfData),
+        _ if text::is_binary(head) => {
+            return pprof::recognises(head).then_some(Format::Pprof).ok_or(ReadError::Unknown);
+        }
+        _ => {}
+    }
+    let head = text::decode(head);
+    let mut lines = text::lines(&head).map(|line| line.text.trim()).filter(|line| !text::is_comment(line));
+    match lines.next() {
+        None if head.trim().is_empty() => Err(ReadError::Empty),
+        Some(line) if line.starts_with(jemalloc::HEADER) => Ok(Format::Jemalloc),
+        Some(line) if line.starts_with(heap_text::HEADER) => Ok(Format::HeapText),
+        Some(line) if perf_script::recognises(line, lines.next()) => Ok(Format::PerfScript),
+        Some(line) if folded::recognises(line) => Ok(Format::Folded),
+        _ => Err(ReadError::Unknown),
+    }
+}
+
+/// Decompresses at most `limit` bytes. What came before a fault stays in `out`.
+fn inflate(bytes: &[u8], limit: usize, out: &mut Vec<u8>) -> Result<(), ReadError> {
+    let mut rest = bytes;
+    let outcome = MultiGzDecoder::new(&mut rest).take(limit as u64).read_to_end(out);
+    outcome.map(drop).map_err(|error| match error.kind() {
+        ErrorKind::UnexpectedEof => ReadError::at_byte(bytes.len(), "the compressed data is cut short"),
+        _ => ReadError::at_byte(bytes.len() - rest.len(), format!("the compressed data is damaged ({error})")),
+    })
+}

@@ -1,0 +1,223 @@
+//! The output of `perf script`: a line for each sample, and under it a line for each frame if there are call chains.
+//!
+//! ```text
+//! app  4711/4712 [001]  93.500123:     250000 cpu-clock:u:
+//!             1149 work+0x10 (/usr/bin/app)
+//! ```
+
+use rustc_hash::FxHashMap;
+
+use super::ReadError;
+use super::draft::Draft;
+use super::text::{self, TextLine, first_word, hexadecimal};
+use crate::{LocationId, Profile, SampleType, base_name, types};
+
+/// Each event has two columns in every sample, so their number is bounded.
+const MAX_EVENTS: usize = 64;
+
+/// The first line of a sample. `perf script -F` can leave out any part.
+struct Heading<'a> {
+    command: &'a str,
+    event: &'a str,
+    period: Option<i64>,
+    /// The sampled frame, when there is no call chain.
+    rest: &'a str,
+}
+
+struct Event<'a> {
+    name: &'a str,
+    first_period: Option<i64>,
+    periods_differ: bool,
+}
+
+/// What tells samples apart: the event's index, the command and the stack.
+type Key<'a> = (usize, &'a str, Vec<LocationId>);
+
+#[derive(Default)]
+struct Parser<'a> {
+    draft: Draft,
+    events: Vec<Event<'a>>,
+    /// The order of first appearance, the number of samples and the sum of their periods.
+    sums: FxHashMap<Key<'a>, (usize, [i64; 2])>,
+}
+
+pub(super) fn recognises(first: &str, second: Option<&str>) -> bool {
+    // A folded stack may have words that end in a colon, but it ends in a count.
+    let is_marked = |heading: Heading| !heading.event.is_empty() && !super::folded::recognises(first);
+    first.split_whitespace().any(is_time) || heading(first).is_some_and(is_marked) || second.and_then(frame).is_some()
+}
+
+pub(super) fn read(text: &str) -> Result<Profile, ReadError> {
+    let mut parser = Parser::default();
+    let mut lines = text::lines(text).filter(|line| !text::is_comment(line.text)).peekable();
+    while let Some(line) = lines.next() {
+        // The options that show mappings, tasks and lost events add records that are not samples.
+        if line.text.contains("PERF_RECORD_") {
+            continue;
+        }
+        let heading = heading(line.text).ok_or_else(|| line.expected("a sample of perf script"))?;
+        let mut stack = Vec::new();
+        while let Some(below) = lines.next_if(belongs_to_sample) {
+            match frame(below.text) {
+                Some(frame) => stack.push(parser.location(frame).map_err(|cause| below.error(cause))?),
+                None if below.unfinished || below.text.starts_with('\t') => return Err(below.expected(FRAME_SHAPE)),
+                // A source line, from `-F +srcline`.
+                None => {}
+            }
+        }
+        if stack.is_empty() {
+            match frame(heading.rest) {
+                Some(frame) => stack.push(parser.location(frame).map_err(|cause| line.error(cause))?),
+                None if line.unfinished => return Err(line.expected("a sample with a frame")),
+                None => {}
+            }
+        }
+        parser.add(&heading, stack).map_err(|cause| line.error(cause))?;
+    }
+    let last = || text::lines(text).last().map_or(1, |line| line.number);
+    parser.finish().map_err(|cause| ReadError::AtLine { line: last(), cause })
+}
+
+const FRAME_SHAPE: &str = "a frame, `address symbol (file)`";
+
+/// perf indents frames with a tab, and pads the command with spaces when there is no call chain.
+fn belongs_to_sample(line: &TextLine) -> bool {
+    let opens_sample =
+        || line.text.split_whitespace().any(is_time) || heading(line.text).is_some_and(|h| h.period.is_some());
+    line.text.starts_with('\t') || (line.text.starts_with(' ') || frame(line.text).is_some()) && !opens_sample()
+}
+
+fn is_time(word: &str) -> bool {
+    let parts = word.strip_suffix(':').and_then(|time| time.split_once('.'));
+    parts.is_some_and(|(seconds, fraction)| is_digits(seconds) && is_digits(fraction))
+}
+
+fn is_digits(word: &str) -> bool {
+    !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// Whether `word` is a pid, `pid/tid` or `[cpu]`.
+fn is_id(word: &str) -> bool {
+    word.trim_matches(['[', ']']).split('/').all(|id| is_digits(id) || id == "-1")
+}
+
+fn heading(line: &str) -> Option<Heading<'_>> {
+    // A command may hold spaces and digits, so the line is taken apart around the time, or else the event.
+    let words = || line.split_whitespace();
+    let time = words().find(|word| is_time(word));
+    let mark = time.or_else(|| words().skip(1).find(|word| word.ends_with(':')));
+    let at = mark.map_or(line.len(), |mark| mark.as_ptr().addr() - line.as_ptr().addr());
+    let (mut command, mut rest) = (line[..at].trim(), &line[at + time.map_or(0, str::len)..]);
+    let mut ids = Vec::new();
+    while let Some((before, id)) = command.rsplit_once(' ').filter(|(_, word)| is_id(word)) {
+        ids.push(id);
+        command = before.trim_end();
+        // The word before a pid belongs to the command, even if it is a number.
+        if !id.starts_with('[') && (time.is_some() || ids.len() > 1) {
+            break;
+        }
+    }
+    if mark.is_none() && ids.is_empty() {
+        return None;
+    }
+    let mut period = ids.first().filter(|_| time.is_none() && ids.len() > 1).and_then(|period| period.parse().ok());
+    if let (number, after) = first_word(rest)
+        && is_digits(number)
+        && (after.is_empty() || first_word(after).0.ends_with(':'))
+    {
+        (period, rest) = (number.parse().ok(), after);
+    }
+    let (event, after) = first_word(rest);
+    let (event, rest) = event.strip_suffix(':').map_or(("", rest), |event| (event, after));
+    Some(Heading { command, event, period, rest })
+}
+
+/// The symbol and the file of `address symbol+offset (file)`.
+fn frame(line: &str) -> Option<(&str, &str)> {
+    let (address, rest) = first_word(line);
+    hexadecimal(address)?;
+    let inside = rest.strip_suffix(')')?;
+    let inside = inside.strip_suffix(" (deleted)").unwrap_or(inside);
+    // Symbols and paths may both hold parentheses, but a path begins with a slash.
+    let at = inside.find(" (/").or_else(|| inside.rfind(" ("));
+    let (symbol, file) =
+        at.map(|at| (&inside[..at], &inside[at + 2..])).or(inside.strip_prefix('(').map(|f| ("", f)))?;
+    let without_offset = symbol.rsplit_once("+0x").filter(|(_, offset)| hexadecimal(offset).is_some());
+    Some((without_offset.map_or(symbol, |(symbol, _)| symbol).trim(), file))
+}
+
+impl<'a> Parser<'a> {
+    fn location(&mut self, (symbol, file): (&str, &str)) -> Result<LocationId, String> {
+        match symbol {
+            // perf prints an offset or an address here, depending on its version, so only the file is certain.
+            "" | "[unknown]" => self.draft.named(&format!("[{}]", base_name(file).trim_matches(['[', ']']))),
+            _ => self.draft.named(symbol.split_once("@@").map_or(symbol, |(name, _version)| name)),
+        }
+    }
+
+    fn add(&mut self, heading: &Heading<'a>, stack: Vec<LocationId>) -> Result<(), String> {
+        let known = self.events.iter().position(|event| event.name == heading.event);
+        let index = known.unwrap_or(self.events.len());
+        if index == MAX_EVENTS {
+            return Err(format!("there are more than {MAX_EVENTS} kinds of event"));
+        } else if known.is_none() {
+            self.events.push(Event { name: heading.event, first_period: heading.period, periods_differ: false });
+        }
+        let event = &mut self.events[index];
+        event.periods_differ |= event.first_period != heading.period;
+        let next = self.sums.len();
+        let (_, [samples, periods]) = self.sums.entry((index, heading.command, stack)).or_insert((next, [0, 0]));
+        *samples += 1;
+        *periods = periods.saturating_add(heading.period.unwrap_or(0));
+        self.draft.charge(size_of::<Key>() * (self.sums.len() - next))
+    }
+
+    fn finish(self) -> Result<Profile, String> {
+        let Self { mut draft, events, sums } = self;
+        let columns = describe(&mut draft.profile, &events);
+        let mut sums: Vec<_> = sums.into_iter().collect();
+        sums.sort_unstable_by_key(|&(_, (order, _))| order);
+        let several_commands = sums.windows(2).any(|pair| pair[0].0.1 != pair[1].0.1);
+        for ((event, command, mut stack), (_, counts)) in sums {
+            if several_commands {
+                stack.push(draft.named(&format!("{command} (command)"))?);
+            }
+            let mut values = vec![0; draft.profile.sample_types.len()];
+            values[columns[event].clone()].copy_from_slice(&counts[..columns[event].len()]);
+            draft.add_sample(stack, values)?;
+        }
+        Ok(draft.profile)
+    }
+}
+
+/// Gives each event a type for its samples, and one for its periods if it has them. Returns each event's columns.
+fn describe(profile: &mut Profile, events: &[Event]) -> Vec<std::ops::Range<usize>> {
+    let mut columns = Vec::new();
+    profile.sample_types.push(SampleType::new(types::SAMPLES, "count"));
+    profile.default_type = Some(types::SAMPLES.into());
+    for (index, event) in events.iter().enumerate() {
+        let is_clock = event.name.starts_with("cpu-clock") || event.name.starts_with("task-clock");
+        let name = match event.name {
+            _ if is_clock && index == 0 => types::CPU,
+            "" => "period",
+            name => name,
+        };
+        if index > 0 {
+            profile.sample_types.push(SampleType::new(&format!("{name}_samples"), "count"));
+        }
+        let start = profile.sample_types.len() - 1;
+        if event.first_period.is_some() {
+            profile.sample_types.push(SampleType::new(name, if is_clock { "nanoseconds" } else { "count" }));
+            if index == 0 && event.periods_differ {
+                profile.default_type = Some(name.into());
+            }
+        }
+        columns.push(start..profile.sample_types.len());
+    }
+    if let [first, _, ..] = events {
+        let names: Vec<_> = profile.sample_types.iter().map(|sample_type| sample_type.name.as_str()).collect();
+        let note = format!("perf recorded several events: `samples` counts {}, and the types are", first.name);
+        profile.coverage.notes.push(format!("{note} {}", names.join(", ")));
+    }
+    columns
+}
