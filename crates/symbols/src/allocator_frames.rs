@@ -8,6 +8,13 @@ use heapprof_format::{LocationId, Profile};
 /// Removes the allocator's own frames from the inner end of each stack, and merges the stacks that then agree.
 /// The profile must already have its function names.
 pub fn trim_allocator_frames(profile: &mut Profile) {
+    if cut_allocator_frames(profile) {
+        profile.merge_equal_samples();
+    }
+}
+
+/// As [`trim_allocator_frames`], but every sample keeps its place. Returns whether any stack changed.
+pub fn cut_allocator_frames(profile: &mut Profile) -> bool {
     let in_allocator: Vec<bool> = (0..profile.locations.len() as u32)
         .map(|id| profile.outer_function(LocationId(id)).is_some_and(|function| is_allocator(&function.name)))
         .collect();
@@ -19,9 +26,7 @@ pub fn trim_allocator_frames(profile: &mut Profile) {
             trimmed = true;
         }
     }
-    if trimmed {
-        profile.merge_equal_samples();
-    }
+    trimmed
 }
 
 fn is_allocator(name: &str) -> bool {

@@ -17,8 +17,9 @@ pub(crate) struct SourceFrame {
 
 /// The frames at each address, innermost first. Where DWARF is missing or broken, there are none.
 pub(crate) fn frames_at(elf: &Elf, addresses: &[u64]) -> Vec<Vec<SourceFrame>> {
-    let Ok(sections) = DwarfSections::load(|id| Ok::<_, std::convert::Infallible>(section(elf, id)));
-    let context = addr2line::Context::from_dwarf(sections.borrow(|bytes| EndianSlice::new(bytes, LittleEndian))).ok();
+    let (own, shared) = (sections(elf), elf.1.as_deref().map(sections));
+    let dwarf = own.borrow_with_sup(shared.as_ref(), |bytes| EndianSlice::new(bytes, LittleEndian));
+    let context = addr2line::Context::from_dwarf(dwarf).ok();
     let frames = |address: u64| {
         let mut found = Vec::new();
         let mut frames = context.as_ref()?.find_frames(address).skip_all_loads().ok()?;
@@ -34,6 +35,11 @@ pub(crate) fn frames_at(elf: &Elf, addresses: &[u64]) -> Vec<Vec<SourceFrame>> {
         Some(found)
     };
     addresses.iter().map(|&address| frames(address).unwrap_or_default()).collect()
+}
+
+fn sections<'data>(elf: &Elf<'data>) -> DwarfSections<Cow<'data, [u8]>> {
+    let Ok(sections) = DwarfSections::load(|id| Ok::<_, std::convert::Infallible>(section(elf, id)));
+    sections
 }
 
 fn section<'data>(elf: &Elf<'data>, id: SectionId) -> Cow<'data, [u8]> {

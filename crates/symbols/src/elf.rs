@@ -1,23 +1,79 @@
 //! One ELF file: its build id, its layout and its symbol tables.
 
+use heapprof_format::Mapping;
 use object::elf;
 use object::read::elf::{ElfFile64, ProgramHeader, Sym};
-use object::{LittleEndian, Object};
+use object::{LittleEndian, Object, ObjectSection};
 
 /// The bytes are not a 64-bit little-endian ELF file.
 #[derive(Debug)]
 pub struct NotElf;
 
-pub struct Elf<'data>(pub(crate) ElfFile64<'data, LittleEndian>);
+/// The second part is the supplementary file that `dwz` moved shared DWARF to.
+pub struct Elf<'data>(pub(crate) ElfFile64<'data, LittleEndian>, pub(crate) Option<Box<Elf<'data>>>);
 
 impl<'data> Elf<'data> {
     pub fn parse(bytes: &'data [u8]) -> Result<Self, NotElf> {
-        ElfFile64::parse(bytes).map(Self).map_err(|_| NotElf)
+        ElfFile64::parse(bytes).map(|file| Self(file, None)).map_err(|_| NotElf)
     }
 
     /// Lower-case hexadecimal, or empty.
     pub fn build_id(&self) -> String {
-        self.0.build_id().ok().flatten().unwrap_or_default().iter().map(|byte| format!("{byte:02x}")).collect()
+        hexadecimal(self.0.build_id().ok().flatten().unwrap_or_default())
+    }
+
+    /// The name and CRC-32 of the separate debug file.
+    pub fn debug_link(&self) -> Option<(&'data [u8], u32)> {
+        self.0.gnu_debuglink().ok().flatten()
+    }
+
+    /// The path and build id of the supplementary DWARF file.
+    pub fn supplement_link(&self) -> Option<(&'data [u8], String)> {
+        self.0.gnu_debugaltlink().ok().flatten().map(|(path, build_id)| (path, hexadecimal(build_id)))
+    }
+
+    pub fn with_supplement(self, supplement: Option<Self>) -> Self {
+        Self(self.0, supplement.map(Box::new))
+    }
+
+    /// Whether the code runs at the addresses that it was linked for, as that of a PIE or a library does not.
+    pub fn has_fixed_addresses(&self) -> bool {
+        self.0.kind() == object::ObjectKind::Executable
+    }
+
+    /// The code segments, as they would be mapped at the addresses that they were linked for.
+    pub fn code_mappings(&self) -> impl Iterator<Item = Mapping> {
+        self.code_segments().map(|segment| Mapping {
+            start: segment.p_vaddr(LittleEndian),
+            limit: segment.p_vaddr(LittleEndian).wrapping_add(segment.p_memsz(LittleEndian)),
+            file_offset: segment.p_offset(LittleEndian),
+            ..Mapping::default()
+        })
+    }
+
+    /// False for a separate debug file, which keeps the segments' addresses but not their content.
+    pub fn has_code(&self) -> bool {
+        let text = self.0.section_by_name(".text");
+        text.is_none_or(|text| text.file_range().is_some())
+    }
+
+    fn code_segments(&self) -> impl Iterator<Item = &'data elf::ProgramHeader64<LittleEndian>> {
+        self.0.elf_program_headers().iter().filter(|segment| {
+            segment.p_type(LittleEndian) == elf::PT_LOAD && segment.p_flags(LittleEndian).contains(elf::PF_X)
+        })
+    }
+
+    /// The address that symbols and DWARF use for `address` of `mapping`. `has_code` is [`Self::has_code`].
+    pub(crate) fn address_in(&self, mapping: &Mapping, address: u64, has_code: bool) -> Option<u64> {
+        const PAGE: u64 = 4096;
+        if has_code {
+            return self.address_of(mapping.offset_of(address));
+        }
+        // A debug file's offsets mean nothing, so the segment is known by its size: it must be the only one that fits.
+        let pages = |range: &Mapping| range.limit.div_ceil(PAGE).wrapping_sub(range.start / PAGE);
+        let mut fitting = self.code_mappings().filter(|segment| pages(segment) == pages(mapping));
+        let segment = fitting.next().filter(|_| fitting.next().is_none())?;
+        Some(address.wrapping_sub(mapping.start / PAGE * PAGE).wrapping_add(segment.start / PAGE * PAGE))
     }
 
     pub fn has_dwarf(&self) -> bool {
@@ -27,10 +83,7 @@ impl<'data> Elf<'data> {
     /// The address that symbols and DWARF use for the code at `file_offset`.
     pub fn address_of(&self, file_offset: u64) -> Option<u64> {
         // lld lets segments share a page of the file, so only executable ones may answer.
-        let is_code = |segment: &&elf::ProgramHeader64<_>| {
-            segment.p_type(LittleEndian) == elf::PT_LOAD && segment.p_flags(LittleEndian).contains(elf::PF_X)
-        };
-        self.0.elf_program_headers().iter().filter(is_code).find_map(|segment| {
+        self.code_segments().find_map(|segment| {
             let into = file_offset.checked_sub(segment.p_offset(LittleEndian))?;
             (into < segment.p_filesz(LittleEndian)).then(|| segment.p_vaddr(LittleEndian).wrapping_add(into))
         })
@@ -64,4 +117,8 @@ impl<'data> Elf<'data> {
         }
         best.into_iter().map(|best| best.map(|(.., name)| name)).collect()
     }
+}
+
+fn hexadecimal(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -6,14 +6,18 @@
 #![forbid(unsafe_code)]
 
 mod allocator_frames;
+mod call_sites;
 mod demangle;
 mod dwarf;
 mod elf;
 mod naming;
+mod profiler_frames;
 mod runtime_blocks;
 
-pub use allocator_frames::trim_allocator_frames;
+pub use allocator_frames::{cut_allocator_frames, trim_allocator_frames};
+pub use call_sites::is_another_build;
 pub use demangle::demangle;
 pub use elf::{Elf, NotElf};
 pub use naming::{Namer, locations_by_mapping};
+pub use profiler_frames::cut_profiler_frames;
 pub use runtime_blocks::exclude_runtime_blocks;

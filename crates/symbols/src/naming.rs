@@ -81,8 +81,9 @@ impl<'a> Namer<'a> {
     }
 
     fn sorted_addresses(&self, locations: impl Iterator<Item = LocationId>, code: &Elf) -> (Vec<u64>, Vec<LocationId>) {
+        let has_code = code.has_code();
         let address =
-            |id| Some((code.address_of(self.profile.mapping_of(id)?.offset_of(self.profile[id].address))?, id));
+            |id| Some((code.address_in(self.profile.mapping_of(id)?, self.profile[id].address, has_code)?, id));
         let mut pairs: Vec<_> = locations.filter_map(address).collect();
         pairs.sort_unstable();
         pairs.into_iter().unzip()
