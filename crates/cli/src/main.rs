@@ -7,7 +7,12 @@ mod duration;
 #[allow(dead_code, unused_imports, reason = "no command takes a pid yet")]
 mod live;
 mod output;
+mod progress;
 mod signals;
+#[allow(dead_code, unused_imports, reason = "no report uses it yet")]
+mod source;
+#[allow(dead_code, reason = "no report uses it yet")]
+mod symbolize;
 
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
