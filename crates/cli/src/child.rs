@@ -84,6 +84,10 @@ impl Children {
         Event::Signal(signal)
     }
 
+    pub fn was_asked_to_end(&self) -> bool {
+        self.asked_to_end.is_some()
+    }
+
     /// Our own way out: the command's status, or 128 plus the signal that killed it.
     ///
     /// If that signal was sent to us, we die of it too: a shell stops a loop at Ctrl-C only when it sees that.

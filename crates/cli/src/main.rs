@@ -3,8 +3,11 @@
 mod child;
 mod commands;
 mod counters;
+mod dump_files;
 mod duration;
-#[allow(dead_code, unused_imports, reason = "no command takes a pid yet")]
+mod endpoints;
+mod launch;
+mod library;
 mod live;
 mod output;
 mod progress;
@@ -13,11 +16,12 @@ mod signals;
 mod source;
 #[allow(dead_code, reason = "no report uses it yet")]
 mod symbolize;
+mod watch;
 
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Profiles the heap and CPU use of unmodified Linux programs, and reads the profiles.
 #[derive(Parser)]
@@ -30,16 +34,30 @@ struct Arguments {
 /// Each variant holds `commands::<name>::Arguments`, which carries the command's help.
 #[derive(Subcommand)]
 enum Command {
+    Run(commands::run::Arguments),
+    Dump(commands::dump::Arguments),
     Ctl(commands::ctl::Arguments),
+    Watch(commands::watch::Arguments),
+    Serve(commands::serve::Arguments),
     Top(commands::top::Arguments),
     Stat(commands::stat::Arguments),
+    LibraryPath(commands::library_path::Arguments),
+    Completions(commands::completions::Arguments),
+    ManPages(commands::man_pages::Arguments),
 }
 
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
+        Command::Run(arguments) => commands::run::run(arguments),
+        Command::Dump(arguments) => commands::dump::run(arguments),
         Command::Ctl(arguments) => commands::ctl::run(arguments),
+        Command::Watch(arguments) => commands::watch::run(arguments),
+        Command::Serve(arguments) => commands::serve::run(arguments),
         Command::Top(arguments) => commands::top::run(arguments),
         Command::Stat(arguments) => commands::stat::run(arguments),
+        Command::LibraryPath(arguments) => commands::library_path::run(arguments),
+        Command::Completions(arguments) => commands::completions::run(arguments, Arguments::command()),
+        Command::ManPages(arguments) => commands::man_pages::run(arguments, Arguments::command()),
     };
     outcome.unwrap_or_else(|error| {
         if is_closed_pipe(&error) {

@@ -15,7 +15,6 @@ pub fn warn(message: impl Display) {
 }
 
 /// Writes the file at `path` whole or not at all. `-` is stdout, and a device or pipe is written in place.
-#[allow(dead_code)]
 pub fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
     let written = match fs::metadata(path) {
         _ if path == Path::new("-") => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
@@ -27,11 +26,24 @@ pub fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
     written.with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// Writes a file whole or not at all, unless the name is taken. Then this gives false.
+pub fn write_new_file(path: &Path, bytes: &[u8]) -> Result<bool> {
+    match draft(path, bytes, None).and_then(|draft| Ok(draft.persist_noclobber(path)?)) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        written => written.map(|_| true).with_context(|| format!("cannot write {}", path.display())),
+    }
+}
+
 fn replace(path: &Path, bytes: &[u8], kept: Option<Permissions>) -> io::Result<()> {
+    draft(path, bytes, kept)?.persist(path).map(drop).map_err(|failure| failure.error)
+}
+
+/// A hidden file beside `path`.
+fn draft(path: &Path, bytes: &[u8], kept: Option<Permissions>) -> io::Result<tempfile::NamedTempFile> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     fs::create_dir_all(folder)?;
     let permissions = kept.unwrap_or(Permissions::from_mode(0o666));
     let mut draft = tempfile::Builder::new().prefix(".heapprof-").permissions(permissions).tempfile_in(folder)?;
     draft.as_file_mut().write_all(bytes)?;
-    draft.persist(path).map(drop).map_err(|failure| failure.error)
+    Ok(draft)
 }

@@ -84,3 +84,11 @@ impl Signals {
         }
     }
 }
+
+/// `SIGKILL`, or `signal 40`.
+pub fn name(number: c_int) -> String {
+    const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP \
+                         TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
+    let known = (1..).zip(NAMES.split(' ')).find(|&(candidate, _)| candidate == number);
+    known.map_or_else(|| format!("signal {number}"), |(_, name)| format!("SIG{name}"))
+}

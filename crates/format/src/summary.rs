@@ -63,7 +63,7 @@ pub fn lines(profile: &Profile, options: &Options) -> Vec<String> {
     for leak in leaks.iter().take(options.top) {
         let about = tilde(profile);
         lines.push(format!("  {about}{} in {about}{}", counted(leak.bytes, "byte"), counted(leak.objects, "object")));
-        lines.extend(stack_lines(profile, leak.sample).iter().map(|frame| format!("      {frame}")));
+        lines.extend(frame_names(profile, leak.sample, FRAMES_SHOWN).iter().map(|frame| format!("      {frame}")));
     }
     lines.extend(profile.coverage.warnings().iter().map(|warning| printable(warning).into_owned()));
     lines.extend(resident_elsewhere(profile));
@@ -98,8 +98,8 @@ pub fn process_name(profile: &Profile) -> String {
     }
 }
 
-/// One line for each frame, inlined ones too, down to `main` or [`FRAMES_SHOWN`].
-fn stack_lines(profile: &Profile, sample: &Sample) -> Vec<String> {
+/// One line for each frame, inlined ones too, down to `main` or `limit` frames.
+pub fn frame_names(profile: &Profile, sample: &Sample, limit: usize) -> Vec<String> {
     let mut frames = Vec::new();
     for &id in &sample.stack {
         if profile[id].lines.is_empty() {
@@ -115,12 +115,12 @@ fn stack_lines(profile: &Profile, sample: &Sample) -> Vec<String> {
                 (file, number) => format!("{} at {}:{number}", function.name, base_name(file)),
             });
         }
-        if frames.len() > FRAMES_SHOWN || profile.outer_function(id).is_some_and(|function| function.name == "main") {
+        if frames.len() > limit || profile.outer_function(id).is_some_and(|function| function.name == "main") {
             break;
         }
     }
-    if frames.len() > FRAMES_SHOWN {
-        frames.truncate(FRAMES_SHOWN);
+    if frames.len() > limit {
+        frames.truncate(limit);
         frames.push("...".into());
     }
     frames.iter().map(|frame| printable(frame).into_owned()).collect()

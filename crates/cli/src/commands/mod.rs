@@ -1,5 +1,12 @@
 //! One module for each command, with its `Arguments` and its `run`.
 
+pub mod completions;
 pub mod ctl;
+pub mod dump;
+pub mod library_path;
+pub mod man_pages;
+pub mod run;
+pub mod serve;
 pub mod stat;
 pub mod top;
+pub mod watch;

@@ -36,7 +36,8 @@ impl Process {
         })
     }
 
-    fn attach_exactly(pid: u32) -> Result<Self> {
+    /// As [`Self::attach`], without the search for a better pid to suggest.
+    pub fn attach_exactly(pid: u32) -> Result<Self> {
         let folder = File::open(format!("/proc/{pid}")).map_err(|error| match error.kind() {
             ErrorKind::NotFound => anyhow!("there is no process {pid}"),
             _ => failure(pid, error),
@@ -65,9 +66,18 @@ impl Process {
         Table::find(self.pid, &self.view()?)
     }
 
-    /// The folder under which the process's own paths hold, also when it is in a container.
-    pub fn root(&self) -> PathBuf {
-        self.path("root")
+    /// Its number as we see it.
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    pub fn has_ended(&self) -> bool {
+        let Ok(mut threads) = fs::read_dir(self.path("task")) else { return true };
+        // A zombie's threads are listed until its parent has waited for it.
+        threads.all(|thread| {
+            let stat = thread.and_then(|thread| fs::read(thread.path().join("stat"))).unwrap_or_default();
+            stat_field(&stat, 0).is_none_or(|state| ["Z", "X"].contains(&state))
+        })
     }
 
     /// Goes through our descriptor, which the kernel ties to the process and not to its number.
@@ -110,13 +120,15 @@ impl View {
 
 /// The processes whose parent is `parent`. Not every kernel has the `children` file that would list them.
 pub fn children_of(parent: u32) -> Vec<u32> {
-    let parent_of = |pid: u32| {
-        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
-    };
+    let parent_of = |pid: u32| stat_field(&fs::read(format!("/proc/{pid}/stat")).ok()?, 1)?.parse().ok();
     let entries = fs::read_dir("/proc").into_iter().flatten().map_while(Result::ok);
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     pids.filter(|&pid| parent_of(pid) == Some(parent)).collect()
+}
+
+/// A field of a `stat` file, counted from the one after the name, which may itself hold spaces and brackets.
+fn stat_field(stat: &[u8], index: usize) -> Option<&str> {
+    str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace().nth(index)
 }
 
 /// Nanoseconds since 1970, as the table counts time.

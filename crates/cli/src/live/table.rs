@@ -115,7 +115,7 @@ impl Table {
             return Err(io::Error::other("it is corrupt: its length is more than the program has mapped"));
         }
         let (source, position, why_short) = match &self.file {
-            Some(file) if extent.in_file => (file, extent.offset, "its file is cut short"),
+            Some(file) if extent.in_file => (file, extent.offset, "it is corrupt, or its file is cut short"),
             _ => (self.memory()?, extent.address, "the program has ended or been replaced"),
         };
         source.read_exact_at(bytes, position).map_err(|error| match error.kind() {

@@ -13,6 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use heapprof_format::read::{self, Contents, Format, HEAD_BYTES, MAX_BYTES, ReadError};
 use heapprof_format::{Profile, file_name};
 
+pub use self::dump_name::DumpName;
 pub use self::processes::{Dump, Grouping, Series, by_process, load_all};
 use crate::live::Process;
 

@@ -1,0 +1,67 @@
+//! Finding `libheapprof.so`: inside this command, or installed beside it.
+
+mod unpack;
+
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+
+pub const FILE_NAME: &str = "libheapprof.so";
+
+/// Empty unless `build.rs` had a library to embed.
+static EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libheapprof.so"));
+
+/// Where an installed library may be, from the command's folder.
+const NEIGHBOURS: [&str; 4] = [".", "../lib", "../lib64", "../lib/x86_64-linux-gnu"];
+
+/// An absolute path that can stand in LD_PRELOAD.
+pub fn path() -> Result<PathBuf> {
+    let installed = match env::var_os("HEAPPROF_LIBRARY").filter(|path| !path.is_empty()) {
+        Some(path) => fs::canonicalize(&path).with_context(|| format!("HEAPPROF_LIBRARY: {}", path.display()))?,
+        None if !EMBEDDED.is_empty() => return unpack::unpack(EMBEDDED),
+        None => beside_command()?,
+    };
+    ensure!(installed.is_file(), "{} is not a file", installed.display());
+    if !fits_ld_preload(&installed) {
+        return copy_of(&installed);
+    }
+    if is_root() && !is_public(&installed) {
+        return Ok(copy_of(&installed).unwrap_or(installed));
+    }
+    Ok(installed)
+}
+
+fn beside_command() -> Result<PathBuf> {
+    let command = env::current_exe().context("cannot find the heapprof command's own path")?;
+    let folder = command.parent().unwrap_or(&command);
+    let found = NEIGHBOURS.iter().find_map(|neighbour| folder.join(neighbour).join(FILE_NAME).canonicalize().ok());
+    found.with_context(|| {
+        format!(
+            "{FILE_NAME} is neither in {} nor in ../lib from there: set HEAPPROF_LIBRARY to its path",
+            folder.display()
+        )
+    })
+}
+
+fn copy_of(library: &Path) -> Result<PathBuf> {
+    unpack::unpack(&fs::read(library).with_context(|| format!("cannot read {}", library.display()))?)
+}
+
+/// The loader splits LD_PRELOAD at spaces and colons, and expands `$`. There is no way to quote them.
+fn fits_ld_preload(path: &Path) -> bool {
+    !path.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte))
+}
+
+/// Root's descendants may change user, and must still be able to load the library.
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// Whether every user can read the file at this canonical path.
+fn is_public(path: &Path) -> bool {
+    let is_open = |metadata: fs::Metadata| metadata.mode() & if metadata.is_dir() { 0o001 } else { 0o004 } != 0;
+    path.ancestors().all(|part| part.metadata().is_ok_and(is_open))
+}

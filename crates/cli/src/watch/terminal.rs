@@ -1,0 +1,91 @@
+//! The full-screen terminal: drawing lines and reading keys.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use crossterm::style::{Attribute, Print, SetAttribute};
+use crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
+use crossterm::{cursor, execute, queue};
+use unicode_width::UnicodeWidthChar;
+
+use super::frame::{Line, Order};
+
+const KEYS: &str = "q quit  up/down choose  by: l live, g growth, a allocating, c CPU  r reset";
+
+pub enum Input {
+    Quit,
+    Up,
+    Down,
+    Sort(Order),
+    ResetGrowth,
+    Redraw,
+}
+
+/// Puts the terminal back as it was when dropped.
+pub struct Terminal(());
+
+impl Terminal {
+    pub fn take_over() -> io::Result<Self> {
+        terminal::enable_raw_mode()?;
+        let terminal = Self(());
+        execute!(io::stdout(), EnterAlternateScreen, cursor::Hide)?;
+        Ok(terminal)
+    }
+
+    /// The width, and the height that is left above the line of keys.
+    pub fn room(&self) -> (usize, usize) {
+        let (width, height) =
+            terminal::size().ok().filter(|&(width, height)| width > 0 && height > 0).unwrap_or((80, 24));
+        (width.into(), usize::from(height) - 1)
+    }
+
+    pub fn draw(&self, lines: &[Line]) -> io::Result<()> {
+        let (width, height) = self.room();
+        let mut screen = Vec::new();
+        for row in 0..=height {
+            let line = lines.get(row).filter(|_| row < height);
+            let text = line.map_or(if row == height { KEYS } else { "" }, |line| &line.text);
+            let style = if line.is_some_and(|line| line.is_marked) { Attribute::Reverse } else { Attribute::Reset };
+            queue!(screen, cursor::MoveTo(0, row as u16), Clear(ClearType::CurrentLine), SetAttribute(style))?;
+            queue!(screen, Print(clipped(text, width)), SetAttribute(Attribute::Reset))?;
+        }
+        io::stdout().write_all(&screen).and_then(|()| io::stdout().flush())
+    }
+
+    /// Waits at most for `limit`.
+    pub fn input(&self, limit: Duration) -> io::Result<Option<Input>> {
+        if !event::poll(limit)? {
+            return Ok(None);
+        }
+        let Event::Key(key) = event::read()? else { return Ok(Some(Input::Redraw)) };
+        Ok(Some(match (key.code, key.modifiers.contains(KeyModifiers::CONTROL)) {
+            (KeyCode::Char('c' | 'd'), true) | (KeyCode::Char('q') | KeyCode::Esc, _) => Input::Quit,
+            (_, true) => Input::Redraw,
+            (KeyCode::Up | KeyCode::Char('k'), _) => Input::Up,
+            (KeyCode::Down | KeyCode::Char('j'), _) => Input::Down,
+            (KeyCode::Char('l'), _) => Input::Sort(Order::Live),
+            (KeyCode::Char('g'), _) => Input::Sort(Order::Growth),
+            (KeyCode::Char('a'), _) => Input::Sort(Order::Rate),
+            (KeyCode::Char('c'), _) => Input::Sort(Order::Cpu),
+            (KeyCode::Char('r'), _) => Input::ResetGrowth,
+            _ => Input::Redraw,
+        }))
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        _ = execute!(io::stdout(), cursor::Show, LeaveAlternateScreen);
+        _ = terminal::disable_raw_mode();
+    }
+}
+
+fn clipped(text: &str, width: usize) -> &str {
+    let mut used = 0;
+    let overflows = |character: char| {
+        used += character.width().unwrap_or(0);
+        used > width
+    };
+    &text[..text.find(overflows).unwrap_or(text.len())]
+}
