@@ -1,1 +1,24 @@
-//! The preload library.
+//! `libheapprof.so`: samples the allocations of the program that it is loaded into.
+//!
+//! docs/architecture.md says where everything lives, and what code on each path may call.
+
+// A test binary must not hook its own allocator, so it exports nothing and reaches only what it tests.
+#![cfg_attr(test, allow(dead_code))]
+
+#[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu")))]
+compile_error!("heapprof runs on x86-64 Linux with glibc");
+
+mod arch;
+mod errand;
+mod hooks;
+mod lifecycle;
+mod lock;
+mod private_heap;
+mod recorder;
+mod report;
+mod sampler;
+mod settings;
+mod sys;
+mod tables;
+mod thread;
+mod unwind;

@@ -30,3 +30,9 @@ fn product(name: &str) -> PathBuf {
     assert!(path.exists(), "{} is missing: run `make`, or `make test`", path.display());
     path
 }
+
+/// Settings for a property test that tries the same `cases` on every run.
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1056), failure_persistence: None, ..Config::default() }
+}

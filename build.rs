@@ -1,0 +1,12 @@
+//! Compiles `csrc/` and sets how the library is linked.
+
+fn main() {
+    println!("cargo::rerun-if-changed=csrc");
+    cc::Build::new()
+        .files(["csrc/thread_state.c", "csrc/operator_new.c"])
+        .flags(["-fexceptions", "-fvisibility=hidden", "-Wall", "-Wextra"])
+        .compile("heapprof_c");
+    // Hooks and exit handlers point into the library for as long as the process lives.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libheapprof.so");
+}

@@ -1,0 +1,5 @@
+/* The storage of `Thread` in src/thread.rs. Stable Rust cannot ask for initial-exec TLS, and the other models
+ * reach a variable through __tls_get_addr, which is slow and can call malloc. */
+#include <stdint.h>
+
+__thread uint64_t heapprof_thread[8] __attribute__((tls_model("initial-exec")));

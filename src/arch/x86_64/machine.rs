@@ -1,0 +1,94 @@
+//! What only single instructions can do: thread-locals, system calls and switching stacks.
+
+#![allow(unsafe_code)]
+
+use std::arch::{asm, naked_asm};
+
+/// The address of this thread's `heapprof_thread`, from `csrc/thread_state.c`.
+#[inline(always)]
+pub fn thread_state() -> *const u8 {
+    let address: *const u8;
+    // SAFETY: this is the ABI's own sequence for an initial-exec variable.
+    unsafe {
+        asm!(
+            "mov {0}, qword ptr [rip + heapprof_thread@gottpoff]",
+            "add {0}, qword ptr fs:[0]",
+            out(reg) address,
+            options(pure, nomem, nostack),
+        );
+    }
+    address
+}
+
+/// The address of this thread's `struct pthread`.
+pub fn thread_control_block() -> usize {
+    let address;
+    // SAFETY: the ABI keeps the block's own address in its first word.
+    unsafe { asm!("mov {}, qword ptr fs:[0]", out(reg) address, options(pure, nomem, nostack, preserves_flags)) };
+    address
+}
+
+/// A raw system call: no errno, no cancellation point, and nobody's wrapper. Errors are small negative numbers.
+///
+/// # Safety
+/// The arguments must be valid for that call.
+#[inline]
+pub unsafe fn syscall(number: i64, arguments: [usize; 6]) -> isize {
+    let result;
+    // SAFETY: the kernel changes only the registers named here, and the caller vouches for the memory.
+    unsafe {
+        asm!(
+            "syscall",
+            inlateout("rax") number => result,
+            in("rdi") arguments[0], in("rsi") arguments[1], in("rdx") arguments[2],
+            in("r10") arguments[3], in("r8") arguments[4], in("r9") arguments[5],
+            lateout("rcx") _, lateout("r11") _,
+            options(nostack),
+        );
+    }
+    result
+}
+
+/// Calls `job(argument)` on the stack that ends at `top`, after storing in `way_back` what [`abandon_stack`] needs.
+/// Returns false if the job was abandoned.
+///
+/// # Safety
+/// `top` must be the 16-byte aligned end of an unused stack, and `job` must not unwind.
+#[unsafe(naked)]
+pub unsafe extern "C" fn call_on_stack(
+    argument: *mut u8,
+    job: unsafe extern "C" fn(*mut u8),
+    top: usize,
+    way_back: *mut usize,
+) -> bool {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rbp",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        "push rbx",
+        "push r12",
+        "push r13",
+        "push r14",
+        "push r15",
+        "mov [rcx], rsp",
+        "mov rsp, rdx",
+        "call rsi",
+        "mov eax, 1",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        "ret",
+        ".cfi_endproc",
+    )
+}
+
+/// Makes the pending [`call_on_stack`] return false. The job is never resumed.
+///
+/// # Safety
+/// `way_back` must come from a `call_on_stack` of this thread that has not returned.
+#[unsafe(naked)]
+pub unsafe extern "C" fn abandon_stack(way_back: usize) -> ! {
+    naked_asm!("mov rsp, rdi", "pop r15", "pop r14", "pop r13", "pop r12", "pop rbx", "pop rbp", "xor eax, eax", "ret")
+}

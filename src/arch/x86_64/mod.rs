@@ -1,0 +1,31 @@
+//! x86-64 and its System V calling convention.
+
+pub mod cfi;
+mod machine;
+pub mod rule;
+mod stubs;
+
+pub use machine::{abandon_stack, call_on_stack, syscall, thread_control_block, thread_state};
+pub use stubs::{FILTER_FACTOR, filter_index};
+pub(crate) use stubs::{checking_stub, counting_stub, dispatching_stub, hidden_alias, slow_stub, stub};
+
+pub const PAGE: usize = 4096;
+
+/// How far below its stack pointer a function may keep data.
+pub const RED_ZONE: usize = 128;
+
+/// The caller of a hook, as its registers were on entry.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    /// Points at the return address.
+    pub sp: usize,
+    pub bp: usize,
+}
+
+impl Caller {
+    /// From the last two arguments that `slow_stub` passes.
+    #[inline(always)]
+    pub fn from_stub(sp: usize, bp: f64) -> Self {
+        Self { sp, bp: bp.to_bits() as usize }
+    }
+}

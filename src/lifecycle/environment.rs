@@ -1,0 +1,69 @@
+//! The process's arguments and variables. libc's functions for them allocate, lock, or are replaced by shells.
+
+use std::ffi::{CStr, CString, c_char};
+
+use crate::unwind::stack::__libc_stack_end;
+
+type List = *const *const c_char;
+
+unsafe extern "C" {
+    static mut environ: List;
+}
+
+/// # Safety
+/// `list` must end with a null pointer.
+unsafe fn entries(list: List) -> impl Iterator<Item = *const c_char> {
+    // SAFETY: as the caller promises.
+    (0..).map(move |index| unsafe { *list.add(index) }).take_while(|entry| !entry.is_null())
+}
+
+/// The process began with `argc` on its stack, then the arguments, the variables and the auxiliary vector.
+fn first_arguments() -> List {
+    __libc_stack_end.wrapping_add(1).cast()
+}
+
+fn first_variables() -> List {
+    // SAFETY: that is where `argc` is.
+    first_arguments().wrapping_add(unsafe { *__libc_stack_end } + 1)
+}
+
+fn variables() -> List {
+    // SAFETY: at start-up no other thread changes it. It is null until libc's own constructor has run.
+    Some(unsafe { environ }).filter(|list| !list.is_null()).unwrap_or_else(first_variables)
+}
+
+/// For start-up only: the program may overwrite the text later.
+pub fn variable(name: &str) -> Option<&'static [u8]> {
+    // SAFETY: the list ends with a null pointer, and its entries are strings.
+    let mut texts = unsafe { entries(variables()).map(|entry| CStr::from_ptr(entry).to_bytes()) };
+    texts.find_map(|text| text.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+}
+
+/// The arguments, joined by spaces and cut to a sensible length.
+pub fn command_line() -> Vec<u8> {
+    const LONGEST: usize = 4096;
+    // SAFETY: as in `variable`.
+    let arguments = unsafe { entries(first_arguments()).map(|entry| CStr::from_ptr(entry).to_bytes()) };
+    arguments.flat_map(|argument| b" ".iter().chain(argument)).skip(1).take(LONGEST).copied().collect()
+}
+
+/// Sets a variable for the program's descendants. The process must have one thread.
+pub fn export(name: &str, value: &[u8]) {
+    let prefix = [name.as_bytes(), b"="].concat();
+    let Ok(text) = CString::new([&prefix, value].concat()) else { return };
+    // SAFETY: the lists end with a null pointer, and the auxiliary vector follows the first one up to a zero key.
+    // The new list and its string are never freed.
+    unsafe {
+        let is_other = |&entry: &*const c_char| !CStr::from_ptr(entry).to_bytes().starts_with(&prefix);
+        let mut list: Vec<_> = entries(variables()).filter(is_other).collect();
+        // Programs that set their title take the last variable for the end of the kernel's strings.
+        list.insert(list.len().saturating_sub(1), text.into_raw());
+        list.push(std::ptr::null());
+        // And some look for the auxiliary vector behind the list.
+        let behind = first_variables().add(entries(first_variables()).count());
+        let vector = behind.add((0..).take_while(|&index| (*behind.add(index)).is_null()).count());
+        let pairs = (0..).map(|index| *vector.cast::<[*const c_char; 2]>().add(index));
+        list.extend(pairs.take_while(|[key, _]| !key.is_null()).flatten().chain([std::ptr::null(); 2]));
+        environ = list.leak().as_ptr();
+    }
+}

@@ -1,0 +1,77 @@
+//! Ending the profile, after everything else that runs at exit.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use heapprof_format::table::layout::{Field, State};
+
+use super::family;
+use crate::errand;
+use crate::report::{self, log};
+use crate::sys::process;
+use crate::tables::shared;
+
+static HAS_FINISHED: AtomicBool = AtomicBool::new(false);
+
+unsafe extern "C" {
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    fn __cxa_at_quick_exit(handler: extern "C" fn(*mut c_void), module: *mut c_void) -> c_int;
+    fn __cxa_thread_atexit_impl(
+        handler: extern "C" fn(*mut c_void),
+        argument: *mut c_void,
+        module: *mut c_void,
+    ) -> c_int;
+}
+
+pub fn register() {
+    extern "C" fn first(_: *mut c_void) {
+        begin();
+    }
+    extern "C" fn last(_: c_int, _: *mut c_void) {
+        finish();
+    }
+    extern "C" fn last_quickly(_: *mut c_void) {
+        finish();
+    }
+    let none = std::ptr::null_mut();
+    // SAFETY: the handlers stay loaded. The module is named by an address inside it.
+    unsafe {
+        // Unlike `atexit` from a library, this runs after every library's destructors.
+        on_exit(last, none);
+        __cxa_at_quick_exit(last_quickly, none);
+        // A thread's destructors run before the program's exit handlers.
+        __cxa_thread_atexit_impl(first, none, first as *mut c_void);
+    }
+}
+
+/// False in a `vfork` child, which shares our memory, and in a raw clone that never allocated.
+fn has_own_profile() -> bool {
+    super::is_recording() && process::id() == Some(family::pid())
+}
+
+/// Called before the program's exit handlers, which may close stderr.
+pub fn begin() {
+    if has_own_profile() {
+        log::keep_stderr();
+    }
+}
+
+/// Reports, once. A second thread that gets here waits for the first, and so does not cut its files short.
+pub fn finish() {
+    if !has_own_profile() {
+        return;
+    }
+    shared::header(Field::State).store(State::Exited as u64, Relaxed);
+    let reported = errand::run(|| {
+        if !HAS_FINISHED.swap(true, Relaxed) {
+            report::at_exit();
+        }
+    });
+    if let Err(failure) = reported {
+        log::say_briefly(format_args!("Cannot write the profile or the leak summary: {failure}"));
+    }
+}
+
+pub fn reset_in_child() {
+    HAS_FINISHED.store(false, Relaxed);
+}

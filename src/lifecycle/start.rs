@@ -1,0 +1,88 @@
+//! Starting up. The first part runs at the first call, which can come before our constructor and from deep inside libc.
+//! What needs libc's own locks waits for the constructor.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use heapprof_format::table::layout::{Field, TextKey};
+
+use super::{Phase, environment, exit, family, fork, live_file};
+use crate::report::log;
+use crate::sampler::{Rate, policy};
+use crate::settings::{self, Settings};
+use crate::sys::process;
+use crate::tables::backing::Backing;
+use crate::tables::{filter, shared};
+use crate::thread::{self, Guard};
+use crate::{errand, hooks, unwind};
+
+#[used]
+#[cfg_attr(not(test), unsafe(link_section = ".init_array"))]
+static CONSTRUCTOR: extern "C" fn() = construct;
+
+extern "C" fn construct() {
+    let phase = super::phase();
+    _ = errand::run(|| {
+        if settings::get().is_some_and(|settings| settings.is_enabled) {
+            family::announce();
+        }
+        if phase == Phase::Recording {
+            exit::register();
+            fork::register();
+        }
+    });
+}
+
+/// Returns whether this process is profiled.
+pub fn start() -> bool {
+    hooks::next::resolve();
+    // A setuid program must not write files where its caller's environment says.
+    if process::auxiliary(libc::AT_SECURE) != 0 {
+        return false;
+    }
+    let started = errand::run(|| {
+        std::panic::set_hook(Box::new(|panic| log::say_briefly(format_args!("Internal error: {panic}"))));
+        let (settings, messages) = settings::load(environment::variable);
+        let family = family::join();
+        log::open(settings);
+        if !family.has_seen_these_settings {
+            log::say_lines(&messages);
+        }
+        if !settings.is_enabled || !settings.follows_children && !family::is_first() {
+            return false;
+        }
+        if settings.rate == Some(Rate::EXACT) {
+            filter::expect_every_block();
+        }
+        let guard = Guard::enter();
+        begin_profile(settings, settings.starts_active, &guard);
+        unwind::stack::prepare();
+        unwind::modules::start(&guard);
+        true
+    });
+    started.unwrap_or_else(|failure| {
+        log::say_briefly(format_args!("Cannot start profiling: {failure}"));
+        false
+    })
+}
+
+/// Gives this process a table of its own, and starts its sampling.
+pub fn begin_profile(settings: &Settings, is_active: bool, guard: &Guard) {
+    let is_persisted = settings.persists && live_file::create(settings, guard);
+    if !is_persisted {
+        // Without it only other processes lose out, and the command tells them why.
+        _ = Backing::in_memory().and_then(|backing| shared::share(backing, guard));
+    }
+    let (pid, now) = (family::pid(), process::now());
+    shared::header(Field::Pid).store(pid.into(), Relaxed);
+    shared::header(Field::ParentPid).store(process::parent_id().unwrap_or(0).into(), Relaxed);
+    shared::header(Field::Started).store(now, Relaxed);
+    shared::append_text(TextKey::Host, &process::host_name(), guard);
+    shared::append_text(TextKey::Command, family::command(), guard);
+    shared::append_text(TextKey::Prefix, &family::resolve(&settings.prefix), guard);
+
+    let thread = thread::current();
+    thread.random.reseed_process(now ^ u64::from(pid) << 40);
+    thread.gap.discard();
+    thread.slow_gap.discard();
+    policy::start(settings.rate, is_active);
+}

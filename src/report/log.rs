@@ -1,0 +1,99 @@
+//! Where the summary and messages go: the `log` file, or the stderr that the first process began with. Never any other
+//! file that has come to be descriptor 2, since that is the program's own data, or output that its parent is capturing.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString};
+use std::io::Write;
+use std::sync::atomic::{AtomicI32, AtomicPtr, Ordering::Relaxed};
+
+use heapprof_format::summary::LINE_PREFIX;
+
+use super::publish::in_folders;
+use crate::errand;
+use crate::lifecycle::family;
+use crate::settings::Settings;
+use crate::sys::{self, Fd, signals};
+
+/// How long a full pipe may hold up the program.
+const PATIENCE_MILLISECONDS: usize = 2000;
+
+/// Null, or the log's path, which is never freed.
+static PATH: AtomicPtr<libc::c_char> = AtomicPtr::new(std::ptr::null_mut());
+static KEPT_STDERR: AtomicI32 = AtomicI32::new(-1);
+
+/// Settles this process's log. No descriptor is held: a program may count them, or close them all.
+pub fn open(settings: &Settings) {
+    let Some(pattern) = &settings.log else { return };
+    let (mut path, mut rest) = (Vec::new(), &pattern[..]);
+    while let Some(at) = rest.windows(2).position(|pair| pair == b"%p") {
+        path.extend([&rest[..at], family::pid().to_string().as_bytes()].concat());
+        rest = &rest[at + 2..];
+    }
+    path.extend(rest);
+    PATH.store(CString::new(family::resolve(&path)).unwrap_or_default().into_raw(), Relaxed);
+}
+
+/// Copies stderr, because exit has begun. A copy that was held all along would keep a daemon's pipe open.
+pub fn keep_stderr() {
+    if KEPT_STDERR.load(Relaxed) < 0
+        && family::is_first_stderr(libc::STDERR_FILENO)
+        && let Ok(copy) = Fd::duplicate_high(libc::STDERR_FILENO)
+    {
+        KEPT_STDERR.store(copy.into_number(), Relaxed);
+    }
+}
+
+pub fn say(line: &str) {
+    say_lines(&[line]);
+}
+
+/// The lines go out together, so that those of several processes do not mix.
+pub fn say_lines(lines: &[impl AsRef<str>]) {
+    let text: String = lines.iter().flat_map(|line| [LINE_PREFIX, line.as_ref(), "\n"]).collect();
+    if !text.is_empty() {
+        write(text.as_bytes());
+    }
+}
+
+/// Says a short line, without the private heap and from outside an errand.
+pub fn say_briefly(line: std::fmt::Arguments) {
+    let _blocked = signals::Blocked::all();
+    let mut buffer = [0; 256];
+    let mut rest = &mut buffer[..255];
+    _ = write!(rest, "{LINE_PREFIX}{line}");
+    let length = 255 - rest.len();
+    buffer[length] = b'\n';
+    write(&buffer[..=length]);
+}
+
+fn write(text: &[u8]) {
+    let path = PATH.load(Relaxed);
+    if path.is_null() {
+        return write_to_stderr(text);
+    }
+    // SAFETY: see `PATH`.
+    let path = unsafe { CStr::from_ptr(path) };
+    let open = || Fd::open(path, libc::O_WRONLY | libc::O_CREAT | libc::O_APPEND | libc::O_NONBLOCK, 0o666);
+    let file = if errand::is_running() { in_folders(path, open) } else { open() };
+    if let Err(error) = file.and_then(|file| file.write_all(text)) {
+        if errand::is_running() {
+            write_to_stderr(
+                format!("{LINE_PREFIX}Cannot write {}: {error}\n", family::shorten(path.to_bytes())).as_bytes(),
+            );
+        }
+        write_to_stderr(text);
+    }
+}
+
+fn write_to_stderr(text: &[u8]) {
+    let mut candidates = [libc::STDERR_FILENO, KEPT_STDERR.load(Relaxed)].into_iter();
+    let Some(descriptor) = candidates.find(|&descriptor| family::is_first_stderr(descriptor)) else { return };
+    // A pipe that polls as writable takes this much without blocking.
+    _ = Fd::borrowing(descriptor, |stderr| {
+        text.chunks(libc::PIPE_BUF).try_for_each(|piece| match stderr.becomes_writable(PATIENCE_MILLISECONDS) {
+            true => stderr.write_all(piece),
+            false => Err(sys::Errno(libc::EAGAIN)),
+        })
+    });
+}

@@ -1,0 +1,77 @@
+//! From the table to files and to the summary. All of it runs as an errand.
+
+pub mod files;
+pub mod log;
+mod names;
+pub mod publish;
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use heapprof_format::file_name::DumpKind;
+use heapprof_format::table::Snapshot;
+use heapprof_format::table::layout::Field;
+use heapprof_format::{Profile, summary};
+
+use crate::lifecycle::{family, live_file};
+use crate::settings::{self, Settings};
+use crate::sys::process;
+use crate::tables::shared;
+
+/// Notes the time and the resident size in the table.
+pub fn stamp() {
+    shared::header(Field::ResidentBytes).store(process::resident_bytes().unwrap_or(0), Relaxed);
+    shared::header(Field::Updated).store(process::now(), Relaxed);
+}
+
+/// The table as it is now, with function names. If it cannot be read, this says why.
+pub fn named_snapshot() -> Option<Snapshot> {
+    stamp();
+    let mut snapshot = shared::snapshot().inspect_err(|error| log::say(&format!("No profile: {error}"))).ok()?;
+    names::add_symbols(&mut snapshot.heap);
+    heapprof_symbols::trim_allocator_frames(&mut snapshot.heap);
+    Some(snapshot)
+}
+
+pub fn at_exit() {
+    let Some(settings) = settings::get() else { return };
+    if !settings.writes_final && !settings.prints_summary {
+        return stamp();
+    }
+    let Some(Snapshot { heap: mut profile, .. }) = named_snapshot() else { return };
+    heapprof_symbols::exclude_runtime_blocks(&mut profile);
+
+    let written = settings.writes_final.then(|| write_final(&profile, settings));
+    if settings.prints_summary {
+        print_summary(profile, settings, written.as_ref().and_then(|written| written.as_deref().ok()));
+    }
+    if let Some(Err(message)) = written {
+        log::say(&message);
+    }
+}
+
+/// Returns the file to send the reader to, or else what to say.
+fn write_final(profile: &Profile, settings: &Settings) -> Result<String, String> {
+    let written = files::write_numbered(profile, settings, DumpKind::Final);
+    match (written, live_file::path()) {
+        (Ok(path), _) => {
+            live_file::remove();
+            Ok(family::shorten(path.to_bytes()))
+        }
+        (Err(failure), None) => Err(failure.to_string()),
+        (Err(failure), Some(table)) => {
+            let table = summary::shell_word(&family::shorten(table.to_bytes()));
+            Err(format!("{failure}; the table is kept, and `heapprof top {table}` reads it"))
+        }
+    }
+}
+
+fn print_summary(mut profile: Profile, settings: &Settings, detail: Option<&str>) {
+    let has_news = !summary::leaks(&profile).is_empty() || !profile.coverage.warnings().is_empty();
+    if !family::is_first() && !has_news {
+        return;
+    }
+    let top = if family::is_first() { settings.stacks_shown } else { 0 };
+    let printed = summary::printed_locations(&profile, top);
+    names::add_lines(&mut profile, printed);
+    log::say_lines(&summary::lines(&profile, &summary::Options { top, ending: "exited", detail }));
+}

@@ -1,0 +1,81 @@
+//! The countdown to a thread's next sampled byte.
+
+use std::cell::Cell;
+
+use super::{Random, Rate};
+
+/// A countdown that no program can spend.
+const ENDLESS: u64 = 1 << 62;
+
+#[derive(Default)]
+#[repr(C)]
+pub struct Gap {
+    /// How many bytes go by before the sampled one. The stubs spend this too.
+    countdown: Cell<u64>,
+    /// The rate that the countdown was drawn under. `EXACT` means that none is drawn.
+    rate: Cell<Rate>,
+}
+
+/// The countdown that [`Gap::suspend`] put aside.
+#[derive(Clone, Copy)]
+pub struct Suspended(u64);
+
+impl Gap {
+    /// Spends an allocation of `size` bytes. If it is sampled, returns the rate to weigh it by.
+    /// `next_rate` is asked when there is no gap yet.
+    #[inline(always)]
+    pub fn spend(&self, size: u64, random: &Random, next_rate: impl FnOnce() -> Rate) -> Option<Rate> {
+        if self.rate.get() == Rate::EXACT {
+            match next_rate() {
+                Rate::EXACT => return Some(Rate::EXACT),
+                rate => self.set(random.exponential(rate), rate),
+            }
+        }
+        // Counting one byte more than the size lets an empty block be sampled.
+        if size < self.countdown.get() {
+            self.countdown.set(self.countdown.get() - size - 1);
+            return None;
+        }
+        let rate = self.rate.get();
+        self.discard();
+        Some(rate)
+    }
+
+    fn set(&self, countdown: u64, rate: Rate) {
+        self.countdown.set(countdown);
+        self.rate.set(rate);
+    }
+
+    /// Makes the next allocation draw a new gap. Gaps have no memory, so this biases nothing.
+    pub fn discard(&self) {
+        self.set(0, Rate::EXACT);
+    }
+
+    /// Whether allocations are going by without reaching the slow path.
+    pub fn is_drawn(&self) -> bool {
+        self.rate.get() != Rate::EXACT
+    }
+
+    /// Keeps this thread's allocations on the fast path.
+    pub fn mute(&self) {
+        self.set(ENDLESS, Rate::EXACT);
+    }
+
+    /// Stops counting while the next allocator runs, in case it calls one of our hooks.
+    #[inline(always)]
+    pub fn suspend(&self) -> Suspended {
+        Suspended(self.countdown.replace(ENDLESS))
+    }
+
+    /// Returns whether a hook was called in between.
+    #[inline(always)]
+    pub fn resume(&self, suspended: Suspended) -> bool {
+        self.countdown.replace(suspended.0) != ENDLESS
+    }
+
+    /// Whether the gap is muted, or this call is from the next allocator, serving one that has been counted.
+    #[inline(always)]
+    pub fn is_suspended(&self) -> bool {
+        self.countdown.get() > ENDLESS / 2
+    }
+}

@@ -1,0 +1,45 @@
+//! What a sampled block stands for.
+
+use heapprof_format::table::layout::heap::OBJECT_FRACTION_BITS;
+
+use super::Rate;
+
+/// Probabilities have this many bits of fraction.
+const POINT: u32 = 62;
+const ONE: u128 = 1 << POINT;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Weight {
+    /// With [`OBJECT_FRACTION_BITS`] of fraction.
+    pub objects: u64,
+    pub bytes: u64,
+}
+
+impl Weight {
+    /// One over the chance that the block had of being sampled. The same arguments always give the same weight, so a
+    /// free takes back exactly what its allocation added.
+    #[inline(always)]
+    pub fn of(size: u64, rate: Rate) -> Self {
+        if rate == Rate::EXACT || size >> rate.0 >= 32 {
+            return Self { objects: 1 << OBJECT_FRACTION_BITS, bytes: size };
+        }
+        Self::of_sampled(size, rate)
+    }
+
+    #[inline(never)]
+    fn of_sampled(size: u64, rate: Rate) -> Self {
+        let chance = one_minus_exp_minus(u128::from(size + 1) << (POINT - u32::from(rate.0)));
+        let scaled = |count: u64| ((u128::from(count) * ONE + chance / 2) / chance) as u64;
+        Self { objects: scaled(1 << OBJECT_FRACTION_BITS), bytes: scaled(size) }
+    }
+}
+
+/// 1 - e^-x. It halves x until three terms of the series are enough, then doubles back with p(2x) = p(x) (2 - p(x)).
+fn one_minus_exp_minus(x: u128) -> u128 {
+    let halvings = x.ilog2().saturating_sub(POINT - 11);
+    let x = (x >> halvings) as u64;
+    let times = |a: u64, b: u64| ((u128::from(a) * u128::from(b)) >> POINT) as u64;
+    let square = times(x, x);
+    let small = x - square / 2 + times(square, x) / 6;
+    (0..halvings).fold(small, |p, _| times(p, 2 * ONE as u64 - p)).into()
+}

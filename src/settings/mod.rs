@@ -1,0 +1,63 @@
+//! PROFILE_CONF. The one table in `table.rs` gives the parser, the help and docs/settings.md.
+
+mod parse;
+mod table;
+mod value;
+
+use spin::Once;
+
+use crate::sampler::Rate;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Settings {
+    pub is_enabled: bool,
+    pub starts_active: bool,
+    /// Nothing for `auto`.
+    pub rate: Option<Rate>,
+    pub prefix: Vec<u8>,
+    pub writes_final: bool,
+    pub prints_summary: bool,
+    pub deepest_stack: usize,
+    pub unwinder: Unwinder,
+    pub format: Format,
+    pub stacks_shown: usize,
+    /// Nothing for stderr.
+    pub log: Option<Vec<u8>>,
+    pub follows_children: bool,
+    pub persists: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Unwinder {
+    #[default]
+    Cached,
+    Libgcc,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Format {
+    Heap,
+    Pprof,
+    #[default]
+    Both,
+}
+
+static IN_FORCE: Once<Settings> = Once::new();
+
+/// Nothing before start-up has read them.
+#[inline(always)]
+pub fn get() -> Option<&'static Settings> {
+    IN_FORCE.get()
+}
+
+/// Reads the settings and puts them in force. Also returns the lines to tell the user.
+pub fn load(variable: impl Fn(&str) -> Option<&'static [u8]>) -> (&'static Settings, Vec<String>) {
+    let (mut settings, mut messages) = (table::defaults(), Vec::new());
+    if let Some(text) = variable("PROFILE_CONF") {
+        messages.extend(parse::apply(&mut settings, "PROFILE_CONF", text));
+    }
+    (IN_FORCE.call_once(|| settings), messages)
+}
+
+#[cfg(test)]
+mod tests;

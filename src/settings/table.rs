@@ -1,0 +1,62 @@
+//! Every setting: its key, its default as a user would write it, its meaning, and how it is stored.
+
+use super::value::{self, Expected};
+use super::{Format, Settings, Unwinder};
+
+pub struct Setting {
+    pub key: &'static str,
+    pub default: &'static str,
+    pub meaning: &'static str,
+    pub apply: fn(&mut Settings, &[u8]) -> Result<(), Expected>,
+}
+
+macro_rules! setting {
+    ($key:literal = $default:literal, $field:ident: $parse:expr, $meaning:literal) => {
+        Setting {
+            key: $key,
+            default: $default,
+            meaning: $meaning,
+            apply: |settings, text| $parse(text).map(|value| settings.$field = value),
+        }
+    };
+}
+
+#[rustfmt::skip]
+pub static TABLE: &[Setting] = &[
+    setting!("prof" = "true", is_enabled: value::flag, "false forwards calls and does nothing else"),
+    setting!("prof_active" = "true", starts_active: value::flag, "sampling is on at the start; it can be switched while the program runs"),
+    setting!("lg_prof_sample" = "auto", rate: value::rate,
+        "log2 of the mean bytes between samples, up to 40; 0 and 1 record everything. `auto` records each process's first 4,096 allocations exactly, then widens to 19 (512 KiB)"),
+    setting!("prof_prefix" = "heapprof", prefix: value::prefix,
+        "path prefix of the files, resolved against the first process's starting directory; missing folders are made"),
+    setting!("prof_final" = "true", writes_final: value::flag, "write a profile at exit"),
+    setting!("prof_leak" = "true", prints_summary: value::flag, "print the leak summary at exit"),
+    Setting { key: "prof_accum", default: "true", meaning: "accepted; cumulative totals are always kept", apply: |_, text| value::flag(text).map(drop) },
+    setting!("prof_bt_max" = "128", deepest_stack: value::number::<1, 4096>, "the deepest stack kept, up to 4,096 frames"),
+    setting!("unwinder" = "cached", unwinder: value::choice(&[("cached", Unwinder::Cached), ("libgcc", Unwinder::Libgcc)]),
+        "`libgcc` uses the system's unwinder: slower, and able to deadlock, but it knows frames that a JIT registered"),
+    setting!("format" = "both", format: value::choice(&[("heap", Format::Heap), ("pprof", Format::Pprof), ("both", Format::Both)]),
+        "`heap`, `pprof` or `both`"),
+    setting!("top" = "5", stacks_shown: value::number::<0, 1_000_000>, "stacks shown under the summary"),
+    setting!("log" = "stderr", log: |text| value::path_unless("stderr", text), "file that the summary and messages are appended to; `%p` is the pid"),
+    setting!("children" = "true", follows_children: value::flag, "false profiles only the first process"),
+    setting!("persist" = "false", persists: value::flag,
+        "keep the table in `<prefix>.<pid>.<seq>.live`, which outlives a crash or SIGKILL"),
+];
+
+pub fn defaults() -> Settings {
+    let mut settings = Settings::default();
+    for setting in TABLE {
+        // A test shows that every default is valid.
+        _ = (setting.apply)(&mut settings, setting.default.as_bytes());
+    }
+    settings
+}
+
+pub fn help() -> Vec<String> {
+    let line = |setting: &Setting| {
+        format!("  {:28} {}", format!("{}:{}", setting.key, setting.default), setting.meaning.replace('`', ""))
+    };
+    let heading = "PROFILE_CONF takes key:value pairs, separated by commas. The keys, with their defaults:".to_owned();
+    [heading].into_iter().chain(TABLE.iter().map(line)).collect()
+}

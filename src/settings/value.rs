@@ -1,0 +1,106 @@
+//! The kinds of value that a setting can have.
+
+use crate::sampler::Rate;
+
+/// What a value should have been.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Expected {
+    pub kind: String,
+    /// The valid value that comes closest to the one given.
+    pub nearest: Option<String>,
+}
+
+impl Expected {
+    pub fn new(kind: &str) -> Self {
+        Self { kind: kind.into(), nearest: None }
+    }
+}
+
+/// The word among `words` that is fewest slips of the finger away from `text`.
+pub fn nearest<'a>(text: &[u8], words: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let text = String::from_utf8_lossy(&text[..text.len().min(64)]).to_ascii_lowercase();
+    words.min_by_key(|word| (text.len() < 3 || !word.contains(&text), strsim::osa_distance(&text, word)))
+}
+
+pub fn choice<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&[u8]) -> Result<T, Expected> {
+    move |text| {
+        let found = choices.iter().find(|(word, _)| word.as_bytes().eq_ignore_ascii_case(text));
+        found.map(|&(_, value)| value).ok_or_else(|| {
+            let words = || choices.iter().map(|&(word, _)| word);
+            let kind = format!("one of {}", words().collect::<Vec<_>>().join(", "));
+            Expected { kind, nearest: nearest(text, words()).map(str::to_owned) }
+        })
+    }
+}
+
+pub fn flag(text: &[u8]) -> Result<bool, Expected> {
+    #[rustfmt::skip]
+    const WORDS: [(&str, bool); 8] = [
+        ("true", true), ("false", false), ("yes", true), ("no", false),
+        ("on", true), ("off", false), ("1", true), ("0", false),
+    ];
+    choice(&WORDS)(text).map_err(|expected| Expected { kind: "true or false".into(), ..expected })
+}
+
+pub fn number<const LOWEST: usize, const HIGHEST: usize>(text: &[u8]) -> Result<usize, Expected> {
+    let number = str::from_utf8(text).ok().and_then(|text| text.parse::<i128>().ok());
+    let nearest = number.map(|number| number.clamp(LOWEST as i128, HIGHEST as i128));
+    nearest.filter(|_| nearest == number).map(|number| number as usize).ok_or_else(|| Expected {
+        kind: format!("a whole number from {LOWEST} to {HIGHEST}"),
+        nearest: nearest.map(|number| number.to_string()),
+    })
+}
+
+/// A number of bytes with a unit, such as `64M` or `512KiB`.
+pub fn size(text: &[u8]) -> Option<u64> {
+    let text = str::from_utf8(text).ok()?.to_ascii_lowercase();
+    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let unit = unit.trim_start();
+    let unit = unit.strip_suffix("ib").or(unit.strip_suffix('b')).unwrap_or(unit);
+    let power = ["", "k", "m", "g", "t"].iter().position(|&known| known == unit)?;
+    digits.parse::<u64>().ok()?.checked_mul(1 << (10 * power))
+}
+
+/// A base-2 logarithm up to `HIGHEST`, or a size with a unit that is such a power of two.
+pub fn logarithm<const HIGHEST: usize>(text: &[u8]) -> Result<u8, Expected> {
+    let plain = number::<0, HIGHEST>(text);
+    let Some(bytes) = size(text).filter(|&bytes| plain.is_err() && bytes > 0) else { return plain.map(|n| n as u8) };
+    let exponent = bytes.ilog2().min(HIGHEST as u32);
+    if bytes == 1 << exponent && text.last().is_some_and(u8::is_ascii_alphabetic) {
+        return Ok(exponent as u8);
+    }
+    // Somebody who writes 524288 means 19, but 41 is just too large.
+    let nearest = if bytes < 128 && text.iter().all(u8::is_ascii_digit) { HIGHEST as u32 } else { exponent };
+    Err(Expected { kind: format!("a base-2 logarithm from 0 to {HIGHEST}"), nearest: Some(nearest.to_string()) })
+}
+
+pub fn rate(text: &[u8]) -> Result<Option<Rate>, Expected> {
+    if text.eq_ignore_ascii_case(b"auto") {
+        return Ok(None);
+    }
+    match logarithm::<{ Rate::WIDEST.0 as usize }>(text) {
+        Ok(0 | 1) => Ok(Some(Rate::EXACT)),
+        Ok(exponent) => Ok(Some(Rate(exponent))),
+        Err(Expected { kind, nearest }) => {
+            Err(Expected { kind: format!("auto or {kind}"), nearest: nearest.or(Some("auto".into())) })
+        }
+    }
+}
+
+pub fn path(text: &[u8]) -> Result<Vec<u8>, Expected> {
+    if text.is_empty() { Err(Expected::new("a path")) } else { Ok(text.to_vec()) }
+}
+
+/// A path, or nothing for `word`.
+pub fn path_unless(word: &str, text: &[u8]) -> Result<Option<Vec<u8>>, Expected> {
+    if text.eq_ignore_ascii_case(word.as_bytes()) { Ok(None) } else { path(text).map(Some) }
+}
+
+/// A folder alone would make every file a hidden one.
+pub fn prefix(text: &[u8]) -> Result<Vec<u8>, Expected> {
+    match text.rsplit(|&byte| byte == b'/').next() {
+        Some(b"") if !text.is_empty() => Ok([text, b"heapprof"].concat()),
+        Some(b"." | b"..") => Ok([text, b"/heapprof"].concat()),
+        _ => path(text),
+    }
+}

@@ -1,0 +1,168 @@
+//! Memory straight from mmap. The tables live here, so that running out is an error that they can count.
+
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+
+use memmap2::{Mmap, MmapMut, MmapOptions};
+
+use super::{Errno, Fd, Result, call, keeping_errno, sandbox};
+use crate::arch::PAGE;
+
+const READ_WRITE: usize = (libc::PROT_READ | libc::PROT_WRITE) as usize;
+const ANONYMOUS: usize = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as usize;
+
+/// Plain data that may come from fresh pages.
+///
+/// # Safety
+/// All zeros must be a valid value.
+pub unsafe trait Zeroable: Copy {}
+
+// SAFETY: zero is a valid integer.
+unsafe impl Zeroable for u8 {}
+// SAFETY: as above.
+unsafe impl Zeroable for u64 {}
+// SAFETY: as above.
+unsafe impl Zeroable for usize {}
+// SAFETY: a frame is any 64-bit word.
+unsafe impl Zeroable for heapprof_format::table::layout::Frame {}
+// SAFETY: an array of zeros has valid elements.
+unsafe impl<T: Zeroable, const N: usize> Zeroable for [T; N] {}
+
+/// A zeroed slice in a mapping of its own.
+pub struct Pages<T> {
+    mapping: Option<MmapMut>,
+    start: *mut T,
+    length: usize,
+    element: PhantomData<T>,
+}
+
+// SAFETY: the pointer is into the mapping, which this value owns.
+unsafe impl<T: Send> Send for Pages<T> {}
+
+impl<T: Zeroable> Pages<T> {
+    pub const EMPTY: Self = Self { mapping: None, start: std::ptr::dangling_mut(), length: 0, element: PhantomData };
+
+    pub fn new(length: usize) -> Option<Self> {
+        let bytes = length.checked_mul(size_of::<T>())?;
+        sandbox::permit(libc::SYS_mmap, [0, bytes, READ_WRITE, ANONYMOUS, usize::MAX, 0]).ok()?;
+        let mut mapping = keeping_errno(|| MmapMut::map_anon(bytes)).ok()?;
+        Some(Self { start: mapping.as_mut_ptr().cast(), mapping: Some(mapping), length, element: PhantomData })
+    }
+}
+
+impl<T> Drop for Pages<T> {
+    fn drop(&mut self) {
+        let mapping = self.mapping.take();
+        match sandbox::permit(libc::SYS_munmap, [self.start as usize, self.length * size_of::<T>(), 0, 0, 0, 0]) {
+            Ok(()) => keeping_errno(|| drop(mapping)),
+            Err(_) => std::mem::forget(mapping),
+        }
+    }
+}
+
+impl<T> Deref for Pages<T> {
+    type Target = [T];
+
+    #[inline(always)]
+    fn deref(&self) -> &[T] {
+        // SAFETY: the mapping is page aligned, holds `length` elements, and began as valid zeros.
+        unsafe { std::slice::from_raw_parts(self.start, self.length) }
+    }
+}
+
+impl<T> DerefMut for Pages<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as in `deref`, and the borrow is exclusive.
+        unsafe { std::slice::from_raw_parts_mut(self.start, self.length) }
+    }
+}
+
+/// A vector in [`Pages`].
+pub struct PageVec<T> {
+    pages: Pages<T>,
+    length: usize,
+}
+
+impl<T: Zeroable> PageVec<T> {
+    pub const EMPTY: Self = Self { pages: Pages::EMPTY, length: 0 };
+
+    /// Returns where the items went, or nothing if there was no memory.
+    pub fn append(&mut self, items: &[T]) -> Option<std::ops::Range<usize>> {
+        let range = self.length..self.length + items.len();
+        if range.end > self.pages.len() {
+            let mut larger = Pages::new((range.end * 2).max(PAGE / size_of::<T>()))?;
+            larger[..self.length].copy_from_slice(self);
+            self.pages = larger;
+        }
+        self.pages[range.clone()].copy_from_slice(items);
+        self.length = range.end;
+        Some(range)
+    }
+
+    pub fn truncate(&mut self, length: usize) {
+        self.length = self.length.min(length);
+    }
+}
+
+impl<T> Deref for PageVec<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.pages[..self.length]
+    }
+}
+
+impl<T> DerefMut for PageVec<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.pages[..self.length]
+    }
+}
+
+/// Maps zeroed private memory, anywhere or in place of what is at `over`.
+///
+/// # Safety
+/// Whatever is at `over` must be ours, and able to bear turning into zeros.
+pub unsafe fn map_anonymous(over: Option<usize>, bytes: usize) -> Result<usize> {
+    let flags = ANONYMOUS | over.map_or(0, |_| libc::MAP_FIXED as usize);
+    // SAFETY: the caller vouches for the only memory that this can replace.
+    unsafe { call(libc::SYS_mmap, [over.unwrap_or(0), bytes, READ_WRITE, flags, usize::MAX, 0]) }
+}
+
+/// Maps part of a file so that other processes see what is written there. It stays mapped until [`unmap`].
+pub fn map_shared(file: &Fd, offset: u64, bytes: usize) -> Result<usize> {
+    let arguments = [0, bytes, READ_WRITE, libc::MAP_SHARED as usize, file.number() as usize, offset as usize];
+    // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
+    unsafe { call(libc::SYS_mmap, arguments) }
+}
+
+/// # Safety
+/// The range must be ours, and no longer in use.
+pub unsafe fn unmap(address: usize, bytes: usize) {
+    // SAFETY: as the caller promises.
+    _ = unsafe { call(libc::SYS_munmap, [address, bytes]) };
+}
+
+/// The bytes of a regular file.
+pub fn map_file(file: &Fd) -> Result<Mmap> {
+    let status = file.status()?;
+    if status.st_mode & libc::S_IFMT != libc::S_IFREG {
+        return Err(Errno(libc::EINVAL));
+    }
+    let bytes = status.st_size as usize;
+    let arguments = [0, bytes, libc::PROT_READ as usize, libc::MAP_PRIVATE as usize, file.number() as usize, 0];
+    sandbox::permit(libc::SYS_mmap, arguments)?;
+    // SAFETY: whoever rewrites a program's files in place while it runs has already broken that program.
+    let mapped = keeping_errno(|| unsafe { MmapOptions::new().len(bytes).map_copy_read_only(file.number()) });
+    mapped.map_err(|error| Errno(error.raw_os_error().unwrap_or(libc::ENOMEM)))
+}
+
+/// Asks the kernel whether the page at `address` can be read. futex is the call that every sandbox allows.
+pub fn is_readable(address: usize) -> bool {
+    const UNLIKELY_VALUE: usize = 0x6a09_e667;
+    let no_time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    let wait = (libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG) as usize;
+    // SAFETY: the kernel only reads the word, and reports a fault as an error.
+    let answer = unsafe { call(libc::SYS_futex, [address & !3, wait, UNLIKELY_VALUE, &raw const no_time as usize]) };
+    matches!(answer, Ok(_) | Err(Errno(libc::EAGAIN | libc::ETIMEDOUT | libc::EINTR)))
+}

@@ -1,0 +1,74 @@
+//! Facts about this process and its machine.
+
+use std::ffi::CStr;
+
+use super::{Fd, Result, call};
+
+pub fn id() -> Option<u32> {
+    // SAFETY: getpid takes no arguments.
+    unsafe { call(libc::SYS_getpid, []) }.ok().map(|pid| pid as u32)
+}
+
+pub fn parent_id() -> Option<u32> {
+    // SAFETY: getppid takes no arguments.
+    unsafe { call(libc::SYS_getppid, []) }.ok().map(|pid| pid as u32)
+}
+
+/// Nanoseconds since 1970, or zero if a sandbox will not say.
+pub fn now() -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the buffer is a whole `timespec`.
+    _ = unsafe { call(libc::SYS_clock_gettime, [libc::CLOCK_REALTIME as usize, &raw mut time as usize]) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+pub fn yield_processor() {
+    // SAFETY: sched_yield takes no arguments.
+    _ = unsafe { call(libc::SYS_sched_yield, []) };
+}
+
+pub fn sleep(nanoseconds: u32) {
+    let (never_woken, time) = (0u32, libc::timespec { tv_sec: 0, tv_nsec: nanoseconds.into() });
+    let wait = (libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG) as usize;
+    // SAFETY: both pointers are to locals. futex is the call that every sandbox allows.
+    _ = unsafe { call(libc::SYS_futex, [&raw const never_woken as usize, wait, 0, &raw const time as usize]) };
+}
+
+pub fn limit(resource: libc::__rlimit_resource_t) -> Result<libc::rlimit> {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the buffer is a whole `rlimit`.
+    unsafe { call(libc::SYS_prlimit64, [0, resource as usize, 0, &raw mut limit as usize]) }.map(|_| limit)
+}
+
+pub fn set_limit(resource: libc::__rlimit_resource_t, limit: libc::rlimit) -> Result<()> {
+    // SAFETY: the kernel reads one `rlimit`.
+    unsafe { call(libc::SYS_prlimit64, [0, resource as usize, &raw const limit as usize, 0]) }.map(drop)
+}
+
+/// Returns the length of the working directory's path, which it leaves in `buffer`.
+pub fn working_directory(buffer: &mut [u8]) -> Result<usize> {
+    // SAFETY: the kernel writes no more than the buffer's length.
+    unsafe { call(libc::SYS_getcwd, [buffer.as_mut_ptr() as usize, buffer.len()]) }.map(|length| length - 1)
+}
+
+pub fn host_name() -> Vec<u8> {
+    const FIELD: usize = 65;
+    let mut fields = [[0u8; FIELD]; 6];
+    // SAFETY: the buffer has the layout of `utsname`.
+    _ = unsafe { call(libc::SYS_uname, [fields.as_mut_ptr() as usize]) };
+    CStr::from_bytes_until_nul(&fields[1]).unwrap_or_default().to_bytes().to_vec()
+}
+
+pub fn resident_bytes() -> Option<u64> {
+    let mut text = [0; 128];
+    let length = Fd::open(c"/proc/self/statm", libc::O_RDONLY, 0).ok()?.read(&mut text).ok()?;
+    let pages: u64 = str::from_utf8(&text[..length]).ok()?.split(' ').nth(1)?.parse().ok()?;
+    // A process whose main thread has ended shows zeros.
+    (pages > 0).then(|| pages * crate::arch::PAGE as u64)
+}
+
+/// An entry of the auxiliary vector, or zero.
+pub fn auxiliary(key: libc::c_ulong) -> usize {
+    // SAFETY: getauxval only reads the loader's copy of the vector.
+    super::keeping_errno(|| unsafe { libc::getauxval(key) }) as usize
+}

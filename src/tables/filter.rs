@@ -1,0 +1,89 @@
+//! The counting filter that lets `free` tell, from one byte, that a block has no record.
+
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
+
+use crate::arch::filter_index;
+
+/// With 100,000 live samples, one free in 21 takes the slow path in vain. Untouched pages cost nothing.
+pub const INDEX_BITS: u32 = 21;
+
+/// A count that reaches this stays there, and so never wraps.
+const SATURATED: u8 = 0x7f;
+/// Set for an address whose release matters for another reason than a record.
+const WATCHED: u8 = 0x80;
+
+pub static FILTER: [AtomicU8; 1 << INDEX_BITS] = [const { AtomicU8::new(0) }; 1 << INDEX_BITS];
+
+/// When every block has a record, counting gains nothing and costs two atomic writes.
+static SATURATES_AT_ONCE: AtomicBool = AtomicBool::new(false);
+
+pub fn expect_every_block() {
+    SATURATES_AT_ONCE.store(true, Relaxed);
+}
+
+/// What the filter says about an address.
+#[derive(Clone, Copy)]
+pub struct Mark(u8);
+
+impl Mark {
+    pub const NONE: Self = Self(0);
+
+    #[inline(always)]
+    pub fn of(address: usize) -> Self {
+        Self(FILTER[filter_index(address)].load(Relaxed))
+    }
+
+    pub fn may_be_recorded(self) -> bool {
+        self.0 & SATURATED != 0
+    }
+
+    pub fn may_be_watched(self) -> bool {
+        self.0 & WATCHED != 0
+    }
+}
+
+/// Sends every later release of `address` to the slow path.
+pub fn watch(address: usize) {
+    FILTER[filter_index(address)].fetch_or(WATCHED, Relaxed);
+}
+
+#[inline(always)]
+pub fn add(address: usize) {
+    change(address, |byte| if SATURATES_AT_ONCE.load(Relaxed) { byte | SATURATED } else { byte + 1 });
+}
+
+#[inline(always)]
+pub fn remove(address: usize) {
+    change(address, |byte| byte - u8::from(byte & SATURATED != 0));
+}
+
+#[inline(always)]
+fn change(address: usize, changed: impl Fn(u8) -> u8) {
+    let unless_saturated = |byte| (byte & SATURATED != SATURATED).then(|| changed(byte));
+    _ = FILTER[filter_index(address)].fetch_update(Relaxed, Relaxed, unless_saturated);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_count_never_wraps_to_zero_or_into_the_watch_bit() {
+        let address = 0x5000_1230;
+        add(address);
+        remove(address);
+        assert!(!Mark::of(address).may_be_recorded());
+        (0..256).for_each(|_| add(address));
+        (0..255).for_each(|_| remove(address));
+        assert!(Mark::of(address).may_be_recorded() && !Mark::of(address).may_be_watched());
+    }
+
+    #[test]
+    fn the_filter_stays_selective_with_100_000_samples() {
+        let random = crate::sampler::Random::seeded(1);
+        let block = || filter_index(0x5555_0000_0000 + (random.next() as usize >> 28 & !15));
+        let taken: std::collections::HashSet<_> = (0..100_000).map(|_| block()).collect();
+        let false_alarms = (0..100_000).filter(|_| taken.contains(&block())).count();
+        assert!(false_alarms < 5000, "{false_alarms}");
+    }
+}

@@ -1,0 +1,161 @@
+//! A hash table with linear probing that deletes without tombstones, in pages of its own.
+
+use crate::sys::{Pages, Zeroable};
+
+const SMALLEST_BYTES: usize = crate::arch::PAGE;
+
+/// What a [`ProbeTable`] holds. All zeros must be vacant.
+pub trait Slot: Zeroable {
+    const VACANT: Self;
+
+    fn is_vacant(&self) -> bool;
+
+    /// Only its high bits are used.
+    fn hash(&self) -> u64;
+}
+
+pub struct ProbeTable<T> {
+    /// Empty, or a power of two of which at most five eighths are taken.
+    slots: Pages<T>,
+    taken: usize,
+    /// Turns a hash into an index.
+    shift: u32,
+}
+
+impl<T: Slot> ProbeTable<T> {
+    pub const EMPTY: Self = Self { slots: Pages::EMPTY, taken: 0, shift: 0 };
+
+    /// The index of the item that `matches`, or else of the vacancy where it belongs.
+    #[inline(always)]
+    fn probe(&self, hash: u64, matches: impl Fn(&T) -> bool) -> Result<usize, usize> {
+        let mut index = (hash >> self.shift) as usize;
+        while let Some(slot) = self.slots.get(index).filter(|slot| !slot.is_vacant()) {
+            if matches(slot) {
+                return Ok(index);
+            }
+            index = (index + 1) & (self.slots.len() - 1);
+        }
+        Err(index)
+    }
+
+    #[inline(always)]
+    pub fn find(&self, hash: u64, matches: impl Fn(&T) -> bool) -> Option<T> {
+        self.probe(hash, matches).ok().map(|index| self.slots[index])
+    }
+
+    /// Makes sure that the next insertion succeeds.
+    #[inline(always)]
+    pub fn make_room(&mut self) -> Result<(), NoMemory> {
+        if self.taken * 8 < self.slots.len() * 5 {
+            return Ok(());
+        }
+        self.resize((self.slots.len() * 2).max(SMALLEST_BYTES / size_of::<T>()))
+    }
+
+    /// Adds `item`, in place of the one that `matches` if there is one, and returns that. Fails if it cannot grow.
+    #[inline(always)]
+    pub fn insert(&mut self, item: T, matches: impl Fn(&T) -> bool) -> Result<Option<T>, NoMemory> {
+        self.make_room()?;
+        match self.probe(item.hash(), matches) {
+            Ok(index) => Ok(Some(std::mem::replace(&mut self.slots[index], item))),
+            Err(index) => {
+                self.slots[index] = item;
+                self.taken += 1;
+                Ok(None)
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn remove(&mut self, hash: u64, matches: impl Fn(&T) -> bool) -> Option<T> {
+        let mut hole = self.probe(hash, matches).ok()?;
+        let (removed, mask) = (self.slots[hole], self.slots.len() - 1);
+        // Each later item of the run moves into the hole, unless that would put it before its home.
+        let mut index = (hole + 1) & mask;
+        while !self.slots[index].is_vacant() {
+            let home = (self.slots[index].hash() >> self.shift) as usize;
+            if index.wrapping_sub(home) & mask >= index.wrapping_sub(hole) & mask {
+                self.slots[hole] = self.slots[index];
+                hole = index;
+            }
+            index = (index + 1) & mask;
+        }
+        self.slots[hole] = T::VACANT;
+        self.taken -= 1;
+        if self.taken < self.slots.len() / 16 && size_of_val(&*self.slots) > 64 * SMALLEST_BYTES {
+            _ = self.resize(self.slots.len() / 4);
+        }
+        Some(removed)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.slots.iter().filter(|slot| !slot.is_vacant())
+    }
+
+    #[cold]
+    fn resize(&mut self, length: usize) -> Result<(), NoMemory> {
+        let slots = Pages::new(length).ok_or(NoMemory)?;
+        let mut resized = Self { slots, taken: self.taken, shift: u64::BITS - length.ilog2() };
+        for item in self.iter() {
+            let (Ok(index) | Err(index)) = resized.probe(item.hash(), |_| false);
+            resized.slots[index] = *item;
+        }
+        *self = resized;
+        Ok(())
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct NoMemory;
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// A key and a value. Eight keys share each hash, so that runs are long and wrap around.
+    impl Slot for [u64; 2] {
+        const VACANT: Self = [0; 2];
+
+        fn is_vacant(&self) -> bool {
+            self[0] == 0
+        }
+
+        fn hash(&self) -> u64 {
+            !crate::tables::spread(self[0] / 8)
+        }
+    }
+
+    fn check_against_a_map(operations: impl IntoIterator<Item = (u64, Option<u64>)>) -> ProbeTable<[u64; 2]> {
+        let (mut table, mut model) = (ProbeTable::<[u64; 2]>::EMPTY, HashMap::new());
+        for (key, value) in operations {
+            let matches = |slot: &[u64; 2]| slot[0] == key;
+            let (found, expected) = match value {
+                Some(value) => (table.insert([key, value], matches).unwrap(), model.insert(key, value)),
+                None => (table.remove([key, 0].hash(), matches), model.remove(&key)),
+            };
+            assert_eq!(found.map(|slot| slot[1]), expected);
+            assert_eq!(table.find([key, 0].hash(), matches).map(|slot| slot[1]), value);
+        }
+        assert_eq!(table.iter().map(|&[key, value]| (key, value)).collect::<HashMap<_, _>>(), model);
+        table
+    }
+
+    proptest! {
+        #![proptest_config(heapprof_testkit::seeded(64))]
+
+        #[test]
+        fn behaves_as_a_map(operations in prop::collection::vec((1..700u64, any::<Option<u64>>()), 0..2000)) {
+            check_against_a_map(operations);
+        }
+    }
+
+    #[test]
+    fn gives_memory_back_when_it_empties() {
+        let operations = (1..50_000).map(|key| (key, Some(key))).chain((10..50_000).map(|key| (key, None)));
+        assert!(check_against_a_map(operations).slots.len() <= 16384);
+    }
+}

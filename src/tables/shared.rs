@@ -1,0 +1,232 @@
+//! The stack table in shared memory: mapping it, appending to it and reaching its words.
+//!
+//! `heapprof_format::table::layout` says what the words mean.
+
+#![allow(unsafe_code)]
+
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::*};
+
+use heapprof_format::table::layout::{self, Field, HEADER_BYTES, Kind, RecordHead, RecordId, TextKey, WORD};
+use heapprof_format::table::{self, Header, Snapshot, TableError};
+
+use super::backing::Backing;
+use crate::lock::Lock;
+use crate::sys;
+use crate::thread::Guard;
+
+const FIRST_WORDS: usize = layout::FIRST_CHUNK_BYTES as usize / WORD;
+
+#[repr(align(4096))]
+struct FirstChunk([AtomicU64; FIRST_WORDS]);
+
+/// The first chunk when nothing can be mapped, and before anything is. So there always is a header.
+static SPARE: FirstChunk = FirstChunk([const { AtomicU64::new(0) }; FIRST_WORDS]);
+const SPARE_ADDRESS: *mut AtomicU64 = SPARE.0.as_ptr().cast_mut();
+
+static CHUNKS: [AtomicPtr<AtomicU64>; layout::CHUNKS] = {
+    let mut chunks = [const { AtomicPtr::new(std::ptr::null_mut()) }; layout::CHUNKS];
+    chunks[0] = AtomicPtr::new(SPARE_ADDRESS);
+    chunks
+};
+
+/// Our own copy of [`Field::Used`]. Every byte below it is mapped, and backed.
+static USED: AtomicU64 = AtomicU64::new(HEADER_BYTES as u64);
+static APPENDER: Lock<Appender> = Lock::new(Appender::UNBACKED);
+
+struct Appender {
+    backing: Option<Backing>,
+    /// The file could not grow, and the table goes on in private memory.
+    has_spilled: bool,
+    /// The bytes below this may be touched. It is a multiple of the page size.
+    usable: u64,
+}
+
+#[inline(always)]
+pub fn header(field: Field) -> &'static AtomicU64 {
+    // SAFETY: the first chunk is always mapped, and begins with the header.
+    unsafe { &*CHUNKS[0].load(Relaxed).add(field as usize) }
+}
+
+/// The first `length` words of a record's payload, or nothing if they lie outside the table.
+#[inline(always)]
+pub fn payload(id: RecordId, length: usize) -> Option<&'static [AtomicU64]> {
+    words((u64::from(id.0) + 1) * WORD as u64, length, USED.load(Acquire))
+}
+
+/// `usable` is an offset below which the table may be touched.
+#[inline(always)]
+fn words(offset: u64, length: usize, usable: u64) -> Option<&'static [AtomicU64]> {
+    if length == 0 {
+        return Some(&[]);
+    }
+    let chunk = layout::chunk_of(offset);
+    let (start, range) = (CHUNKS.get(chunk)?.load(Relaxed), layout::chunk_range(chunk));
+    (offset + (length * WORD) as u64 <= usable.min(range.end)).then(|| {
+        // SAFETY: the words lie in one chunk, which stays mapped until a fork child, alone, replaces the table.
+        unsafe { std::slice::from_raw_parts(start.add((offset - range.start) as usize / WORD), length) }
+    })
+}
+
+/// The header of an empty table.
+pub fn empty_header() -> [(Field, u64); 3] {
+    [(Field::Used, HEADER_BYTES as u64), (Field::Version, layout::VERSION), (Field::Magic, layout::MAGIC)]
+}
+
+/// Moves the empty table into `backing`. If that fails the table works all the same, but others cannot find it.
+pub fn share(mut backing: Backing, guard: &Guard) -> sys::Result<()> {
+    let first = layout::chunk_range(0);
+    let mapped = backing.reserve(first.end).and_then(|()| backing.map(first)).inspect_err(|_| backing.close())?;
+    CHUNKS[0].store(mapped as *mut AtomicU64, Relaxed);
+    note_address(0);
+    for (field, value) in empty_header() {
+        header(field).store(value, Release);
+    }
+    if let Some(mut appender) = APPENDER.lock(guard) {
+        appender.backing = Some(backing);
+    }
+    Ok(())
+}
+
+fn note_address(chunk: usize) {
+    let offset = Field::ChunkAddresses.byte_offset() + (chunk * WORD) as u64;
+    if let Some([word]) = words(offset, 1, HEADER_BYTES as u64) {
+        word.store(CHUNKS[chunk].load(Relaxed) as u64, Relaxed);
+    }
+}
+
+pub fn append(kind: Kind, payload: impl Iterator<Item = u64> + Clone, guard: &Guard) -> Option<RecordId> {
+    append_aligned(kind, payload, 1, guard)
+}
+
+pub fn append_text(key: TextKey, text: &[u8], guard: &Guard) -> Option<RecordId> {
+    append(Kind::Text, [key as u64].into_iter().chain(layout::string_words(text)), guard)
+}
+
+/// Appends a record at a multiple of `alignment` words. Nothing if the table is full, or cannot grow.
+pub fn append_aligned(
+    kind: Kind,
+    payload: impl Iterator<Item = u64> + Clone,
+    alignment: u64,
+    guard: &Guard,
+) -> Option<RecordId> {
+    let length = payload.clone().count();
+    let head = RecordHead::new(kind, length, payload.clone());
+    let mut appender = APPENDER.lock(guard)?;
+    let (offset, record) = appender.make_room(length + 1, alignment * WORD as u64)?;
+    for (word, value) in record.iter().zip([head.0].into_iter().chain(payload)) {
+        word.store(value, Relaxed);
+    }
+    publish(offset + size_of_val(record) as u64);
+    Some(RecordId((offset / WORD as u64) as u32))
+}
+
+fn publish(used: u64) {
+    USED.store(used, Release);
+    header(Field::Used).store(used, Release);
+}
+
+impl Appender {
+    const UNBACKED: Self = Self { backing: None, has_spilled: false, usable: layout::FIRST_CHUNK_BYTES };
+
+    /// Pads the table up to the next place that can take `length` words, and returns that.
+    fn make_room(&mut self, length: usize, alignment: u64) -> Option<(u64, &'static [AtomicU64])> {
+        let bytes = Some((length * WORD) as u64).filter(|&bytes| bytes <= layout::FIRST_CHUNK_BYTES)?;
+        let used = USED.load(Relaxed);
+        let (aligned, chunk_end) = (used.next_multiple_of(alignment), layout::chunk_range(layout::chunk_of(used)).end);
+        let offset = if aligned + bytes <= chunk_end { aligned } else { chunk_end };
+        while self.usable < offset + bytes {
+            self.grow()?;
+        }
+        if let [head, rest @ ..] = words(used, (offset - used) as usize / WORD, self.usable)? {
+            head.store(RecordHead::new(Kind::Padding, rest.len(), std::iter::empty()).0, Relaxed);
+        }
+        Some((offset, words(offset, length, self.usable)?))
+    }
+
+    #[cold]
+    fn grow(&mut self) -> Option<()> {
+        let chunk = layout::chunk_of(self.usable);
+        let (address, range) = (CHUNKS.get(chunk)?, layout::chunk_range(chunk));
+        let is_mapped = self.usable > range.start;
+        let goal = (self.usable + self.usable / 8).next_multiple_of(layout::FIRST_CHUNK_BYTES).min(range.end);
+        let in_file = self.backing.as_mut().filter(|_| !self.has_spilled).and_then(|backing| {
+            backing.reserve(goal).ok()?;
+            if is_mapped { Some(address.load(Relaxed) as usize) } else { backing.map(range.clone()).ok() }
+        });
+        let (start, usable) = match in_file {
+            Some(start) => (start, goal),
+            None => (self.spill(is_mapped.then(|| address.load(Relaxed) as usize), &range)?, range.end),
+        };
+        address.store(start as *mut AtomicU64, Relaxed);
+        note_address(chunk);
+        self.usable = usable;
+        Some(())
+    }
+
+    /// Continues a chunk in private memory, when the file cannot grow. Returns the chunk's address.
+    fn spill(&mut self, start: Option<usize>, range: &std::ops::Range<u64>) -> Option<usize> {
+        let rest = start.map(|start| start + (self.usable - range.start) as usize);
+        // SAFETY: what this replaces is the part of our chunk that has never been touched.
+        let mapped = unsafe { sys::map_anonymous(rest, (range.end - self.usable) as usize) }.ok()?;
+        if !std::mem::replace(&mut self.has_spilled, true) {
+            // A record that straddles the end of the file would look corrupt, so the file ends before it.
+            header(Field::SpilledFrom).store(USED.load(Relaxed), Release);
+        }
+        Some(start.unwrap_or(mapped))
+    }
+}
+
+/// The table as it is now. It takes no lock, so it works whatever this thread was interrupted in.
+pub fn snapshot() -> Result<Snapshot, TableError> {
+    let used = USED.load(Acquire);
+    let copy = |offset, buffer: &mut [u8]| {
+        let source = words(offset, buffer.len() / WORD, used).ok_or(std::io::ErrorKind::UnexpectedEof)?;
+        for (bytes, word) in buffer.as_chunks_mut::<WORD>().0.iter_mut().zip(source) {
+            *bytes = word.load(Relaxed).to_le_bytes();
+        }
+        Ok(())
+    };
+    let mut bytes = [0; HEADER_BYTES];
+    copy(0, &mut bytes)?;
+    for (field, value) in empty_header().into_iter().chain([(Field::Used, used), (Field::SpilledFrom, 0)]) {
+        bytes[field.byte_offset() as usize..][..WORD].copy_from_slice(&value.to_le_bytes());
+    }
+    table::read(Header::parse(&bytes)?, |extent, buffer| copy(extent.offset, buffer))
+}
+
+/// The chunks that have a mapping of their own: address and length.
+fn mappings() -> impl Iterator<Item = (usize, usize)> {
+    let chunks = CHUNKS.iter().map(|chunk| chunk.load(Relaxed)).enumerate();
+    chunks.filter(|&(_, start)| !start.is_null() && start != SPARE_ADDRESS).map(|(chunk, start)| {
+        let range = layout::chunk_range(chunk);
+        (start as usize, (range.end - range.start) as usize)
+    })
+}
+
+/// Makes a fork child's writes go nowhere, for when a slow path that the fork interrupted is going to resume.
+pub fn detach_in_child() {
+    for (address, bytes) in mappings() {
+        // SAFETY: the mapping is ours, and any value is valid for its words.
+        _ = unsafe { sys::map_anonymous(Some(address), bytes) };
+    }
+}
+
+/// Lets go of the parent's table, and leaves an empty one that is not shared yet.
+///
+/// # Safety
+/// This must be the only thread of a fork child, and in no slow path.
+pub unsafe fn reset_in_child() {
+    // SAFETY: as the caller promises.
+    let (mut appender, _) = unsafe { APPENDER.take_in_child(|| Appender::UNBACKED) };
+    appender.backing.iter_mut().for_each(Backing::close);
+    *appender = Appender::UNBACKED;
+    for (address, bytes) in mappings() {
+        // SAFETY: nobody holds a reference into the table.
+        unsafe { sys::unmap(address, bytes) };
+    }
+    CHUNKS[1..].iter().for_each(|chunk| chunk.store(std::ptr::null_mut(), Relaxed));
+    if CHUNKS[0].swap(SPARE_ADDRESS, Relaxed) == SPARE_ADDRESS {
+        SPARE.0[..HEADER_BYTES / WORD].iter().for_each(|word| word.store(0, Relaxed));
+    }
+    USED.store(HEADER_BYTES as u64, Relaxed);
+}

@@ -1,0 +1,205 @@
+//! The history of the program's modules. Each code segment gets a number, which its frames carry, and a record in the
+//! table. So a frame keeps its module after that has been unloaded and another has taken its place.
+
+#![allow(unsafe_code)]
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use heapprof_format::table::layout::{Frame, Kind, string_words};
+
+use super::eh_frame::RuleFinder;
+use super::image::Image;
+use super::{cache, loader};
+use crate::arch::PAGE;
+use crate::arch::rule::Rule;
+use crate::lock::Lock;
+use crate::sys::{PageVec, Zeroable};
+use crate::tables::{filter, shared};
+use crate::thread::Guard;
+
+/// The number of our own code, whose frames are never recorded.
+const OWN: u16 = Frame::MAX_MAPPING;
+/// The number of every segment for which the numbers have run out, or the table had no room. It has no record.
+const UNRECORDED: u16 = OWN - 1;
+
+static HISTORY: Lock<History> = Lock::new(History::EMPTY);
+static UNLOADS: AtomicU32 = AtomicU32::new(0);
+
+#[derive(Clone, Copy)]
+struct Segment {
+    image: Image,
+    start: usize,
+    limit: usize,
+    file_offset: usize,
+    /// The loader's block for the module, or zero if that is not known.
+    link_map: usize,
+    /// Where the build id begins in the history's text, where the path does, and where that ends.
+    text: [usize; 3],
+    number: u16,
+    is_loaded: bool,
+}
+
+// SAFETY: its fields are integers and a flag.
+unsafe impl Zeroable for Segment {}
+
+struct History {
+    segments: PageVec<Segment>,
+    text: PageVec<u8>,
+    path_buffer: [u8; libc::PATH_MAX as usize],
+    finder: Option<RuleFinder>,
+}
+
+pub enum Answer {
+    Code(Frame, Rule),
+    /// A JIT's code, or no code at all.
+    NoModule,
+    /// The address is a module's data, or the history was not to be had.
+    Unusable,
+}
+
+#[inline(always)]
+pub fn is_own(frame: Frame) -> bool {
+    frame.0 >> Frame::ADDRESS_BITS == u64::from(OWN)
+}
+
+/// Changes whenever a module is unloaded.
+#[inline(always)]
+pub fn unloads() -> u32 {
+    UNLOADS.load(Relaxed)
+}
+
+/// Notes the modules of the start-up. Takes the loader's lock.
+pub fn start(guard: &Guard) {
+    let Some(mut history) = HISTORY.lock(guard) else { return };
+    history.begin(guard);
+    let executable = Image::executable();
+    loader::each_module(|image, name| {
+        if image.bias != executable.bias {
+            history.add(image, name, guard);
+        }
+    });
+}
+
+pub fn look_up(address: usize, guard: &Guard) -> Answer {
+    let module = loader::module_at(address);
+    if module.is_none() && loader::can_find_modules() {
+        return Answer::NoModule;
+    }
+    let Some(mut history) = HISTORY.lock(guard) else { return Answer::Unusable };
+    let link_map = module.as_ref().map_or(0, loader::Module::link_map);
+    let segment = history.segment_at(address, link_map).or_else(|| {
+        // SAFETY: a return address keeps its module loaded. One that a bad frame made up does not, but then a
+        // `dlclose` of that very module would have to come within these few instructions.
+        let (image, name) = unsafe { module.as_ref()?.image_and_name() }?;
+        image.code_segments().find(|segment| image.range(segment).contains(&address))?;
+        filter::watch(link_map);
+        history.add(image, name, guard);
+        history.segment_at(address, link_map)
+    });
+    match (segment, &mut history.finder) {
+        (Some(segment), Some(finder)) => {
+            Answer::Code(Frame::native(address as u64, segment.number), finder.rule_at(segment.image, address))
+        }
+        _ if module.is_none() => Answer::NoModule,
+        _ => Answer::Unusable,
+    }
+}
+
+/// Told of each free of a watched address. The loader frees a module's link map after unmapping it, and before it can
+/// load another in its place. That covers libc's own unloading too, which a wrapper around `dlclose` would miss.
+#[cold]
+pub fn note_free(address: usize, guard: &Guard) -> Option<()> {
+    let mut history = HISTORY.lock(guard)?;
+    for segment in history.segments.iter_mut().filter(|segment| segment.is_loaded && segment.link_map == address) {
+        segment.is_loaded = false;
+        cache::forget(|number| number == segment.number);
+        UNLOADS.fetch_add(1, Relaxed);
+    }
+    Some(())
+}
+
+/// Writes the history into a fork child's new table.
+///
+/// # Safety
+/// This must be the child's only thread, and hold no lock.
+pub unsafe fn reset_in_child(guard: &Guard) {
+    // SAFETY: as the caller promises.
+    let (mut history, is_intact) = unsafe { HISTORY.take_in_child(|| History::EMPTY) };
+    if is_intact {
+        history.segments.iter().for_each(|segment| _ = history.publish(segment, guard));
+    } else {
+        // The other modules are found again as their frames turn up.
+        cache::forget(|_| true);
+        history.begin(guard);
+    }
+}
+
+impl History {
+    const EMPTY: Self = Self { segments: PageVec::EMPTY, text: PageVec::EMPTY, path_buffer: [0; _], finder: None };
+
+    /// Readers take the first mapping for the executable.
+    fn begin(&mut self, guard: &Guard) {
+        self.finder = Some(RuleFinder::new());
+        self.add(Image::executable(), b"", guard);
+    }
+
+    fn segment_at(&self, address: usize, link_map: usize) -> Option<Segment> {
+        let holds = |segment: &&Segment| (segment.start..segment.limit).contains(&address);
+        self.segments.iter().rev().filter(holds).find(|found| found.is_loaded && found.link_map == link_map).copied()
+    }
+
+    /// The build id and the path.
+    fn texts(&self, segment: &Segment) -> (&[u8], &[u8]) {
+        let [build_id, path, end] = segment.text;
+        (&self.text[build_id..path], &self.text[path..end])
+    }
+
+    #[inline(never)]
+    fn add(&mut self, image: Image, name: &[u8], guard: &Guard) -> Option<()> {
+        let build_id = image.build_id().unwrap_or_default();
+        let path = loader::path_of(image, name, &mut self.path_buffer);
+        let (start, path_length) = (self.text.append(build_id)?.start, self.text.append(path)?.len());
+        let text = [start, start + build_id.len(), start + build_id.len() + path_length];
+        let mut is_new = false;
+        for header in image.code_segments() {
+            let (pages, file_offset) = (image.pages(header), header.p_offset as usize & !(PAGE - 1));
+            let link_map = loader::module_at(image.range(header).start).map_or(0, |module| module.link_map());
+            let (start, limit) = (pages.start, pages.end);
+            let segment = Segment { image, start, limit, file_offset, link_map, text, number: 0, is_loaded: true };
+            is_new |= self.add_segment(segment, guard)?;
+        }
+        if !is_new {
+            self.text.truncate(start);
+        }
+        Some(())
+    }
+
+    /// Returns false if the same file was here before. It then has its old number, and so do its stacks.
+    fn add_segment(&mut self, mut segment: Segment, guard: &Guard) -> Option<bool> {
+        let place = |segment: &Segment| (segment.start, segment.limit, segment.file_offset);
+        let is_same = |old: &Segment| place(old) == place(&segment) && self.texts(old) == self.texts(&segment);
+        if let Some(index) = self.segments.iter().position(is_same) {
+            let old = &mut self.segments[index];
+            *old = Segment { text: old.text, number: old.number, ..segment };
+            return Some(false);
+        }
+        segment.number = match self.segments.len() + 1 {
+            _ if (segment.start..segment.limit).contains(&(is_own as *const () as usize)) => OWN,
+            number => number.min(UNRECORDED.into()) as u16,
+        };
+        if self.publish(&segment, guard).is_none() {
+            segment.number = UNRECORDED;
+        }
+        self.segments.append(&[segment]).map(|_| true)
+    }
+
+    fn publish(&self, segment: &Segment, guard: &Guard) -> Option<()> {
+        if segment.number >= UNRECORDED {
+            return Some(());
+        }
+        let (build_id, path) = self.texts(segment);
+        let numbers = [segment.number.into(), segment.start, segment.limit, segment.file_offset].map(|n| n as u64);
+        let words = numbers.into_iter().chain(string_words(build_id)).chain(string_words(path));
+        shared::append(Kind::Mapping, words, guard).map(drop)
+    }
+}
