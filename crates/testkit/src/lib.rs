@@ -2,12 +2,14 @@
 
 mod outside;
 mod process;
+mod profiles;
 mod scratch;
 
 use std::path::{Path, PathBuf};
 
 pub use outside::has_program;
 pub use process::{Outcome, Run, Running, wait_until};
+pub use profiles::{function_names, held_under, read_profile, total_under};
 pub use scratch::Scratch;
 
 /// A path in the repository.
