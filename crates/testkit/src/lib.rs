@@ -1,5 +1,6 @@
 //! What the end-to-end tests share: the built products, scratch folders, compilers and time limits.
 
+pub mod hazards;
 mod outside;
 mod process;
 mod profiles;

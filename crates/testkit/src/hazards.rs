@@ -1,0 +1,79 @@
+//! Runs the programs in `tests/programs/` bare and under the library, and compares.
+//!
+//! Output and exit status must match the bare run, with default settings and with every allocation recorded.
+//! Comment lines in a program add to that:
+//!
+//! | Line | Meaning |
+//! |---|---|
+//! | `// leaks: BYTES OBJECTS` | in use under `leak_here`, summed over the final profiles of the exact run |
+//! | `// stderr: TEXT` | appears on stderr |
+//! | `// untouched: FILE` | stays empty |
+//! | `// flags: FLAGS` | for the compiler |
+//! | `// plugin: loaded` or `linked` | also builds `sub/libplugin.so`, with `-DPLUGIN` |
+//! | `// status: N` | the bare exit status, if it is not 0; `-N` for death by a signal |
+
+use std::os::unix::process::ExitStatusExt;
+use std::panic::catch_unwind;
+use std::sync::Mutex;
+
+use crate::{Outcome, Run, Scratch, held_under, read_profile, repository};
+
+/// Checks every program whose name `is_wanted`, with `conf` among the settings of both profiled runs.
+pub fn check_all(conf: &str, is_wanted: impl Fn(&str) -> bool) {
+    let entries = std::fs::read_dir(repository("tests/programs")).expect("the programs").map_while(Result::ok);
+    let names = entries.map(|entry| entry.file_name().to_string_lossy().into_owned());
+    let names: Vec<_> =
+        names.filter(|name| (name.ends_with(".c") || name.ends_with(".cpp")) && is_wanted(name)).collect();
+    assert!(!names.is_empty(), "no program was picked");
+    let (waiting, failed) = (Mutex::new(names), Mutex::new(Vec::new()));
+    let next = || waiting.lock().expect("no panic under the lock").pop();
+    std::thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| {
+                for name in std::iter::from_fn(next).filter(|name| catch_unwind(|| check(name, conf)).is_err()) {
+                    failed.lock().expect("no panic under the lock").push(name);
+                }
+            });
+        }
+    });
+    assert_eq!(failed.into_inner().expect("no panic under the lock"), [""; 0], "with PROFILE_CONF={conf}");
+}
+
+fn check(name: &str, conf: &str) {
+    let source = format!("tests/programs/{name}");
+    let text = std::fs::read_to_string(repository(&source)).expect("the source");
+    let directive = |key: &str| text.lines().find_map(|line| line.strip_prefix(&format!("// {key}: ")));
+
+    let scratch = Scratch::new();
+    let mut flags = vec!["-Wl,--no-as-needed".to_owned()];
+    flags.extend(directive("flags").unwrap_or_default().split_whitespace().map(str::to_owned));
+    if let Some(plugin) = directive("plugin") {
+        std::fs::create_dir(scratch.join("sub")).expect("a folder");
+        let library = scratch.compile_as("sub/libplugin.so", &source, &["-DPLUGIN", "-shared", "-fPIC"]);
+        flags
+            .extend(["-rdynamic".to_owned(), library.display().to_string()].into_iter().filter(|_| plugin == "linked"));
+    }
+    let program = scratch.compile_as("program", &source, &flags.iter().map(String::as_str).collect::<Vec<_>>());
+
+    let ending = |run: &Outcome| run.status.code().or(run.status.signal().map(|signal| -signal));
+    let bare = scratch.command(&program).run();
+    let expected = directive("status").map_or(0, |status| status.parse().expect("a number"));
+    assert_eq!(ending(&bare), Some(expected), "{name} fails bare: {bare:?}");
+    for conf in [conf.to_owned(), format!("{conf},lg_prof_sample:0,prof_prefix:exact")] {
+        let run = scratch.profiled(&program, &conf).run();
+        assert_eq!((ending(&run), &run.stdout), (ending(&bare), &bare.stdout), "{name} with {conf}: {}", run.stderr);
+        run.expect_stderr(directive("stderr").unwrap_or_default());
+        if let Some(file) = directive("untouched") {
+            assert_eq!(std::fs::read(scratch.join(file)).expect("the file"), b"", "{name} with {conf}");
+        }
+    }
+    if let Some(leaks) = directive("leaks") {
+        let files = scratch.files(".f.pb.gz");
+        let exact = files
+            .iter()
+            .filter(|file| file.file_name().is_some_and(|name| name.to_string_lossy().starts_with("exact.")));
+        let held = exact.map(|file| held_under(&read_profile(file), "leak_here"));
+        let (bytes, objects) = held.fold((0, 0), |sum, held| (sum.0 + held.0, sum.1 + held.1));
+        assert_eq!(format!("{bytes} {objects}"), leaks, "{name}: bytes and objects under leak_here");
+    }
+}
