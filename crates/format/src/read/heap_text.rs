@@ -4,7 +4,7 @@ use super::draft::Draft;
 use super::sampling::{Counts, Fractions, Scaler};
 use super::text::{self, TextLine, first_word};
 use super::{ReadError, maps};
-use crate::Profile;
+use crate::{Profile, units};
 
 pub(super) const HEADER: &str = "heap profile:";
 
@@ -12,10 +12,12 @@ pub(super) fn read(text: &str) -> Result<Profile, ReadError> {
     let mut lines = text::lines(text);
     let mut last = lines.find(|line| !text::is_comment(line.text)).ok_or(ReadError::Empty)?;
     let (declared, mut scaler, cumulative) = header(last)?;
+    let is_go = last.text.contains(" heap/");
 
     let mut draft = Draft::default();
     let mut listed_objects = 0_i64;
     let mut go_frames = 0;
+    let mut stackless_bytes = None;
     for line in lines.by_ref() {
         last = line;
         if maps::is_heading(line.text) {
@@ -26,10 +28,17 @@ pub(super) fn read(text: &str) -> Result<Profile, ReadError> {
         }
         let record = Counts::parse(line.text).and_then(|(counts, rest)| Some((counts, rest.strip_prefix('@')?)));
         let (counts, addresses) = record.ok_or_else(|| line.expected(&format!("{} @ addresses", Counts::SHAPE)))?;
-        let stack = draft.return_addresses(addresses).map_err(|cause| line.error(cause))?;
-        draft.add_sample(stack, scaler.values(counts)).map_err(|cause| line.error(cause))?;
         listed_objects = listed_objects.saturating_add(counts.in_use[0]);
         go_frames = 0;
+        let values = scaler.values(counts);
+        if addresses.is_empty() && line.unfinished {
+            return Err(line.expected("addresses"));
+        } else if addresses.is_empty() && is_go {
+            stackless_bytes = Some(values[3].saturating_add(stackless_bytes.unwrap_or(0)));
+            continue;
+        }
+        let stack = draft.return_addresses(addresses).map_err(|cause| line.error(cause))?;
+        draft.add_sample(stack, values).map_err(|cause| line.error(cause))?;
     }
     // Go writes no mappings, so only the header can tell that stacks are missing.
     if !maps::is_heading(last.text) && listed_objects < declared.in_use[0] {
@@ -39,6 +48,10 @@ pub(super) fn read(text: &str) -> Result<Profile, ReadError> {
     let mut profile = draft.profile;
     maps::read(lines, &mut profile)?;
     scaler.describe(&mut profile, cumulative);
+    if let Some(bytes) = stackless_bytes.map(units::bytes) {
+        let note = format!("Records without a stack ({bytes} in use) are left out, as by `go tool pprof -raw`");
+        profile.coverage.notes.push(note);
+    }
     Ok(profile)
 }
 
