@@ -1,5 +1,6 @@
 //! The `heapprof` command: reads the command line, runs one of [`commands`] and reports its failure.
 
+mod analysis;
 mod child;
 mod commands;
 mod counters;
@@ -11,10 +12,9 @@ mod library;
 mod live;
 mod output;
 mod progress;
+mod render;
 mod signals;
-#[allow(dead_code, unused_imports, reason = "no report uses it yet")]
 mod source;
-#[allow(dead_code, reason = "no report uses it yet")]
 mod symbolize;
 mod watch;
 
@@ -40,6 +40,11 @@ enum Command {
     Watch(commands::watch::Arguments),
     Serve(commands::serve::Arguments),
     Top(commands::top::Arguments),
+    Flame(commands::flame::Arguments),
+    Graph(commands::graph::Arguments),
+    List(commands::list::Arguments),
+    Growth(commands::growth::Arguments),
+    Report(commands::report::Arguments),
     Stat(commands::stat::Arguments),
     LibraryPath(commands::library_path::Arguments),
     Completions(commands::completions::Arguments),
@@ -54,6 +59,11 @@ fn main() -> ExitCode {
         Command::Watch(arguments) => commands::watch::run(arguments),
         Command::Serve(arguments) => commands::serve::run(arguments),
         Command::Top(arguments) => commands::top::run(arguments),
+        Command::Flame(arguments) => commands::flame::run(arguments),
+        Command::Graph(arguments) => commands::graph::run(arguments),
+        Command::List(arguments) => commands::list::run(arguments),
+        Command::Growth(arguments) => commands::growth::run(arguments),
+        Command::Report(arguments) => commands::report::run(arguments),
         Command::Stat(arguments) => commands::stat::run(arguments),
         Command::LibraryPath(arguments) => commands::library_path::run(arguments),
         Command::Completions(arguments) => commands::completions::run(arguments, Arguments::command()),

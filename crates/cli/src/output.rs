@@ -47,3 +47,9 @@ fn draft(path: &Path, bytes: &[u8], kept: Option<Permissions>) -> io::Result<tem
     draft.as_file_mut().write_all(bytes)?;
     Ok(draft)
 }
+
+/// The extension that picks an output's format, in lower case. It is empty if a file has none, and None for stdout.
+pub fn extension_of(path: &Path) -> Option<String> {
+    let is_stdout = path == Path::new("-") || path == Path::new("/dev/stdout");
+    (!is_stdout).then(|| path.extension().unwrap_or_default().to_string_lossy().to_lowercase())
+}

@@ -3,8 +3,13 @@
 pub mod completions;
 pub mod ctl;
 pub mod dump;
+pub mod flame;
+pub mod graph;
+pub mod growth;
 pub mod library_path;
+pub mod list;
 pub mod man_pages;
+pub mod report;
 pub mod run;
 pub mod serve;
 pub mod stat;

@@ -1,17 +1,103 @@
 //! `heapprof top`: a table of functions.
 
-use std::path::PathBuf;
+use std::cmp::Reverse;
+use std::io::Write;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+use heapprof_format::units::{counted, printable};
+use rustc_hash::FxHashMap;
+use serde_json::json;
+
+use crate::analysis::functions::{self, Share};
+use crate::analysis::{Figures, Name, Options};
+use crate::render::percent;
+use crate::render::terminal::{self, Colour, Painter};
 
 /// Show the functions that hold the most memory or use the most time
+///
+/// `flat` is what a function allocated itself, and `cum` includes what it called. Estimates have a tilde.
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  heapprof top heapprof.7693.0.f.pb.gz
+  heapprof top heapprof.7693/ --type alloc_space --lines
+  heapprof top 7693 --base before.pb.gz
+  perf script | heapprof top -")]
 pub struct Arguments {
-    #[arg(required = true, value_name = "SOURCE")]
-    sources: Vec<PathBuf>,
+    /// How many rows to show, or 0 for all [default: 30 on a terminal, otherwise all]
+    #[arg(short = 'n', long, value_name = "N")]
+    rows: Option<usize>,
+
+    /// Sort by the cumulative value
+    #[arg(long)]
+    cum: bool,
+
+    /// Print JSON, with every row
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    options: Options,
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    bail!("cannot read {}: no reader is built yet", arguments.sources[0].display())
+    let figures = Figures::load(&arguments.options)?;
+    let mut rows = functions::shares(&figures, |site| Some(site.label));
+    rows.sort_by_key(|&(name, Share { flat, cum })| {
+        let (flat, cum) = (flat.unsigned_abs(), cum.unsigned_abs());
+        (Reverse(if arguments.cum { (cum, flat) } else { (flat, cum) }), &figures.stacks[name])
+    });
+    if arguments.json {
+        terminal::print_json(&as_json(&figures, &rows))?;
+    } else {
+        print_table(&figures, &rows, terminal::row_limit(arguments.rows, 30))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn as_json(figures: &Figures, rows: &[(Name, Share)]) -> serde_json::Value {
+    let row =
+        |&(name, share): &(Name, Share)| json!({"name": &figures.stacks[name], "flat": share.flat, "cum": share.cum});
+    json!({
+        "type": figures.measure.name,
+        "unit": figures.measure.unit,
+        "total": figures.total(),
+        "estimated": figures.measure.estimated,
+        "warnings": figures.subject.warnings,
+        "rows": rows.iter().map(row).collect::<Vec<_>>(),
+    })
+}
+
+fn print_table(figures: &Figures, rows: &[(Name, Share)], limit: usize) -> Result<()> {
+    let (mut out, painter) = (terminal::stdout(), Painter::for_stdout());
+    writeln!(out, "{}", painter.paint(Colour::Bold, &printable(&figures.headline())))?;
+    if !rows.is_empty() {
+        let heading = format!("{:>12} {:>7} {:>12} {:>7}  function", "flat", "flat%", "cum", "cum%");
+        writeln!(out, "{}", painter.paint(Colour::Dim, &heading))?;
+    }
+    let (whole, places) = (functions::whole(figures), heaviest_lines(figures));
+    let cell = |value| {
+        let text = if value == 0 { "0".into() } else { figures.measure.show(value) };
+        painter.paint_value(&format!("{text:>12} {:>7}", percent(value, whole)), value, figures.measure.is_change)
+    };
+    for (name, share) in rows.iter().take(limit) {
+        let place = places.get(name).map(|&place| format!("  {}", printable(&figures.stacks[place])));
+        let place = place.map(|place| painter.paint(Colour::Dim, &place)).unwrap_or_default();
+        writeln!(out, "{} {}  {}{place}", cell(share.flat), cell(share.cum), printable(&figures.stacks[*name]))?;
+    }
+    if rows.len() > limit {
+        let more = format!("{} not shown: -n 0 shows all", counted((rows.len() - limit) as i64, "row"));
+        writeln!(out, "{}", painter.paint(Colour::Dim, &more))?;
+    }
+    Ok(out.flush()?)
+}
+
+/// For each function whose label does not have its line, the line with the largest share.
+fn heaviest_lines(figures: &Figures) -> FxHashMap<Name, Name> {
+    let key = |site: &crate::analysis::Site| {
+        (site.line != 0 && site.label == site.function).then_some((site.label, site.place))
+    };
+    let mut lines = functions::shares(figures, key);
+    lines.sort_by_key(|&((_, place), share)| (share.flat.unsigned_abs(), share.cum.unsigned_abs(), place));
+    lines.into_iter().map(|(line, _)| line).collect()
 }

@@ -14,7 +14,7 @@ use heapprof_format::read::{self, Contents, Format, HEAD_BYTES, MAX_BYTES, ReadE
 use heapprof_format::{Profile, file_name};
 
 pub use self::dump_name::DumpName;
-pub use self::processes::{Dump, Grouping, Series, by_process, load_all};
+pub use self::processes::{Dump, Grouping, Series, by_process, load_all, may_be_one_process};
 use crate::live::Process;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -33,6 +33,13 @@ impl Source {
             Some(Ok(pid)) if !name.exists() => Self::Process(pid),
             _ => Self::File(name.into()),
         }
+    }
+
+    /// Whether both are the same file, or the two formats of one dump.
+    pub fn is_same_dump(&self, other: &Self) -> bool {
+        let (Self::File(own), Self::File(other)) = (self, other) else { return self == other };
+        let dump = |path: &Path| twin_path(path).and_then(|twin| identity(&twin)).or(identity(path));
+        dump(own) == dump(other)
     }
 
     /// Reads the source as it is now. Its frames are raw. A file that does not say when it was taken gets its mtime.
@@ -68,6 +75,10 @@ impl fmt::Display for Source {
 /// When the file last changed, in nanoseconds since 1970.
 pub fn modified(metadata: &Metadata) -> u64 {
     (metadata.mtime().max(0) as u64).saturating_mul(1_000_000_000).saturating_add(metadata.mtime_nsec() as u64)
+}
+
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
 }
 
 fn load_file(path: &Path) -> Result<Contents> {
@@ -126,7 +137,6 @@ pub fn expand(names: &[PathBuf]) -> Result<Vec<Source>> {
             _ => {}
         }
     }
-    let identity = |path: &Path| path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
     let file_identity = |source: &Source| if let Source::File(path) = source { identity(path) } else { None };
     let all: rustc_hash::FxHashSet<_> = sources.iter().filter_map(file_identity).collect();
     let mut seen = rustc_hash::FxHashSet::default();

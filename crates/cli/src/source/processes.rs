@@ -180,3 +180,12 @@ fn in_order(mut series: Series) -> Series {
     });
     series
 }
+
+/// Whether some heap dumps were kept apart only for want of evidence: their executable lay at the same address.
+pub fn may_be_one_process(processes: &[Series]) -> bool {
+    let unidentified = |dump: &&Dump| dump.is_heap && dump.name.is_none() && dump.origin.pid.is_none();
+    let mut programs: Vec<_> =
+        processes.iter().filter_map(|series| series.last()).filter(unidentified).map(|dump| &dump.program).collect();
+    programs.sort_unstable();
+    programs.windows(2).any(|pair| pair[0] == pair[1])
+}

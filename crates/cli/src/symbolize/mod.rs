@@ -24,7 +24,6 @@ use crate::progress::Progress;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Detail {
     /// The function, from symbol tables alone. This is quick.
-    #[allow(dead_code)]
     Symbols,
     /// Also the file, the line and the inlined frames, where there is DWARF.
     Lines,
@@ -75,13 +74,11 @@ impl Symbolizer {
     }
 
     /// Stops writing to stderr, and returns the warnings that have come since the last call. For a full-screen view.
-    #[allow(dead_code)]
     pub fn take_warnings(&mut self) -> Vec<String> {
         self.kept_warnings.replace(Vec::new()).unwrap_or_default()
     }
 
     /// Names the profile's locations. A heap profile's stacks then begin at the allocator's caller.
-    #[allow(dead_code)]
     pub fn symbolize(&mut self, profile: &mut Profile, detail: Detail) {
         self.map_given_executable(profile);
         let sightings = Sighting::of_mappings(profile);

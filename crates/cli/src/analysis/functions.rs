@@ -1,0 +1,50 @@
+//! Flat and cumulative values, by function or by anything else that a frame has.
+
+use std::hash::Hash;
+
+use rustc_hash::FxHashMap;
+
+use super::{Figures, Site, add};
+
+#[derive(Clone, Copy, Default)]
+pub struct Share {
+    /// From the stacks that end here.
+    pub flat: i64,
+    /// From the stacks that pass through here, each once even if it recurses.
+    pub cum: i64,
+}
+
+impl Share {
+    pub fn is_zero(self) -> bool {
+        self.flat == 0 && self.cum == 0
+    }
+}
+
+/// The share of each key that `key_of` gives to some frame, in no particular order.
+pub fn shares<K: Copy + Hash + Eq>(figures: &Figures, key_of: impl Fn(&Site) -> Option<K>) -> Vec<(K, Share)> {
+    let mut slots = FxHashMap::default();
+    let mut slot_for = |key| {
+        let next = slots.len();
+        *slots.entry(key).or_insert(next)
+    };
+    let slot_of_site: Vec<_> = figures.stacks.sites().iter().map(|site| key_of(site).map(&mut slot_for)).collect();
+
+    let mut shares = vec![Share::default(); slots.len()];
+    let mut last_stack = vec![usize::MAX; slots.len()];
+    for (index, (stack, value)) in figures.rows().enumerate() {
+        if let Some(slot) = slot_of_site[stack[0].0 as usize] {
+            add(&mut shares[slot].flat, value);
+        }
+        for slot in stack.iter().filter_map(|site| slot_of_site[site.0 as usize]) {
+            if std::mem::replace(&mut last_stack[slot], index) != index {
+                add(&mut shares[slot].cum, value);
+            }
+        }
+    }
+    slots.into_iter().map(|(key, slot)| (key, shares[slot])).filter(|(_, share)| !share.is_zero()).collect()
+}
+
+/// What percentages are of: the total, or against a base all change, up and down.
+pub fn whole(figures: &Figures) -> i64 {
+    super::sum(shares(figures, |site| Some(site.label)).iter().map(|(_, share)| share.flat.saturating_abs()))
+}

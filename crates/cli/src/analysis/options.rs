@@ -1,0 +1,45 @@
+//! The arguments that every report takes.
+
+use std::path::PathBuf;
+
+use regex::Regex;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Profiles in any known format, folders of them, .live files, pids, or - for the standard input
+    #[arg(required = true, value_name = "SOURCE")]
+    pub sources: Vec<PathBuf>,
+
+    /// What to count: inuse_space, inuse_objects, alloc_space, alloc_objects, peak_space, samples, cpu, or any other
+    /// type in the profile
+    #[arg(long = "type", value_name = "TYPE", help_heading = "Choosing what to show")]
+    pub sample_type: Option<String>,
+
+    /// Show the change since this earlier source
+    #[arg(long, value_name = "SOURCE", help_heading = "Choosing what to show")]
+    pub base: Vec<PathBuf>,
+
+    /// Tell the lines of a function apart
+    #[arg(long, help_heading = "Choosing what to show")]
+    pub lines: bool,
+
+    /// Keep only the stacks in which some function matches
+    #[arg(long, value_name = "REGEX", help_heading = "Choosing what to show")]
+    pub focus: Option<Regex>,
+
+    /// Leave out the stacks in which some function matches
+    #[arg(long, value_name = "REGEX", help_heading = "Choosing what to show")]
+    pub ignore: Option<Regex>,
+
+    /// Take the sources as dumps of a single process, even if their names and contents do not say so
+    #[arg(long, help_heading = "Choosing what to show")]
+    pub one_process: bool,
+
+    /// The program that ran, if it has moved. Repeat it for libraries and debug files
+    #[arg(long, value_name = "PATH", help_heading = "Finding names")]
+    pub exe: Vec<PathBuf>,
+
+    /// Also look here for programs, libraries and debug files
+    #[arg(long, value_name = "FOLDER", help_heading = "Finding names")]
+    pub debug_dir: Vec<PathBuf>,
+}

@@ -1,0 +1,173 @@
+//! Which sample type a report is about, and which dumps count for it.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use heapprof_format::units::{self, counted};
+use heapprof_format::{Origin, Profile, SampleType, types};
+
+use super::pool::{Pool, PoolValues};
+use super::{Options, sum};
+use crate::output::warn;
+use crate::render::Measure;
+use crate::source::{self, Dump, Grouping, Series};
+
+pub struct Selection {
+    pub sample_type: SampleType,
+    /// Only dumps that have the sample type.
+    pub processes: Vec<Series>,
+    base: Vec<Series>,
+    notes: Vec<String>,
+}
+
+/// What the figures are of, and how far they can be trusted.
+#[derive(Default)]
+pub struct Subject {
+    /// `app (pid 7693)`, or `3 processes`.
+    pub processes: String,
+    pub base: Option<String>,
+    /// The resident size, ready to show, if every dump has it.
+    pub resident: Option<String>,
+    /// Those of the latest dumps.
+    pub origins: Vec<Origin>,
+    pub estimated: bool,
+    pub warnings: Vec<String>,
+}
+
+impl Subject {
+    pub fn measure(&self, sample_type: &SampleType) -> Measure {
+        let SampleType { name, unit } = sample_type.clone();
+        Measure { name, unit, estimated: self.estimated, is_change: self.base.is_some() }
+    }
+
+    /// Takes in what a profile that counts says of itself.
+    pub fn note_coverage(&mut self, dump: &Dump, profile: &Profile, is_one_of_several: bool) {
+        self.estimated |= profile.coverage.estimated;
+        for warning in profile.coverage.warnings() {
+            let warning = if is_one_of_several { format!("{}: {warning}", dump.process) } else { warning };
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
+    }
+
+    pub fn warn(&self) {
+        self.warnings.iter().for_each(warn);
+    }
+}
+
+impl Selection {
+    pub fn load(options: &Options, grouping: Grouping) -> Result<Self> {
+        Self::of_sources(&options.sources, &options.base, options, grouping)
+    }
+
+    pub fn of_sources(sources: &[PathBuf], base: &[PathBuf], options: &Options, grouping: Grouping) -> Result<Self> {
+        let grouping = if options.one_process { Grouping::Together } else { grouping };
+        let (dumps, base) = (source::load_all(&source::expand(sources)?)?, source::load_all(&source::expand(base)?)?);
+        let name = options.sample_type.clone().unwrap_or_else(|| default_type(&dumps, &base));
+        let sample_type = find_type(&dumps, &name, "")?;
+        if !base.is_empty() {
+            find_type(&base, &name, "--base: ")?;
+        }
+        let mut notes = Vec::from_iter(left_out(&dumps, &sample_type));
+        let series = |mut dumps: Vec<Dump>| {
+            dumps.retain(|dump| dump.sample_types.contains(&sample_type));
+            source::by_process(dumps, grouping)
+        };
+        let (processes, base) = (series(dumps), series(base));
+        if source::may_be_one_process(&processes) {
+            let note = "Some dumps do not say which process they are of, and are summed as different ones";
+            notes.push(format!("{note}: if they are of the same, pass --one-process"));
+        }
+        Ok(Self { sample_type, processes, base, notes })
+    }
+
+    /// The sample types that every dump that counts has.
+    pub fn shared_types(&self) -> Vec<SampleType> {
+        let dumps = || self.processes.iter().chain(&self.base).filter_map(|series| series.last());
+        let first = dumps().take(1).flat_map(|dump| &dump.sample_types);
+        first.filter(|kind| dumps().all(|dump| dump.sample_types.contains(kind))).cloned().collect()
+    }
+
+    /// The subject, before any dump has been looked into.
+    pub fn subject(&self) -> Subject {
+        let origins = self.processes.iter().filter_map(|series| Some(series.last()?.origin.clone())).collect();
+        Subject { processes: describe(&self.processes), origins, warnings: self.notes.clone(), ..Subject::default() }
+    }
+
+    /// Adds each process's latest dump to the pool, and the base's with the opposite sign. Returns each type's values.
+    pub fn add_latest(&self, pool: &mut Pool, types: &[SampleType]) -> Result<(Subject, Vec<PoolValues>)> {
+        let mut subject = self.subject();
+        let mut all = vec![PoolValues::new(); types.len()];
+        for (sign, processes) in [(1, &self.processes), (-1, &self.base)] {
+            for dump in processes.iter().filter_map(|series| series.last()) {
+                let profile = dump.profile()?;
+                subject.note_coverage(dump, &profile, processes.len() > 1);
+                for (all, values) in all.iter_mut().zip(pool.add(dump, &profile, types)) {
+                    all.extend(values.into_iter().map(|(stack, value)| (stack, value.saturating_mul(sign))));
+                }
+            }
+        }
+        subject.resident = resident_size(&self.processes).map(|now| match resident_size(&self.base) {
+            Some(before) => format!("{} to {}", units::bytes(before), units::bytes(now)),
+            None => units::bytes(now),
+        });
+        subject.base = match &self.base[..] {
+            [] => None,
+            [series] => series.last().map(|dump| dump.source.to_string()),
+            several => Some(describe(several)),
+        };
+        Ok((subject, all))
+    }
+}
+
+fn describe(processes: &[Series]) -> String {
+    match processes {
+        [series] => series[series.len() - 1].process.clone(),
+        several => format!("{} processes", several.len()),
+    }
+}
+
+fn resident_size(processes: &[Series]) -> Option<i64> {
+    let size = |series: &Series| series.last().filter(|dump| dump.is_heap)?.origin.resident_bytes?.try_into().ok();
+    let sizes: Vec<i64> = processes.iter().map(size).collect::<Option<_>>()?;
+    (!sizes.is_empty()).then(|| sum(sizes.into_iter()))
+}
+
+/// The heap before CPU time, and of those dumps' own defaults, one that they all have.
+fn default_type(dumps: &[Dump], base: &[Dump]) -> String {
+    let about_heap = dumps.iter().any(|dump| dump.is_heap);
+    let family = || dumps.iter().chain(base).filter(|dump| dump.is_heap == about_heap);
+    let defaults = || family().map(|dump| dump.default_type.as_str());
+    let mut candidates = defaults().take(1).chain([types::INUSE_SPACE, types::SAMPLES]);
+    let shared = candidates.find(|name| family().all(|dump| dump.has_type(name)));
+    shared.or(defaults().next()).unwrap_or(types::INUSE_SPACE).into()
+}
+
+fn find_type(dumps: &[Dump], name: &str, prefix: &str) -> Result<SampleType> {
+    let all = || dumps.iter().flat_map(|dump| &dump.sample_types);
+    all().find(|kind| kind.name == name).cloned().ok_or_else(|| {
+        let mut names: Vec<_> = all().map(|kind| kind.name.as_str()).collect();
+        names.sort_unstable();
+        names.dedup();
+        let source = if dumps.iter().all(|dump| dump.source == dumps[0].source) { dumps.first() } else { None };
+        let source = source.map_or("the sources".into(), |dump| dump.source.to_string());
+        anyhow!("{prefix}there is no sample type {name} in {source}, only {}", names.join(", "))
+    })
+}
+
+/// Says which sources do not count, because they lack the sample type.
+fn left_out(dumps: &[Dump], sample_type: &SampleType) -> Option<String> {
+    // A table's two profiles follow one another.
+    let sources = dumps.chunk_by(|left, right| left.source == right.source);
+    let lacking: Vec<_> =
+        sources.filter(|all| all.iter().all(|dump| !dump.sample_types.contains(sample_type))).collect();
+    let first = &lacking.first()?[0];
+    Some(format!(
+        "Left out {} without {}, such as {}, which --type {} shows",
+        counted(lacking.len() as i64, "source"),
+        sample_type.name,
+        first.source,
+        first.default_type
+    ))
+}

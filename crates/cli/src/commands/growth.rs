@@ -1,0 +1,178 @@
+//! `heapprof growth`: over a series of dumps, the stacks that keep growing.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use heapprof_format::summary::FRAMES_SHOWN;
+use heapprof_format::units::{bytes, counted, printable};
+use serde_json::json;
+
+use crate::analysis::growth::{Growth, History, Point, Row};
+use crate::analysis::{Options, Pool, Selection, Stacks};
+use crate::render::Measure;
+use crate::render::terminal::{self, Colour, Painter};
+use crate::source::{Grouping, Source};
+
+/// How many of the stacks that are not leaks the text names.
+const OTHERS_SHOWN: usize = 5;
+
+/// Rank the stacks that keep growing over a series of dumps
+///
+/// A cache that has filled, or a buffer that swings, is not counted. With --base, the series starts at that dump.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  heapprof run --conf dump_every:30s -- ./server
+  heapprof growth heapprof.7693/
+  heapprof growth jeprof.7693.*.heap --json")]
+pub struct Arguments {
+    /// How many stacks to show, or 0 for all [default: 10 on a terminal, otherwise all]
+    #[arg(short = 'n', long, value_name = "N")]
+    rows: Option<usize>,
+
+    /// Print JSON, with every stack
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    options: Options,
+}
+
+struct Ranking {
+    growth: Growth,
+    stacks: Stacks,
+    measure: Measure,
+}
+
+pub fn run(Arguments { rows, json, options }: Arguments) -> Result<ExitCode> {
+    let mut pool = Pool::new(&options)?;
+    let sources = [&options.sources[..], &options.base].concat();
+    let mut selection = Selection::of_sources(&sources, &[], &options, Grouping::ByProgram)?;
+    if !options.base.is_empty() {
+        let base = crate::source::expand(&options.base)?;
+        for series in &mut selection.processes {
+            let is_base = |source: &Source| base.iter().any(|base| base.is_same_dump(source));
+            series.drain(..series.iter().rposition(|dump| is_base(&dump.source)).unwrap_or(0));
+        }
+    }
+    let mut subject = selection.subject();
+    let histories = History::add_all(&selection.processes, &selection.sample_type, &mut pool, &mut subject)?;
+    ensure!(
+        !histories.is_empty(),
+        "growth needs at least two dumps of one process, and there is only one of {}{}: take more with \
+         dump_every:30s or `heapprof dump PID`{}",
+        if selection.processes.len() > 1 { "each of " } else { "" },
+        subject.processes,
+        if selection.processes.len() > 1 { ", or pass --one-process" } else { "" },
+    );
+    let stacks = pool.into_stacks();
+    subject.warn();
+    let growth = Growth::of(histories, &stacks, &subject);
+    let ranking = Ranking { growth, stacks, measure: subject.measure(&selection.sample_type) };
+    if json {
+        terminal::print_json(&ranking.as_json(&subject.warnings))?;
+    } else {
+        ranking.print(terminal::row_limit(rows, 10))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Ranking {
+    fn as_json(&self, warnings: &[String]) -> serde_json::Value {
+        let Self { growth, stacks, measure } = self;
+        let row = |row: &Row| {
+            json!({
+                "name": &stacks[stacks[stacks[row.stack][0]].label],
+                "flat": row.rise,
+                "cum": row.rise,
+                "trend": row.trend.name(),
+                (if growth.is_timed { "per_second" } else { "per_dump" }): row.rate,
+                "latest": row.latest,
+                "values": row.values,
+                "processes": row.processes,
+                "stack": stacks[row.stack].iter().map(|&site| stacks.describe(site)).collect::<Vec<_>>(),
+            })
+        };
+        json!({
+            "type": measure.name,
+            "unit": measure.unit,
+            "total": growth.total(),
+            "estimated": measure.estimated,
+            "warnings": warnings,
+            "findings": growth.findings,
+            "rows": growth.growing.iter().map(row).collect::<Vec<_>>(),
+            "others": growth.others.iter().map(row).collect::<Vec<_>>(),
+        })
+    }
+
+    fn print(&self, limit: usize) -> Result<()> {
+        let Self { growth, stacks, measure } = self;
+        let (mut out, painter) = (terminal::stdout(), Painter::for_stdout());
+        for history in &growth.histories {
+            let tilde = if measure.estimated { "~" } else { "" };
+            let live = span(history, |point| point.live, tilde).map(|span| format!("; in use {span}"));
+            let resident = span(history, |point| point.resident, "").map(|span| format!("; resident size {span}"));
+            let line = history.describe() + &live.unwrap_or_default() + &resident.unwrap_or_default();
+            writeln!(out, "{}", printable(&line))?;
+        }
+        let verdict = match growth.growing.len() {
+            0 => format!("No stack's {} keeps growing", measure.name),
+            count => format!("{} keeps growing in {}", measure.name, counted(count as i64, "stack")),
+        };
+        writeln!(out, "{}", painter.paint(Colour::Bold, &printable(&verdict)))?;
+        for (rank, row) in (1..).zip(&growth.growing).take(limit) {
+            let rate = measure.show_rate(row.rate, if growth.is_timed { "s" } else { "dump" });
+            let (rise, latest) = (measure.show_change(row.rise), measure.show(row.latest));
+            let shared = if row.processes > 1 { format!(" in {} processes", row.processes) } else { String::new() };
+            let (rate, shape) = (painter.paint(Colour::Red, &rate), sparkline(&row.values));
+            writeln!(out, "\n{rank:>3}. {rate}  {shape}  {rise} to {latest}{shared}")?;
+            self.print_stack(&mut out, row)?;
+        }
+        if growth.growing.len() > limit {
+            writeln!(out, "\n{} not shown: -n 0 shows all", counted((growth.growing.len() - limit) as i64, "stack"))?;
+        }
+        if !growth.others.is_empty() {
+            writeln!(out, "\n{}", painter.paint(Colour::Bold, "Not counted as leaks"))?;
+        }
+        for row in growth.others.iter().take(OTHERS_SHOWN) {
+            let (highest, site) = (measure.show(row.highest()), stacks.describe(stacks[row.stack][0]));
+            let (trend, shape) = (row.trend.name(), sparkline(&row.values));
+            writeln!(out, "     {trend:<12}  {shape}  up to {highest:<11} {}", printable(&site))?;
+        }
+        for finding in &growth.findings {
+            writeln!(out, "\n{}", printable(finding))?;
+        }
+        Ok(out.flush()?)
+    }
+
+    /// Down to `main`, or as many frames as the leak summary shows. Unnamed frames do not use up that allowance.
+    fn print_stack(&self, out: &mut impl Write, row: &Row) -> Result<()> {
+        let mut named = 0;
+        for (depth, &site) in self.stacks[row.stack].iter().enumerate() {
+            if named == FRAMES_SHOWN || depth == 2 * FRAMES_SHOWN {
+                return Ok(writeln!(out, "       ...")?);
+            }
+            writeln!(out, "       {}", printable(&self.stacks.describe(site)))?;
+            named += usize::from(self.stacks[site].is_named);
+            if &self.stacks[self.stacks[site].function] == "main" {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `1.0 MiB to 2.0 MiB`.
+fn span(history: &History, size: fn(&Point) -> Option<i64>, tilde: &str) -> Option<String> {
+    let (first, last) = (size(history.points.first()?)?, size(history.points.last()?)?);
+    Some(format!("{tilde}{} to {tilde}{}", bytes(first), bytes(last)))
+}
+
+fn sparkline(values: &[i64]) -> String {
+    const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let width = values.len().min(16);
+    let (low, high) =
+        values.iter().fold((f64::MAX, f64::MIN), |(low, high), &v| (low.min(v as f64), high.max(v as f64)));
+    let value = |step: usize| values[step * (values.len() - 1) / (width - 1).max(1)] as f64;
+    (0..width).map(|step| BARS[((value(step) - low) / (high - low).max(1.0) * 7.0).round() as usize]).collect()
+}

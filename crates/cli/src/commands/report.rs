@@ -1,0 +1,60 @@
+//! `heapprof report`: one page that works offline.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use heapprof_format::{SampleType, types};
+
+use crate::analysis::growth::{Growth, History};
+use crate::analysis::{Options, Pool, Selection};
+use crate::output::{extension_of, write_file};
+use crate::render::page::Page;
+use crate::source::Grouping;
+
+/// Write one self-contained HTML page
+///
+/// It has a flame graph, a table, callers and callees, and for a series of dumps, a chart and the growth ranking.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  heapprof report heapprof.7693/ -o report.html
+  heapprof report after.pb.gz --base before.pb.gz -o change.html")]
+pub struct Arguments {
+    /// The .html file to write, or - for the standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+
+    #[command(flatten)]
+    options: Options,
+}
+
+pub fn run(Arguments { output, options }: Arguments) -> Result<ExitCode> {
+    if !matches!(extension_of(&output).as_deref(), Some("html" | "htm") | None) {
+        bail!("a report is a web page: end the name {} in .html", output.display());
+    }
+    let mut pool = Pool::new(&options)?;
+    let selection = Selection::load(&options, Grouping::Apart)?;
+    let sample_types = selection.shared_types();
+    let (mut subject, values) = selection.add_latest(&mut pool, &sample_types)?;
+    // Only what is held can leak: every other type rises by its nature.
+    let held = SampleType::new(types::INUSE_SPACE, "bytes");
+    let series = if sample_types.contains(&held) { &selection.processes[..] } else { &[] };
+    let histories = History::add_all(series, &held, &mut pool, &mut subject)?;
+    let stacks = pool.into_stacks();
+    subject.warn();
+
+    let page = Page {
+        shown_type: sample_types.iter().position(|kind| *kind == selection.sample_type).unwrap_or(0),
+        columns: sample_types
+            .iter()
+            .zip(values)
+            .map(|(kind, all)| (subject.measure(kind), stacks.sum_by_stack(&all)))
+            .collect(),
+        growth: (!histories.is_empty()).then(|| Growth::of(histories, &stacks, &subject)),
+        by_line: options.lines,
+        subject,
+        stacks,
+    };
+    write_file(&output, page.html().as_bytes())?;
+    Ok(ExitCode::SUCCESS)
+}

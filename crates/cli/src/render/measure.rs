@@ -1,0 +1,64 @@
+//! Values in the units that people read.
+
+use heapprof_format::units;
+
+/// A sample type, and what its values stand for.
+pub struct Measure {
+    pub name: String,
+    pub unit: String,
+    pub estimated: bool,
+    /// The values are differences from a base.
+    pub is_change: bool,
+}
+
+impl Measure {
+    /// `~1.5 MiB`, and for a change `~+1.5 MiB`.
+    pub fn show(&self, value: i64) -> String {
+        if self.is_change { self.show_change(value) } else { self.with_sign(value, "") }
+    }
+
+    pub fn show_change(&self, value: i64) -> String {
+        self.with_sign(value, if value > 0 { "+" } else { "" })
+    }
+
+    /// `per` is `s` or `dump`.
+    pub fn show_rate(&self, rate: f64, per: &str) -> String {
+        if rate.abs() >= 10.0 {
+            return format!("{}/{per}", self.with_sign(rate.round() as i64, ""));
+        }
+        let decimals = (1.0 - rate.abs().log10().floor()).clamp(1.0, 6.0) as usize;
+        format!("{}{rate:.decimals$}{}/{per}", self.tilde(), if self.unit == "bytes" { " B" } else { "" })
+    }
+
+    fn tilde(&self) -> &'static str {
+        if self.estimated { "~" } else { "" }
+    }
+
+    fn with_sign(&self, value: i64, sign: &str) -> String {
+        let amount = match self.unit.as_str() {
+            "bytes" => units::bytes(value),
+            "nanoseconds" => duration(value as f64),
+            "microseconds" => duration(value as f64 * 1e3),
+            "milliseconds" => duration(value as f64 * 1e6),
+            "count" | "" => value.to_string(),
+            unit => format!("{value} {}", super::shortened(unit, 16)),
+        };
+        format!("{}{sign}{amount}", self.tilde())
+    }
+}
+
+pub fn duration(nanoseconds: f64) -> String {
+    match nanoseconds.abs() {
+        0.0 => "0 s".into(),
+        ..1e3 => format!("{nanoseconds:.0} ns"),
+        ..1e6 => format!("{:.1} µs", nanoseconds / 1e3),
+        ..1e9 => format!("{:.1} ms", nanoseconds / 1e6),
+        ..6e11 => format!("{:.2} s", nanoseconds / 1e9),
+        ..72e11 => format!("{:.1} min", nanoseconds / 6e10),
+        _ => format!("{:.1} h", nanoseconds / 36e11),
+    }
+}
+
+pub fn percent(value: i64, whole: i64) -> String {
+    format!("{:.1}%", if whole == 0 { 0.0 } else { 100.0 * value as f64 / whole as f64 })
+}

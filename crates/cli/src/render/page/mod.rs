@@ -1,0 +1,157 @@
+//! The report page: markup, style and scripts from the files beside this one, and the figures as JSON.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use heapprof_format::Origin;
+use heapprof_format::units::printable;
+use serde_json::{Value, json};
+
+use super::text::{markup, without_arguments};
+use super::{Measure, palette};
+use crate::analysis::growth::{Growth, History, Row};
+use crate::analysis::{Site, Stacks, Subject};
+
+const BODY: &str = include_str!("body.html");
+const STYLE: &str = include_str!("style.css");
+const SCRIPTS: [&str; 6] = [
+    include_str!("elements.js"),
+    include_str!("model.js"),
+    include_str!("flame.js"),
+    include_str!("functions.js"),
+    include_str!("series.js"),
+    include_str!("main.js"),
+];
+
+/// The browser itself then keeps the page from loading anything.
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:";
+
+const GROWING_SHOWN: usize = 50;
+const OTHERS_SHOWN: usize = 10;
+
+pub struct Page {
+    pub subject: Subject,
+    pub stacks: Stacks,
+    /// Each sample type, with its value for each stack.
+    pub columns: Vec<(Measure, Vec<i64>)>,
+    pub shown_type: usize,
+    pub by_line: bool,
+    pub growth: Option<Growth>,
+}
+
+impl Page {
+    pub fn html(&self) -> String {
+        let title = markup(&self.subject.processes);
+        // Without a `<`, nothing in a name can end the element.
+        let data = self.data().to_string().replace('<', "\\u003c");
+        format!(
+            "<!doctype html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n\
+             <meta http-equiv=\"Content-Security-Policy\" content=\"{POLICY}\">\n\
+             <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+             <link rel=\"icon\" href=\"data:,\">\n<title>{title} - heapprof</title>\n<style>\n{STYLE}</style>\n</head>\n\
+             <body>\n{BODY}<script id=\"data\" type=\"application/json\">{data}</script>\n\
+             <script>\n\"use strict\";\n{}</script>\n</body>\n</html>\n",
+            SCRIPTS.concat()
+        )
+    }
+
+    fn data(&self) -> Value {
+        let Self { subject, stacks, .. } = self;
+        let site = |site: &Site| {
+            let name = &stacks[site.function];
+            let short = Some(without_arguments(name)).filter(|short| short != name).map(|s| printable(&s).into_owned());
+            json!([site.function.0, site.place.0, site.line, palette::of_frame(stacks, site), short])
+        };
+        let (order, paths) = self.paths();
+        let column = |(measure, values): &(Measure, Vec<i64>)| {
+            let values: Vec<_> = order.iter().map(|&stack| values[stack].to_string()).collect();
+            json!({"name": printable(&measure.name), "unit": printable(&measure.unit), "values": values.join(" ")})
+        };
+        json!({
+            "title": printable(&subject.processes),
+            "facts": self.facts(),
+            "warnings": subject.warnings,
+            "estimated": subject.estimated,
+            "isChange": subject.base.is_some(),
+            "byLine": self.by_line,
+            "shownType": self.shown_type,
+            "names": stacks.names().iter().map(|name| printable(name)).collect::<Vec<_>>(),
+            "sites": stacks.sites().iter().map(site).collect::<Vec<_>>(),
+            "paths": paths,
+            "types": self.columns.iter().map(column).collect::<Vec<_>>(),
+            "growth": self.growth.as_ref().map(|growth| self.growth_data(growth)),
+        })
+    }
+
+    /// The order of the stacks, and their text: for each, how many outer frames it shares with the one before, then
+    /// its other sites from the outside in, all in base 36.
+    fn paths(&self) -> (Vec<usize>, String) {
+        let has_value = |&(stack, _): &(usize, _)| self.columns.iter().any(|(_, values)| values[stack] != 0);
+        let mut stacks: Vec<_> = self.stacks.all().enumerate().filter(has_value).collect();
+        stacks.sort_unstable_by(|(_, left), (_, right)| left.iter().rev().cmp(right.iter().rev()));
+        let (mut text, mut before) = (String::new(), &[][..]);
+        for &(_, stack) in &stacks {
+            let shared = stack.iter().rev().zip(before.iter().rev()).take_while(|(own, other)| own == other).count();
+            push_base_36(&mut text, shared as u32);
+            for site in stack.iter().rev().skip(shared) {
+                text.push(' ');
+                push_base_36(&mut text, site.0);
+            }
+            text.push(';');
+            before = stack;
+        }
+        (stacks.into_iter().map(|(stack, _)| stack).collect(), text)
+    }
+
+    /// Pairs of a heading and a value.
+    fn facts(&self) -> Vec<(&str, String)> {
+        let Subject { origins, resident, base, .. } = &self.subject;
+        let first = |field: fn(&Origin) -> &Option<String>| origins.iter().find_map(|origin| field(origin).clone());
+        let time = origins.iter().filter_map(|origin| origin.time).max();
+        let time = time.map(|time| humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_nanos(time)));
+        let facts = [
+            ("Command", first(|origin| &origin.command).map(|command| super::shortened(&command, 300))),
+            ("Host", first(|origin| &origin.host)),
+            ("Taken", time.map(|time| time.to_string())),
+            ("Resident size", resident.clone()),
+            ("Change since", base.clone()),
+            ("Filtered", self.stacks.is_filtered().then(|| "by --focus or --ignore".into())),
+            ("Figures", self.subject.estimated.then(|| "estimated from samples (~)".into())),
+        ];
+        facts.into_iter().filter_map(|(heading, value)| Some((heading, value?))).collect()
+    }
+
+    fn growth_data(&self, growth: &Growth) -> Value {
+        let measure =
+            Measure { name: String::new(), unit: "bytes".into(), estimated: self.subject.estimated, is_change: false };
+        let history = |history: &History| {
+            let points: Vec<_> =
+                history.points.iter().map(|point| (point.seconds, point.live, point.resident)).collect();
+            json!({"title": printable(&history.describe()), "points": points})
+        };
+        let row = |row: &Row| {
+            let rate = measure.show_rate(row.rate, if growth.is_timed { "s" } else { "dump" });
+            json!({
+                "verdict": if row.trend.is_growing() { &rate } else { row.trend.name() },
+                "rise": measure.show_change(row.rise),
+                "latest": measure.show(row.latest),
+                "values": row.values,
+                "sites": self.stacks[row.stack].iter().map(|site| site.0).collect::<Vec<_>>(),
+            })
+        };
+        json!({
+            "isTimed": growth.is_timed,
+            "histories": growth.histories.iter().map(history).collect::<Vec<_>>(),
+            "growingCount": growth.growing.len(),
+            "growing": growth.growing.iter().take(GROWING_SHOWN).map(row).collect::<Vec<_>>(),
+            "others": growth.others.iter().take(OTHERS_SHOWN).map(row).collect::<Vec<_>>(),
+            "findings": growth.findings,
+        })
+    }
+}
+
+fn push_base_36(text: &mut String, number: u32) {
+    if number >= 36 {
+        push_base_36(text, number / 36);
+    }
+    text.extend(char::from_digit(number % 36, 36));
+}
