@@ -41,10 +41,12 @@ pub fn at_exit() {
     heapprof_symbols::exclude_runtime_blocks(&mut profile);
 
     let written = settings.writes_final.then(|| write_final(&profile, settings));
-    if settings.prints_summary {
+    let is_quiet = !settings.children_print && !family::is_first();
+    if settings.prints_summary && !is_quiet {
         print_summary(profile, settings, written.as_ref().and_then(|written| written.as_deref().ok()));
     }
-    if let Some(Err(message)) = written {
+    // A table that is kept has lost nothing.
+    if let Some(Err(message)) = written.filter(|_| !is_quiet || live_file::path().is_none()) {
         log::say(&message);
     }
 }

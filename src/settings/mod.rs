@@ -24,6 +24,7 @@ pub struct Settings {
     /// Nothing for stderr.
     pub log: Option<Vec<u8>>,
     pub follows_children: bool,
+    pub children_print: bool,
     pub persists: bool,
 }
 

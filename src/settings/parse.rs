@@ -1,35 +1,11 @@
-//! The forgiving `key:value,key:value` syntax.
+//! Applying `key:value` items to the settings, and saying what is wrong with one.
 
+pub use heapprof_format::conf::{Item, items};
 use heapprof_format::units::printable;
 
 use super::Settings;
 use super::table::{self, Setting, TABLE};
 use super::value::{self, Expected};
-
-/// One `key:value`, without the spaces around either.
-pub struct Item {
-    pub key: Vec<u8>,
-    /// Nothing if there was no `:` or `=`.
-    pub value: Option<Vec<u8>>,
-}
-
-/// Splits at commas. A backslash escapes a comma or a backslash, so that any path can be given.
-pub fn items(text: &[u8]) -> Vec<Item> {
-    let mut pieces = vec![Vec::new()];
-    let mut bytes = text.iter().copied().peekable();
-    while let Some(byte) = bytes.next() {
-        let escaped = bytes.next_if(|next| byte == b'\\' && b",\\".contains(next));
-        match pieces.last_mut() {
-            Some(piece) if byte != b',' => piece.push(escaped.unwrap_or(byte)),
-            _ => pieces.push(Vec::new()),
-        }
-    }
-    let item = |piece: &[u8]| {
-        let mut halves = piece.splitn(2, |byte| b":=".contains(byte)).map(<[u8]>::trim_ascii);
-        Item { key: halves.next().unwrap_or_default().to_ascii_lowercase(), value: halves.next().map(Vec::from) }
-    };
-    pieces.iter().map(|piece| piece.trim_ascii()).filter(|piece| !piece.is_empty()).map(item).collect()
-}
 
 /// Applies every valid item of `text`. Returns a line for each other one, and the help if that was asked for.
 pub fn apply(settings: &mut Settings, source: &str, text: &[u8]) -> Vec<String> {

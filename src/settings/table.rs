@@ -40,6 +40,7 @@ pub static TABLE: &[Setting] = &[
     setting!("top" = "5", stacks_shown: value::number::<0, 1_000_000>, "stacks shown under the summary"),
     setting!("log" = "stderr", log: |text| value::path_unless("stderr", text), "file that the summary and messages are appended to; `%p` is the pid"),
     setting!("children" = "true", follows_children: value::flag, "false profiles only the first process"),
+    setting!("children_summary" = "true", children_print: value::flag, "false keeps descendants quiet at exit, as under `heapprof run`, which lists them itself"),
     setting!("persist" = "false", persists: value::flag,
         "keep the table in `<prefix>.<pid>.<seq>.live`, which outlives a crash or SIGKILL"),
 ];

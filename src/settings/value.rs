@@ -34,12 +34,8 @@ pub fn choice<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&[u8]) -> Result<T, Exp
 }
 
 pub fn flag(text: &[u8]) -> Result<bool, Expected> {
-    #[rustfmt::skip]
-    const WORDS: [(&str, bool); 8] = [
-        ("true", true), ("false", false), ("yes", true), ("no", false),
-        ("on", true), ("off", false), ("1", true), ("0", false),
-    ];
-    choice(&WORDS)(text).map_err(|expected| Expected { kind: "true or false".into(), ..expected })
+    choice(&heapprof_format::conf::FLAG_WORDS)(text)
+        .map_err(|expected| Expected { kind: "true or false".into(), ..expected })
 }
 
 pub fn number<const LOWEST: usize, const HIGHEST: usize>(text: &[u8]) -> Result<usize, Expected> {

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod builder;
+pub mod conf;
 pub mod file_name;
 mod origin;
 mod profile;
