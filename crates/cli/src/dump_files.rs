@@ -1,45 +1,67 @@
 //! Writing dumps under numbered names, which never replace a file.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use heapprof_format::file_name::{self, DumpKind};
+use heapprof_format::file_name::{self, DumpKind, LIVE};
+use rustc_hash::FxHashMap;
 
 use crate::output;
+use crate::source::DumpName;
 
 pub const CPU_EXTENSION: &str = "cpu.pb.gz";
 
-/// `prefix` followed by `suffix`.
-pub fn with_suffix(prefix: &Path, suffix: &str) -> PathBuf {
-    let mut path = prefix.as_os_str().to_owned();
-    path.push(suffix);
-    path.into()
+/// The numbers that are free under one prefix. Readers put a process's dumps in order by them.
+pub struct Numbering {
+    prefix: PathBuf,
+    /// For each pid, the number after its highest.
+    next: FxHashMap<u32, u32>,
 }
 
-/// Writes the files of one dump, each given by its extension, under the first free number from `sequence` on.
-pub fn write_numbered(
-    prefix: &Path,
-    pid: u32,
-    sequence: u32,
-    kind: impl Fn(u32) -> DumpKind,
-    files: &[(&str, Vec<u8>)],
-) -> Result<Vec<PathBuf>> {
-    for sequence in sequence..=u32::MAX {
-        let path = |extension| with_suffix(prefix, &file_name::dump_suffix(pid, sequence, kind(sequence), extension));
-        let extensions = [file_name::PPROF, file_name::HEAP, CPU_EXTENSION];
-        if extensions.into_iter().any(|extension| path(extension).symlink_metadata().is_ok()) {
-            continue;
-        }
-        let mut written = Vec::new();
-        for (extension, bytes) in files {
-            if !output::write_new_file(&path(extension), bytes)? {
-                break;
+impl Numbering {
+    pub fn under(prefix: &Path) -> Self {
+        let mut numbering = Self { prefix: prefix.into(), next: FxHashMap::default() };
+        let folder = prefix.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        for path in fs::read_dir(folder).into_iter().flatten().map_while(Result::ok).map(|entry| entry.path()) {
+            if path.extension() != Some(LIVE.as_ref())
+                && let Some(DumpName { series, pid: Some(pid), sequence, .. }) = DumpName::of(&path)
+                && series.file_name() == numbering.path(&format!(".{pid}")).file_name()
+            {
+                let next = numbering.next.entry(pid).or_default();
+                *next = sequence.saturating_add(1).max(*next);
             }
-            written.push(path(extension));
         }
-        if written.len() == files.len() {
-            return Ok(written);
-        }
+        numbering
     }
-    bail!("no number is free for a dump of pid {pid}")
+
+    /// Writes the files of one dump, each given by its extension, and gives their paths.
+    pub fn write(&mut self, pid: u32, is_final: bool, files: &[(&str, Vec<u8>)]) -> Result<Vec<PathBuf>> {
+        for sequence in self.next.get(&pid).copied().unwrap_or(0)..u32::MAX {
+            let kind = if is_final { DumpKind::Final } else { DumpKind::Manual(sequence) };
+            let mut written = Vec::new();
+            for (extension, bytes) in files {
+                let numbered = self.path(&file_name::dump_suffix(pid, sequence, kind, extension));
+                // As the library names a final CPU profile.
+                let plain =
+                    (is_final && *extension == CPU_EXTENSION).then(|| self.path(&format!(".{pid}.{extension}")));
+                let path = plain.filter(|path| path.symlink_metadata().is_err()).unwrap_or(numbered);
+                if !output::write_new_file(&path, bytes)? {
+                    break;
+                }
+                written.push(path);
+            }
+            if written.len() == files.len() {
+                self.next.insert(pid, sequence + 1);
+                return Ok(written);
+            }
+        }
+        bail!("no number is free for a dump of pid {pid}")
+    }
+
+    fn path(&self, suffix: &str) -> PathBuf {
+        let mut path = self.prefix.as_os_str().to_owned();
+        path.push(suffix);
+        path.into()
+    }
 }

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use heapprof_format::file_name::{DumpKind, HEAP, PPROF};
+use heapprof_format::file_name::{HEAP, PPROF};
 use heapprof_format::read::Format;
 use heapprof_format::{Profile, types, write};
 
-use crate::dump_files::{CPU_EXTENSION, write_numbered};
+use crate::dump_files::{CPU_EXTENSION, Numbering};
 use crate::live::NO_CPU;
 use crate::output;
 use crate::source::Source;
@@ -77,7 +77,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         let pid = pid.with_context(|| format!("{source} names no process, so give the file to write with -o"))?;
         let file = |profile| (if is_heap(&profile) { PPROF } else { CPU_EXTENSION }, encode(profile, Wanted::Pprof));
         for path in
-            write_numbered(Path::new("heapprof"), pid, 0, DumpKind::Manual, &profiles.map(file).collect::<Vec<_>>())?
+            Numbering::under(Path::new("heapprof")).write(pid, false, &profiles.map(file).collect::<Vec<_>>())?
         {
             writeln!(io::stdout(), "{}", path.display())?;
         }

@@ -12,7 +12,7 @@ use heapprof_format::units::{counted, printable};
 use rustc_hash::FxHashMap;
 
 use crate::child::{Children, Ended};
-use crate::launch::{self, Collector, Destination, Profiled, Settings, say};
+use crate::launch::{self, Destination, Outcome, Profiled, Settings, say};
 use crate::library;
 
 /// Profile a command and its descendants, also if they crash or are killed
@@ -38,8 +38,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let library = library::path()?;
     let mut settings = settings(&arguments);
-    let destination =
-        Destination::prepare(arguments.output.or_else(|| settings.get("prof_prefix").map(PathBuf::from)))?;
+    let destination = Destination::prepare(arguments.output.or_else(|| settings.prefix()))?;
     settings.set("prof_prefix", std::path::absolute(destination.prefix())?);
 
     let mut command = Command::new(&arguments.command[0]);
@@ -63,9 +62,11 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     note(first);
     let all_ended = launch::wait_for_daemons(&mut children, note);
 
-    let collector = Collector { destination: &destination, settings: &settings, first: first.pid, statuses, all_ended };
+    let outcome = Outcome { first: first.pid, statuses, all_ended };
     // The command's status matters more than our trouble with its profiles.
-    let processes = collector.collect().inspect_err(|error| say(format_args!("{error:#}"))).unwrap_or_default();
+    let processes = launch::collect(&destination, &settings, &outcome)
+        .inspect_err(|error| say(format_args!("{error:#}")))
+        .unwrap_or_default();
     report(&processes, first.pid, &destination, obstacle.is_some());
     let is_gate = settings.flag("prof_leak_error") == Some(true);
     let fails = is_gate && !passes_leak_gate(&processes, first.pid);

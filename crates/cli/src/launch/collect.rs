@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
 use anyhow::{Context, Result, ensure};
-use heapprof_format::file_name::{DumpKind, HEAP, LIVE, PPROF};
+use heapprof_format::file_name::{HEAP, LIVE, PPROF};
 use heapprof_format::table::layout::State;
 use heapprof_format::table::{self, Snapshot};
 use heapprof_format::{Profile, read, summary, types, write};
@@ -16,7 +16,7 @@ use heapprof_symbols::exclude_runtime_blocks;
 use rustc_hash::FxHashMap;
 
 use super::{Destination, Settings, say};
-use crate::dump_files::{CPU_EXTENSION, write_numbered};
+use crate::dump_files::{CPU_EXTENSION, Numbering};
 use crate::live::{Process, now};
 use crate::progress::Progress;
 use crate::source::{DumpName, Source};
@@ -47,9 +47,8 @@ pub struct Profiled {
     pub lost: Option<i64>,
 }
 
-pub struct Collector<'a> {
-    pub destination: &'a Destination,
-    pub settings: &'a Settings,
+/// What is known of a run's processes without their files.
+pub struct Outcome {
     /// The command's own process.
     pub first: u32,
     /// Of the processes that we waited for.
@@ -57,82 +56,93 @@ pub struct Collector<'a> {
     pub all_ended: bool,
 }
 
-impl Collector<'_> {
-    /// Prints the first process's summary if it had no chance to. A file that cannot be read is named, and kept.
-    pub fn collect(&self) -> Result<Vec<Profiled>> {
-        let mut symbolizer = Symbolizer::default();
-        // Whoever reads the profiles is told about missing symbols.
-        symbolizer.take_warnings();
-        let files = self.destination.new_files()?;
-        let progress = Progress::start("Collecting profiles", files.len());
-        let (mut processes, mut messages) = (Vec::new(), Vec::new());
-        for path in &files {
-            progress.advance("");
-            let Some(DumpName { pid: Some(pid), sequence, is_final, .. }) = DumpName::of(path) else { continue };
-            let is_twin = || path.extension() == Some(HEAP.as_ref()) && path.with_extension(PPROF).exists();
-            let outcome = if path.extension() == Some(LIVE.as_ref()) {
-                self.collect_table(path, pid, sequence, &mut symbolizer, &mut messages)
-            } else if is_final && !is_twin() {
-                let contents = Source::File(path.clone()).load();
-                contents
-                    .map(|contents| Some(Profiled::of(&contents.profiles[0], pid, Fate::Exited, Some(path.clone()))))
-            } else {
-                continue;
-            };
-            match outcome {
-                Ok(process) => processes.extend(process),
-                Err(error) => messages.push(format!("A profile is missing: {error:#}")),
-            }
+struct Collector<'a> {
+    destination: &'a Destination,
+    settings: &'a Settings,
+    outcome: &'a Outcome,
+    numbering: Numbering,
+    symbolizer: Symbolizer,
+    /// Held back while the progress bar is up.
+    messages: Vec<String>,
+}
+
+/// Prints the first process's summary if it had no chance to. A file that cannot be read is named, and kept.
+pub fn collect(destination: &Destination, settings: &Settings, outcome: &Outcome) -> Result<Vec<Profiled>> {
+    let files = destination.new_files()?;
+    let (numbering, mut symbolizer) = (Numbering::under(&destination.prefix()), Symbolizer::default());
+    // Whoever reads the profiles is told about missing symbols.
+    symbolizer.take_warnings();
+    let mut collector = Collector { destination, settings, outcome, numbering, symbolizer, messages: Vec::new() };
+    let progress = Progress::start("Collecting profiles", files.len());
+    let mut processes = Vec::new();
+    for path in &files {
+        progress.advance("");
+        match collector.process_of(path) {
+            Ok(process) => processes.extend(process),
+            Err(error) => collector.messages.push(format!("A profile is missing: {error:#}")),
         }
-        drop(progress);
-        messages.iter().for_each(say);
-        Ok(processes)
+    }
+    drop(progress);
+    collector.messages.iter().for_each(say);
+    Ok(processes)
+}
+
+impl Collector<'_> {
+    /// Nothing unless the file is a table or a final profile.
+    fn process_of(&mut self, path: &Path) -> Result<Option<Profiled>> {
+        let Some(DumpName { pid: Some(pid), is_final, .. }) = DumpName::of(path) else { return Ok(None) };
+        if path.extension() == Some(LIVE.as_ref()) {
+            return self.collect_table(path, pid);
+        }
+        if !is_final || path.extension() == Some(HEAP.as_ref()) && path.with_extension(PPROF).exists() {
+            return Ok(None);
+        }
+        let contents = Source::File(path.into()).load()?;
+        Ok(Some(Profiled::of(&contents.profiles[0], pid, Fate::Exited, Some(path.into()))))
     }
 
-    fn collect_table(
-        &self,
-        path: &Path,
-        pid: u32,
-        sequence: u32,
-        symbolizer: &mut Symbolizer,
-        messages: &mut Vec<String>,
-    ) -> Result<Option<Profiled>> {
-        let snapshot = read_table(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let Some(mut snapshot) = snapshot.filter(|snapshot| snapshot.header.state() != State::Replaced) else {
+    fn collect_table(&mut self, path: &Path, pid: u32) -> Result<Option<Profiled>> {
+        let mut snapshot = read_table(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let state = snapshot.header.state();
+        if state == State::Replaced {
             _ = fs::remove_file(path);
             return Ok(None);
-        };
+        }
         let fate = self.fate(pid, &mut snapshot);
-        let Snapshot { header, mut heap, mut cpu, .. } = snapshot;
+        let Snapshot { mut heap, mut cpu, .. } = snapshot;
         for profile in cpu.iter_mut().chain([&mut heap]) {
-            symbolizer.symbolize(profile, Detail::Lines);
+            self.symbolizer.symbolize(profile, Detail::Lines);
         }
         if fate != Fate::Running {
             exclude_runtime_blocks(&mut heap);
         }
 
-        let written = self.write(pid, sequence, fate, &heap, cpu.as_ref());
-        let file = written.as_ref().map_or(Some(path.to_owned()), |paths| paths.first().cloned());
-        if pid == self.first && header.state() != State::Exited && self.settings.flag("prof_leak") != Some(false) {
-            let detail = file.as_ref().map(|file| file.to_string_lossy());
-            let options =
-                summary::Options { top: self.settings.top(), ending: &fate.phrase(), detail: detail.as_deref() };
-            messages.extend(summary::lines(&heap, &options));
-        }
-        match written {
-            Ok(_) if fate != Fate::Running && self.is_abandoned(pid, header.state(), &heap) => {
-                _ = fs::remove_file(path)
+        let file = match self.write(pid, fate, &heap, cpu.as_ref()) {
+            Ok(written) => {
+                if state == State::Exited || fate != Fate::Running && self.has_surely_ended(pid, &heap) {
+                    _ = fs::remove_file(path);
+                }
+                written.into_iter().next()
             }
-            Ok(_) => {}
-            Err(error) => messages.push(format!("{} is kept, and reads as a profile: {error:#}", path.display())),
+            Err(error) => {
+                self.messages.push(format!("{} is kept, and reads as a profile: {error:#}", path.display()));
+                Some(path.to_owned())
+            }
+        };
+        let has_printed = state == State::Exited && fate == Fate::Exited;
+        if pid == self.outcome.first && !has_printed && self.settings.flag("prof_leak") != Some(false) {
+            let (ending, detail) = (fate.phrase(), file.as_ref().map(|file| file.to_string_lossy()));
+            let options = summary::Options { top: self.settings.top(), ending: &ending, detail: detail.as_deref() };
+            self.messages.extend(summary::lines(&heap, &options));
         }
         Ok(Some(Profiled::of(&heap, pid, fate, file)))
     }
 
     /// Also brings the snapshot up to date: the table's note of the resident size may be old.
     fn fate(&self, pid: u32, snapshot: &mut Snapshot) -> Fate {
+        let signal = self.outcome.statuses.get(&pid).map(|status| status.signal());
         if snapshot.header.state() == State::Exited {
-            return Fate::Exited;
+            return signal.flatten().map_or(Fate::Exited, |signal| Fate::Killed(Some(signal)));
         }
         let running = Process::attach_exactly(pid).and_then(|process| process.snapshot()).ok();
         if let Some(running) = running.filter(|running| running.heap.origin.started == snapshot.heap.origin.started) {
@@ -142,51 +152,36 @@ impl Collector<'_> {
         for Profile { origin, .. } in snapshot.cpu.iter_mut().chain([&mut snapshot.heap]) {
             (origin.time, origin.resident_bytes, origin.allocator_free_bytes) = (Some(now()), None, None);
         }
-        match self.statuses.get(&pid).map(|status| status.signal()) {
-            // It left by a system call of its own.
-            Some(None) => Fate::Exited,
-            signal => Fate::Killed(signal.flatten()),
-        }
+        // With a status but no signal, it left by a system call of its own.
+        if signal == Some(None) { Fate::Exited } else { Fate::Killed(signal.flatten()) }
     }
 
-    /// Whether the table's process has surely ended. One in another pid namespace cannot be found by its pid.
-    fn is_abandoned(&self, pid: u32, state: State, profile: &Profile) -> bool {
+    /// A process in another pid namespace, or on another host that shares the folder, cannot be found by its pid.
+    fn has_surely_ended(&self, pid: u32, profile: &Profile) -> bool {
         let host = rustix::system::uname();
         let is_local = profile.origin.host.as_deref() == host.nodename().to_str().ok();
-        let is_ours = is_local || self.destination.is_exclusive();
-        state == State::Exited || is_ours && (self.all_ended || pid == self.first)
+        (is_local || self.destination.is_exclusive()) && (self.outcome.all_ended || pid == self.outcome.first)
     }
 
-    fn write(
-        &self,
-        pid: u32,
-        sequence: u32,
-        fate: Fate,
-        heap: &Profile,
-        cpu: Option<&Profile>,
-    ) -> Result<Vec<PathBuf>> {
+    fn write(&mut self, pid: u32, fate: Fate, heap: &Profile, cpu: Option<&Profile>) -> Result<Vec<PathBuf>> {
         if fate == Fate::Exited && self.settings.flag("prof_final") == Some(false) {
             return Ok(Vec::new());
         }
-        let mut files = Vec::new();
-        files.extend((!self.settings.is("format", "heap")).then(|| (PPROF, write::pprof(heap))));
-        files.extend((!self.settings.is("format", "pprof")).then(|| (HEAP, write::heap(heap))));
+        let (mut files, (as_pprof, as_text)) = (Vec::new(), self.settings.formats());
+        files.extend(as_pprof.then(|| (PPROF, write::pprof(heap))));
+        files.extend(as_text.then(|| (HEAP, write::heap(heap))));
         files.extend(cpu.map(|cpu| (CPU_EXTENSION, write::pprof(cpu))));
-        let kind = |_| if fate == Fate::Running { DumpKind::Manual(0) } else { DumpKind::Final };
-        write_numbered(&self.destination.prefix(), pid, sequence, kind, &files)
+        self.numbering.write(pid, fate != Fate::Running, &files)
     }
 }
 
-/// Nothing if the process was killed before it had written a header, and so before it had recorded anything.
-fn read_table(path: &Path) -> Result<Option<Snapshot>> {
+fn read_table(path: &Path) -> Result<Snapshot> {
     // Other users may be able to add to the folder.
     let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
     ensure!(file.metadata()?.is_file(), "it is not a file");
     let mut bytes = Vec::new();
     file.take(read::MAX_BYTES as u64).read_to_end(&mut bytes)?;
-    let is_unborn =
-        bytes.iter().enumerate().all(|(at, &byte)| byte == 0 || (8..table::layout::HEADER_BYTES).contains(&at));
-    Ok(if is_unborn { None } else { Some(table::read_file(&bytes)?) })
+    Ok(table::read_file(&bytes)?)
 }
 
 impl Profiled {

@@ -7,7 +7,7 @@ mod listing;
 mod settings;
 mod target;
 
-pub use collect::{Collector, Fate, Profiled};
+pub use collect::{Fate, Outcome, Profiled, collect};
 pub use daemons::{adopt_orphans, wait_for_daemons};
 pub use destination::Destination;
 pub use listing::listing;

@@ -2,8 +2,11 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
 
-/// `key:value` items, of which the last for a key counts. The library reports those that are wrong.
+use heapprof_format::conf::{self, FLAG_WORDS};
+
+/// `key:value` items. Of those for one key, the last valid one counts; the library reports the others.
 #[derive(Default)]
 pub struct Settings(Vec<u8>);
 
@@ -19,46 +22,37 @@ impl Settings {
 
     pub fn set(&mut self, key: &str, value: impl AsRef<OsStr>) {
         self.extend(OsStr::new(&format!("{key}:")));
-        for &byte in value.as_ref().as_bytes() {
-            self.0.extend(b",\\".contains(&byte).then_some(b'\\').into_iter().chain([byte]));
-        }
+        self.0.extend(conf::escaped(value.as_ref().as_bytes()));
     }
 
     pub fn text(&self) -> &OsStr {
         OsStr::from_bytes(&self.0)
     }
 
-    pub fn get(&self, key: &str) -> Option<OsString> {
-        let value = |item: &Vec<u8>| {
-            let (name, rest) = item.split_at(item.iter().position(|byte| b":=".contains(byte))?);
-            name.trim_ascii().eq_ignore_ascii_case(key.as_bytes()).then(|| rest[1..].trim_ascii().to_vec())
-        };
-        self.items().iter().rev().find_map(value).filter(|value| !value.is_empty()).map(OsString::from_vec)
-    }
-
-    pub fn is(&self, key: &str, word: &str) -> bool {
-        self.get(key).is_some_and(|value| value.eq_ignore_ascii_case(word))
+    pub fn prefix(&self) -> Option<PathBuf> {
+        self.get("prof_prefix", |value| (!value.is_empty()).then(|| OsString::from_vec(value).into()))
     }
 
     pub fn flag(&self, key: &str) -> Option<bool> {
-        let is_among = |words: [&str; 4]| words.into_iter().any(|word| self.is(key, word));
-        is_among(["true", "1", "yes", "on"]).then_some(true).or(is_among(["false", "0", "no", "off"]).then_some(false))
+        self.choice(key, &FLAG_WORDS)
+    }
+
+    /// Whether to write a `.pb.gz`, and whether to write a `.heap`.
+    pub fn formats(&self) -> (bool, bool) {
+        let choices = [("pprof", (true, false)), ("heap", (false, true)), ("both", (true, true))];
+        self.choice("format", &choices).unwrap_or((true, true))
     }
 
     pub fn top(&self) -> usize {
-        self.get("top").and_then(|value| value.to_str()?.parse().ok()).unwrap_or(5)
+        self.get("top", |value| str::from_utf8(&value).ok()?.parse().ok()).unwrap_or(5)
     }
 
-    fn items(&self) -> Vec<Vec<u8>> {
-        let (mut items, mut item, mut bytes) = (Vec::new(), Vec::new(), self.0.iter().copied().peekable());
-        while let Some(byte) = bytes.next() {
-            match byte {
-                b',' => items.push(std::mem::take(&mut item)),
-                b'\\' => item.push(bytes.next_if(|next| b",\\".contains(next)).unwrap_or(byte)),
-                _ => item.push(byte),
-            }
-        }
-        items.push(item);
-        items
+    fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Option<T> {
+        self.get(key, |value| Some(choices.iter().find(|(word, _)| value.eq_ignore_ascii_case(word.as_bytes()))?.1))
+    }
+
+    fn get<T>(&self, key: &str, parse: impl Fn(Vec<u8>) -> Option<T>) -> Option<T> {
+        let items = conf::items(&self.0).into_iter().rev();
+        items.filter(|item| item.key == key.as_bytes()).find_map(|item| parse(item.value?))
     }
 }

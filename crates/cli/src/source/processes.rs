@@ -165,8 +165,9 @@ fn identities(dumps: &[Dump], grouping: Grouping) -> Vec<Identity> {
 fn in_order(mut series: Series) -> Series {
     let first = series[0].name.as_ref().map(|name| name.series.clone());
     let is_numbered = |dump: &Dump| first.is_some() && dump.name.as_ref().map(|name| &name.series) == first.as_ref();
-    if series.iter().any(|dump| dump.is_table) {
-        // A table's time can be stale, but the total that a process has allocated only rises.
+    let is_recorded = |dump: &Dump| dump.origin.started.is_some() && dump.origin.started == series[0].origin.started;
+    if series.iter().any(|dump| dump.is_table) || series.iter().all(is_recorded) {
+        // A table's time can be stale and `dump` numbers its own files, but a process's allocated total only rises.
         series.sort_by_key(|dump| (dump.allocated, dump.is_final(), dump.origin.time));
     } else if series.iter().all(is_numbered) {
         series.sort_by_key(|dump| dump.name.as_ref().map(|name| name.sequence));
