@@ -102,7 +102,10 @@ pub fn resolve(allocator: &Allocator) {
 /// Hides our operators from the loader, in a program that has no C++ yet. A plugin that comes later then binds to the
 /// operators that it would have had without us, its own included.
 fn withdraw() {
-    let symbols = OPERATORS.map(|operator| loader::symbol_entry(operator.exported as usize));
+    // The address of an exported function is the executable's, if that has one of the same name.
+    let ours = loader::code_around(withdraw as fn() as usize);
+    let entry = |address| ours.contains(&address).then(|| loader::symbol_entry(address)).flatten();
+    let symbols = OPERATORS.map(|operator| entry(operator.exported as usize));
     let symbols = symbols.iter().flatten();
     let (Some(&first), Some(&last)) = (symbols.clone().min(), symbols.clone().max()) else { return };
     let start = first as usize & !(PAGE - 1);
