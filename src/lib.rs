@@ -8,7 +8,9 @@
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu")))]
 compile_error!("heapprof runs on x86-64 Linux with glibc");
 
+mod api;
 mod arch;
+mod dumps;
 mod errand;
 mod hooks;
 mod lifecycle;

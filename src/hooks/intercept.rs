@@ -19,12 +19,23 @@ pub enum Counting {
     InStubs,
     /// For an allocator whose functions may call one another through our hooks, which would count a block twice.
     InSlowPath,
+    /// `scope:explicit`: the hooks count nothing, and only watch for frees.
+    ApiOnly,
+}
+
+/// How a call came to us.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    Hook,
+    /// Through `heapprof_malloc` or a sibling.
+    Api,
 }
 
 static COUNTING: AtomicU8 = AtomicU8::new(Counting::InStubs as u8);
 
+/// Of several choices, the one that is listed last holds.
 pub fn set_counting(counting: Counting) {
-    COUNTING.store(counting as u8, Relaxed);
+    COUNTING.fetch_max(counting as u8, Relaxed);
 }
 
 /// What `slow_stub` jumps to.
@@ -50,6 +61,14 @@ pub unsafe extern "C-unwind" fn any(
 /// As for [`any`].
 #[inline(always)]
 pub unsafe fn intercept(entry: &Entry, shape: Shape, arguments: Arguments, caller: Caller) -> usize {
+    // SAFETY: as the caller promises.
+    unsafe { intercept_from(Route::Hook, entry, shape, arguments, caller) }
+}
+
+/// # Safety
+/// As for [`any`].
+#[inline(always)]
+pub unsafe fn intercept_from(route: Route, entry: &Entry, shape: Shape, arguments: Arguments, caller: Caller) -> usize {
     let is_recording = lifecycle::phase() == Phase::Recording;
     let old_block = match shape {
         Shape::Reallocate { block, .. } | Shape::Release { block } => argument(&arguments, block),
@@ -75,13 +94,13 @@ pub unsafe fn intercept(entry: &Entry, shape: Shape, arguments: Arguments, calle
             forward()
         }
         Shape::Allocate { size } => {
-            let allocation = Allocation::begin(size.of(&arguments), caller, is_recording);
+            let allocation = Allocation::begin_from(route, size.of(&arguments), caller, is_recording);
             let block = forward();
             allocation.finish(block);
             block
         }
         Shape::AllocateInto { pointer, size } => {
-            let allocation = Allocation::begin(size.of(&arguments), caller, is_recording);
+            let allocation = Allocation::begin_from(route, size.of(&arguments), caller, is_recording);
             let status = forward();
             // SAFETY: on success the allocator has just written through the pointer.
             let stored = || unsafe { *(argument(&arguments, pointer) as *const usize) };
@@ -91,7 +110,7 @@ pub unsafe fn intercept(entry: &Entry, shape: Shape, arguments: Arguments, calle
         Shape::Reallocate { size, .. } => {
             let size = size.of(&arguments);
             let detached = if may_be_recorded { recorder::detach(old_block) } else { None };
-            let allocation = Allocation::begin(size, caller, is_recording);
+            let allocation = Allocation::begin_from(route, size, caller, is_recording);
             let block = forward();
             match detached {
                 Some(old) if block == 0 && size != 0 => recorder::reattach(old),
@@ -117,10 +136,23 @@ pub struct Allocation {
 impl Allocation {
     #[inline(always)]
     pub fn begin(size: u64, caller: Caller, is_recording: bool) -> Self {
+        Self::begin_from(Route::Hook, size, caller, is_recording)
+    }
+
+    #[inline(always)]
+    fn begin_from(route: Route, size: u64, caller: Caller, is_recording: bool) -> Self {
         let thread = thread::current();
-        let rate = if is_recording && !thread.gap.is_suspended() && !thread.is_in_own_work() {
-            let gap = if COUNTING.load(Relaxed) == Counting::InStubs as u8 { &thread.gap } else { &thread.slow_gap };
-            gap.spend(size, &thread.random, policy::next_rate)
+        let is_explicit = || route == Route::Api && COUNTING.load(Relaxed) == Counting::ApiOnly as u8;
+        let rate = if is_recording && (!thread.gap.is_suspended() || is_explicit()) && !thread.is_in_own_work() {
+            let gap = match COUNTING.load(Relaxed) {
+                counting if counting == Counting::InStubs as u8 => Some(&thread.gap),
+                counting if counting == Counting::InSlowPath as u8 || route == Route::Api => Some(&thread.slow_gap),
+                _ => {
+                    thread.gap.mute();
+                    None
+                }
+            };
+            gap.and_then(|gap| gap.spend(size, &thread.random, policy::next_rate))
         } else {
             None
         };

@@ -4,6 +4,7 @@ mod bootstrap;
 mod c_family;
 mod ending;
 pub mod entry;
+mod exec;
 pub mod intercept;
 pub mod next;
 mod operators;

@@ -2,12 +2,34 @@
 
 use std::ffi::{CStr, CString, c_char};
 
+use crate::settings::Surroundings;
+use crate::unwind::loader;
 use crate::unwind::stack::__libc_stack_end;
 
 type List = *const *const c_char;
 
 unsafe extern "C" {
     static mut environ: List;
+    safe fn heapprof_program_conf() -> *const c_char;
+}
+
+/// The process as it starts up.
+pub struct ThisProcess;
+
+impl Surroundings for ThisProcess {
+    fn variable(&self, name: &str) -> Option<&[u8]> {
+        variable(name)
+    }
+
+    fn exported_conf(&self) -> Option<&[u8]> {
+        let text = heapprof_program_conf();
+        // SAFETY: `csrc/heapprof.h` asks for a string.
+        (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_bytes())
+    }
+
+    fn has_symbol(&self, name: &CStr) -> bool {
+        loader::symbol(libc::RTLD_DEFAULT, name).is_some()
+    }
 }
 
 /// # Safety
@@ -32,7 +54,7 @@ fn variables() -> List {
     Some(unsafe { environ }).filter(|list| !list.is_null()).unwrap_or_else(first_variables)
 }
 
-/// For start-up only: the program may overwrite the text later.
+/// For start-up, or where libc would call `getenv` too: the program may change the list and its text.
 pub fn variable(name: &str) -> Option<&'static [u8]> {
     // SAFETY: the list ends with a null pointer, and its entries are strings.
     let mut texts = unsafe { entries(variables()).map(|entry| CStr::from_ptr(entry).to_bytes()) };

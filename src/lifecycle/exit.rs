@@ -45,7 +45,7 @@ pub fn register() {
 }
 
 /// False in a `vfork` child, which shares our memory, and in a raw clone that never allocated.
-fn has_own_profile() -> bool {
+pub fn has_own_profile() -> bool {
     super::is_recording() && process::id() == Some(family::pid())
 }
 

@@ -15,7 +15,7 @@ struct Root {
     pid: u32,
     /// Zeros if the first process had no stderr.
     stderr: Identity,
-    /// A hash of the settings' text.
+    /// A hash of what it said about its settings, whichever source they came from.
     settings: u64,
     directory: Vec<u8>,
 }
@@ -47,9 +47,10 @@ impl Root {
 }
 
 /// Finds the first process, or becomes it. One that has called `exec` is still the first.
-pub fn join() -> &'static Family {
+/// `messages` are what this process has to say about its settings.
+pub fn join(messages: &[String]) -> &'static Family {
     let pid = process::id().unwrap_or(0);
-    let settings = rustc_hash::FxBuildHasher.hash_one(environment::variable("PROFILE_CONF"));
+    let settings = rustc_hash::FxBuildHasher.hash_one(messages);
     let inherited = environment::variable(VARIABLE).and_then(Root::parse);
     let is_announced = inherited.is_some();
     let root = inherited.unwrap_or_else(|| {

@@ -5,14 +5,14 @@
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use super::{GATE, UNSET, exit, family, live_file, start};
+use super::{GATE, UNSET, exec, exit, family, live_file, start};
 use crate::recorder::workspace;
 use crate::report::{files, log};
 use crate::sampler::policy;
 use crate::sys::process;
 use crate::tables::{blocks, ledger, shared, stacks};
 use crate::thread::{self, Guard};
-use crate::{errand, private_heap, settings, unwind};
+use crate::{dumps, errand, private_heap, settings, unwind};
 
 pub fn register() {
     // SAFETY: the handlers stay loaded, and may run at any fork.
@@ -46,6 +46,8 @@ pub fn adopt() -> bool {
     errand::reset_in_child();
     family::become_descendant();
     exit::reset_in_child();
+    exec::reset_in_child();
+    dumps::reset_in_child();
     files::reset_in_child();
     live_file::reset_in_child();
     // SAFETY: a child has one thread, which is in no slow path. What outlives errands is never freed.

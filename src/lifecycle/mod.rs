@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod environment;
+pub mod exec;
 pub mod exit;
 pub mod family;
 mod fork;

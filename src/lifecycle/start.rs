@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use heapprof_format::table::layout::{Field, TextKey};
 
 use super::{Phase, environment, exit, family, fork, live_file};
+use crate::hooks::intercept::{self, Counting};
 use crate::report::log;
 use crate::sampler::{Rate, policy};
-use crate::settings::{self, Settings};
+use crate::settings::{self, Scope, Settings};
 use crate::sys::process;
 use crate::tables::backing::Backing;
 use crate::tables::{filter, shared};
@@ -41,8 +42,8 @@ pub fn start() -> bool {
     }
     let started = errand::run(|| {
         std::panic::set_hook(Box::new(|panic| log::say_briefly(format_args!("Internal error: {panic}"))));
-        let (settings, messages) = settings::load(environment::variable);
-        let family = family::join();
+        let (settings, messages) = settings::load(&environment::ThisProcess);
+        let family = family::join(&messages);
         log::open(settings);
         if !family.has_seen_these_settings {
             log::say_lines(&messages);
@@ -52,6 +53,9 @@ pub fn start() -> bool {
         }
         if settings.rate == Some(Rate::EXACT) {
             filter::expect_every_block();
+        }
+        if settings.scope == Scope::Explicit {
+            intercept::set_counting(Counting::ApiOnly);
         }
         let guard = Guard::enter();
         begin_profile(settings, settings.starts_active, &guard);

@@ -13,7 +13,7 @@ use super::publish::in_folders;
 use crate::errand;
 use crate::lifecycle::family;
 use crate::settings::Settings;
-use crate::sys::{self, Fd, signals};
+use crate::sys::{Fd, signals};
 
 /// How long a full pipe may hold up the program.
 const PATIENCE_MILLISECONDS: usize = 2000;
@@ -89,11 +89,5 @@ fn write(text: &[u8]) {
 fn write_to_stderr(text: &[u8]) {
     let mut candidates = [libc::STDERR_FILENO, KEPT_STDERR.load(Relaxed)].into_iter();
     let Some(descriptor) = candidates.find(|&descriptor| family::is_first_stderr(descriptor)) else { return };
-    // A pipe that polls as writable takes this much without blocking.
-    _ = Fd::borrowing(descriptor, |stderr| {
-        text.chunks(libc::PIPE_BUF).try_for_each(|piece| match stderr.becomes_writable(PATIENCE_MILLISECONDS) {
-            true => stderr.write_all(piece),
-            false => Err(sys::Errno(libc::EAGAIN)),
-        })
-    });
+    _ = Fd::borrowing(descriptor, |stderr| stderr.write_patiently(text, PATIENCE_MILLISECONDS));
 }

@@ -4,6 +4,7 @@ pub mod files;
 pub mod log;
 mod names;
 pub mod publish;
+pub mod replace;
 
 use std::sync::atomic::Ordering::Relaxed;
 

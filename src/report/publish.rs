@@ -10,7 +10,6 @@ use crate::sys::{self, Errno, Fd, process};
 pub enum Existing {
     /// Fail with EEXIST.
     Keep,
-    #[expect(dead_code)]
     Replace,
 }
 

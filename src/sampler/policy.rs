@@ -48,6 +48,14 @@ pub fn is_active() -> bool {
     shared::header(Field::Active).load(Relaxed) != 0 && window_end().is_none_or(|end| process::now() < end)
 }
 
+/// Switches sampling until further notice. Returns whether it was on.
+pub fn set_active(is_on: bool) -> bool {
+    let has_lapsed = window_end().is_some_and(|end| process::now() >= end);
+    let was_on = shared::header(Field::Active).swap(is_on.into(), Relaxed) != 0;
+    shared::header(Field::ActiveUntil).store(0, Relaxed);
+    was_on && !has_lapsed
+}
+
 /// When sampling goes off by itself, if it was turned on for a while only.
 #[inline(always)]
 pub fn window_end() -> Option<u64> {

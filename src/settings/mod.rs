@@ -1,9 +1,11 @@
-//! PROFILE_CONF. The one table in `table.rs` gives the parser, the help and docs/settings.md.
+//! The settings. The one table in `table.rs` gives the parser, the help and docs/settings.md.
 
 mod parse;
+mod sources;
 mod table;
 mod value;
 
+pub use sources::Surroundings;
 use spin::Once;
 
 use crate::sampler::Rate;
@@ -26,6 +28,7 @@ pub struct Settings {
     pub follows_children: bool,
     pub children_print: bool,
     pub persists: bool,
+    pub scope: Scope,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,6 +46,13 @@ pub enum Format {
     Both,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Scope {
+    #[default]
+    All,
+    Explicit,
+}
+
 static IN_FORCE: Once<Settings> = Once::new();
 
 /// Nothing before start-up has read them.
@@ -52,11 +62,8 @@ pub fn get() -> Option<&'static Settings> {
 }
 
 /// Reads the settings and puts them in force. Also returns the lines to tell the user.
-pub fn load(variable: impl Fn(&str) -> Option<&'static [u8]>) -> (&'static Settings, Vec<String>) {
-    let (mut settings, mut messages) = (table::defaults(), Vec::new());
-    if let Some(text) = variable("PROFILE_CONF") {
-        messages.extend(parse::apply(&mut settings, "PROFILE_CONF", text));
-    }
+pub fn load(surroundings: &dyn Surroundings) -> (&'static Settings, Vec<String>) {
+    let (settings, messages) = sources::read(surroundings);
     (IN_FORCE.call_once(|| settings), messages)
 }
 

@@ -1,7 +1,7 @@
 //! Every setting: its key, its default as a user would write it, its meaning, and how it is stored.
 
 use super::value::{self, Expected};
-use super::{Format, Settings, Unwinder};
+use super::{Format, Scope, Settings, Unwinder};
 
 pub struct Setting {
     pub key: &'static str,
@@ -43,6 +43,8 @@ pub static TABLE: &[Setting] = &[
     setting!("children_summary" = "true", children_print: value::flag, "false keeps descendants quiet at exit, as under `heapprof run`, which lists them itself"),
     setting!("persist" = "false", persists: value::flag,
         "keep the table in `<prefix>.<pid>.<seq>.live`, which outlives a crash or SIGKILL"),
+    setting!("scope" = "all", scope: value::choice(&[("all", Scope::All), ("explicit", Scope::Explicit)]),
+        "`explicit` records only calls to `heapprof_malloc` and its siblings"),
 ];
 
 pub fn defaults() -> Settings {

@@ -105,8 +105,23 @@ impl Fd {
         Ok(())
     }
 
+    /// Like [`Self::write_all`], but fails with EAGAIN once the reader has taken nothing for `milliseconds`.
+    pub fn write_patiently(&self, mut bytes: &[u8], milliseconds: usize) -> Result<()> {
+        while !bytes.is_empty() {
+            if !self.becomes_writable(milliseconds) {
+                return Err(Errno(libc::EAGAIN));
+            }
+            // A pipe that polls as writable takes this much without blocking.
+            match self.write(&bytes[..bytes.len().min(libc::PIPE_BUF)])? {
+                0 => return Err(Errno(libc::EIO)),
+                written => bytes = &bytes[written..],
+            }
+        }
+        Ok(())
+    }
+
     /// False if a write would still block after `milliseconds`.
-    pub fn becomes_writable(&self, milliseconds: usize) -> bool {
+    fn becomes_writable(&self, milliseconds: usize) -> bool {
         let mut wanted = libc::pollfd { fd: self.0, events: libc::POLLOUT, revents: 0 };
         // SAFETY: there is one `pollfd`, as the call is told.
         unsafe { call(libc::SYS_poll, [&raw mut wanted as usize, 1, milliseconds]) != Ok(0) }
@@ -144,12 +159,17 @@ fn text(text: &CStr) -> usize {
     text.as_ptr() as usize
 }
 
+/// The status of `path`, from the folder with that descriptor. The kernel answers a bad pointer with an error.
+pub fn status_at(folder: i32, path: *const libc::c_char, flags: i32) -> Result<libc::stat> {
+    let mut status = MaybeUninit::<libc::stat>::zeroed();
+    let arguments = [folder as usize, path as usize, status.as_mut_ptr() as usize, flags as usize];
+    // SAFETY: the path is only read, and the buffer is a whole `stat`, for which zeros are valid.
+    unsafe { call(libc::SYS_newfstatat, arguments).map(|_| status.assume_init()) }
+}
+
 /// Whether anything has this name, a dangling link included.
 pub fn exists(path: &CStr) -> bool {
-    let mut status = MaybeUninit::<libc::stat>::uninit();
-    let arguments = [HERE, text(path), status.as_mut_ptr() as usize, libc::AT_SYMLINK_NOFOLLOW as usize];
-    // SAFETY: the path ends with a NUL, and the buffer is a whole `stat`.
-    unsafe { call(libc::SYS_newfstatat, arguments) }.is_ok()
+    status_at(libc::AT_FDCWD, path.as_ptr(), libc::AT_SYMLINK_NOFOLLOW).is_ok()
 }
 
 pub fn make_folder(path: &CStr) -> Result<()> {

@@ -136,6 +136,16 @@ pub fn map_shared(file: &Fd, offset: u64, bytes: usize) -> Result<usize> {
     unsafe { call(libc::SYS_mmap, arguments) }
 }
 
+/// Like [`map_shared`], in place of what is at `address`.
+///
+/// # Safety
+/// That range must be ours, and able to bear turning into the file's bytes.
+pub unsafe fn map_shared_over(address: usize, file: &Fd, offset: u64, bytes: usize) -> Result<usize> {
+    let flags = (libc::MAP_SHARED | libc::MAP_FIXED) as usize;
+    // SAFETY: the caller vouches for the only memory that this replaces.
+    unsafe { call(libc::SYS_mmap, [address, bytes, READ_WRITE, flags, file.number() as usize, offset as usize]) }
+}
+
 /// # Safety
 /// The range must be ours, and no longer in use.
 pub unsafe fn unmap(address: usize, bytes: usize) {

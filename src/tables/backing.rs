@@ -36,7 +36,7 @@ impl Backing {
         self.descriptor.filter(|&descriptor| Identity::of(descriptor) == Some(self.identity))
     }
 
-    fn with_file<T>(&self, job: impl FnOnce(&Fd) -> sys::Result<T>) -> sys::Result<T> {
+    pub fn with_file<T>(&self, job: impl FnOnce(&Fd) -> sys::Result<T>) -> sys::Result<T> {
         if let Some(descriptor) = self.held_descriptor() {
             return Fd::borrowing(descriptor, job);
         }

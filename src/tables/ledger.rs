@@ -99,6 +99,12 @@ pub fn release(id: CounterId, weight: Weight, guard: &Guard) -> Option<()> {
     Some(())
 }
 
+/// Runs `job` while no counter changes.
+pub fn hold_still<T>(guard: &Guard, job: impl FnOnce() -> T) -> Option<T> {
+    let held: [_; STRIPES] = std::array::from_fn(|stripe| LOCKS[stripe].lock(guard));
+    held.iter().all(Option::is_some).then(job)
+}
+
 /// A reader could change the stripe's number, and so spoil the figures, but any number leads to a lock.
 #[inline(always)]
 fn stripe_of(words: &[AtomicU64; heap::WORDS]) -> &'static Lock<Stripe> {

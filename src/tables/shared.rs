@@ -87,6 +87,38 @@ pub fn share(mut backing: Backing, guard: &Guard) -> sys::Result<()> {
     Ok(())
 }
 
+/// Moves the table, while it is in use, into the new file `backing`. Every word keeps its address.
+pub fn move_to(mut backing: Backing, guard: &Guard) -> sys::Result<()> {
+    let busy = sys::Errno(libc::EBUSY);
+    let moved = APPENDER.lock(guard).ok_or(busy).and_then(|appender| {
+        backing.reserve(appender.usable)?;
+        let copy = || backing.with_file(|file| copy_and_remap(file, appender.usable));
+        super::ledger::hold_still(guard, copy).ok_or(busy)?.map(|()| appender)
+    });
+    let mut appender = moved.inspect_err(|_| backing.close())?;
+    appender.backing.replace(backing).iter_mut().for_each(Backing::close);
+    appender.has_spilled = false;
+    header(Field::SpilledFrom).store(0, Release);
+    Ok(())
+}
+
+/// It goes backwards, so that the file's header covers no record before that is there.
+fn copy_and_remap(file: &sys::Fd, usable: u64) -> sys::Result<()> {
+    (0..=layout::chunk_of(usable - 1)).rev().try_for_each(|chunk| {
+        let range = layout::chunk_range(chunk);
+        let bytes = (range.end - range.start) as usize;
+        let old = words(range.start, (usable.min(range.end) - range.start) as usize / WORD, usable).unwrap_or(&[]);
+        let new = sys::map_shared(file, range.start, bytes)?;
+        // SAFETY: the file has blocks for these words. What replaces the chunk has the same contents.
+        unsafe {
+            let copy = std::slice::from_raw_parts(new as *const AtomicU64, old.len());
+            copy.iter().zip(old).rev().for_each(|(to, from)| to.store(from.load(Relaxed), Release));
+            sys::unmap(new, bytes);
+            sys::map_shared_over(CHUNKS[chunk].load(Relaxed) as usize, file, range.start, bytes).map(drop)
+        }
+    })
+}
+
 fn note_address(chunk: usize) {
     let offset = Field::ChunkAddresses.byte_offset() + (chunk * WORD) as u64;
     if let Some([word]) = words(offset, 1, HEADER_BYTES as u64) {

@@ -7,7 +7,7 @@ mod stubs;
 
 pub use machine::{abandon_stack, call_on_stack, syscall, thread_control_block, thread_state};
 pub use stubs::{FILTER_FACTOR, filter_index};
-pub(crate) use stubs::{checking_stub, counting_stub, dispatching_stub, hidden_alias, slow_stub, stub};
+pub(crate) use stubs::{checking_stub, counting_stub, dispatching_stub, hidden_alias, listing_stub, slow_stub, stub};
 
 pub const PAGE: usize = 4096;
 

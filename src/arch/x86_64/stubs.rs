@@ -93,6 +93,23 @@ macro_rules! checking_stub {
     };
 }
 
+/// Exports a function that takes a pointer and then any number of them. It calls `$target` with the first, and with the
+/// others as an array: those in registers are pushed right below those on the stack, in place of the return address.
+macro_rules! listing_stub {
+    ($name:ident as $export:literal, $target:path) => {
+        $crate::arch::stub!($name as $export,
+            "pop r11", ".cfi_def_cfa_offset 0", ".cfi_register rip, r11",
+            ".irp register, r9, r8, rcx, rdx, rsi, r11", "push \\register", ".cfi_adjust_cfa_offset 8", ".endr",
+            ".cfi_offset rip, -48",
+            "lea rsi, [rsp + 8]",
+            "call {target}",
+            "mov r11, [rsp]", "mov [rsp + 40], r11", ".cfi_offset rip, -8",
+            "add rsp, 40", ".cfi_def_cfa_offset 8",
+            "ret";
+            target = sym $target);
+    };
+}
+
 /// Lets `csrc/` call a Rust function by `$name`, which `no_mangle` would also export from the library.
 macro_rules! hidden_alias {
     ($name:literal, $target:path) => {
@@ -106,4 +123,4 @@ macro_rules! hidden_alias {
     };
 }
 
-pub(crate) use {checking_stub, counting_stub, dispatching_stub, hidden_alias, slow_stub, stub};
+pub(crate) use {checking_stub, counting_stub, dispatching_stub, hidden_alias, listing_stub, slow_stub, stub};

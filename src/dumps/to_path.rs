@@ -1,0 +1,17 @@
+//! Choosing the format for a path that the program gave in full.
+
+use std::ffi::CStr;
+
+use heapprof_format::{Profile, write};
+
+use crate::report::{files, replace};
+use crate::settings::Format;
+use crate::sys;
+
+/// The extension picks the format. Without a known one it is the text that every reader knows, unless `format` forbids.
+pub fn write(profile: &Profile, path: &CStr, format: Format) -> sys::Result<()> {
+    let ends_with = |extension: &str| path.to_bytes().ends_with(extension.as_bytes());
+    let is_pprof =
+        [".gz", ".pb", ".pprof"].into_iter().any(ends_with) || format == Format::Pprof && !ends_with(".heap");
+    replace::replace(path, &if is_pprof { write::pprof(profile) } else { write::heap(profile) }, files::MODE)
+}
