@@ -13,7 +13,7 @@ use heapprof_format::table::layout::State;
 use heapprof_format::table::{self, Snapshot};
 use heapprof_format::{Profile, read, summary, types, write};
 use heapprof_symbols::exclude_runtime_blocks;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Destination, Settings, say};
 use crate::dump_files::{CPU_EXTENSION, Numbering};
@@ -62,17 +62,21 @@ struct Collector<'a> {
     outcome: &'a Outcome,
     numbering: Numbering,
     symbolizer: Symbolizer,
+    /// The pid of each final profile so far, and its start if its format says.
+    finished: FxHashSet<(u32, Option<u64>)>,
     /// Held back while the progress bar is up.
     messages: Vec<String>,
 }
 
 /// Prints the first process's summary if it had no chance to. A file that cannot be read is named, and kept.
 pub fn collect(destination: &Destination, settings: &Settings, outcome: &Outcome) -> Result<Vec<Profiled>> {
-    let files = destination.new_files()?;
+    let mut files = destination.new_files()?;
+    files.sort_by_key(|path| is_table(path));
     let (numbering, mut symbolizer) = (Numbering::under(&destination.prefix()), Symbolizer::default());
     // Whoever reads the profiles is told about missing symbols.
     symbolizer.take_warnings();
-    let mut collector = Collector { destination, settings, outcome, numbering, symbolizer, messages: Vec::new() };
+    let (finished, messages) = Default::default();
+    let mut collector = Collector { destination, settings, outcome, numbering, symbolizer, finished, messages };
     let progress = Progress::start("Collecting profiles", files.len());
     let mut processes = Vec::new();
     for path in &files {
@@ -91,30 +95,35 @@ impl Collector<'_> {
     /// Nothing unless the file is a table or a final profile.
     fn process_of(&mut self, path: &Path) -> Result<Option<Profiled>> {
         let Some(DumpName { pid: Some(pid), is_final, .. }) = DumpName::of(path) else { return Ok(None) };
-        if path.extension() == Some(LIVE.as_ref()) {
+        if is_table(path) {
             return self.collect_table(path, pid);
         }
         if !is_final || path.extension() == Some(HEAP.as_ref()) && path.with_extension(PPROF).exists() {
             return Ok(None);
         }
         let contents = Source::File(path.into()).load()?;
+        self.finished.insert((pid, contents.profiles[0].origin.started));
         Ok(Some(Profiled::of(&contents.profiles[0], pid, Fate::Exited, Some(path.into()))))
     }
 
     fn collect_table(&mut self, path: &Path, pid: u32) -> Result<Option<Profiled>> {
         let mut snapshot = read_table(path).with_context(|| format!("cannot read {}", path.display()))?;
         let state = snapshot.header.state();
-        if state == State::Replaced {
+        // A process that has changed user may be able to write its profile, but not to remove its table.
+        let has_profile = [snapshot.heap.origin.started, None].iter().any(|&at| self.finished.contains(&(pid, at)));
+        if state == State::Replaced || state == State::Exited && has_profile {
             _ = fs::remove_file(path);
             return Ok(None);
         }
         let fate = self.fate(pid, &mut snapshot);
         let Snapshot { mut heap, mut cpu, .. } = snapshot;
+        if fate != Fate::Running {
+            // The runtime's functions are known by their exported names, which libc's debug file replaces.
+            self.symbolizer.symbolize(&mut heap, Detail::OwnSymbols);
+            exclude_runtime_blocks(&mut heap);
+        }
         for profile in cpu.iter_mut().chain([&mut heap]) {
             self.symbolizer.symbolize(profile, Detail::Lines);
-        }
-        if fate != Fate::Running {
-            exclude_runtime_blocks(&mut heap);
         }
 
         let file = match self.write(pid, fate, &heap, cpu.as_ref()) {
@@ -173,6 +182,10 @@ impl Collector<'_> {
         files.extend(cpu.map(|cpu| (CPU_EXTENSION, write::pprof(cpu))));
         self.numbering.write(pid, fate != Fate::Running, &files)
     }
+}
+
+fn is_table(path: &Path) -> bool {
+    path.extension() == Some(LIVE.as_ref())
 }
 
 fn read_table(path: &Path) -> Result<Snapshot> {

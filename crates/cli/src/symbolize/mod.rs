@@ -23,6 +23,8 @@ use crate::progress::Progress;
 /// How much to find out about each address.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Detail {
+    /// The function as the library would name it: from the mapped file, without its separate debug file.
+    OwnSymbols,
     /// The function, from symbol tables alone. This is quick.
     Symbols,
     /// Also the file, the line and the inlined frames, where there is DWARF.
@@ -148,7 +150,9 @@ impl Symbolizer {
         for (module, locations) in work {
             progress.advance(&module.code.path.file_name().unwrap_or_default().to_string_lossy());
             let (code, debug) = (module.code.elf(), module.debug_elf());
-            namer.add_symbols(&locations, &code, &debug);
+            if detail != Detail::OwnSymbols || module.debug.is_none() {
+                namer.add_symbols(&locations, &code, &debug);
+            }
             if module.debug.is_some() {
                 namer.add_symbols(&locations, &code, &code);
             }

@@ -1,5 +1,7 @@
 //! For tests that need root, or a user without its rights.
 
+#![allow(dead_code, reason = "each test file uses a part")]
+
 use std::fs::{self, Permissions};
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};

@@ -1,0 +1,88 @@
+//! Running programs for the tests to look at, and reading what comes of it.
+
+#![allow(dead_code, reason = "each test file uses a part")]
+
+use std::io::Write;
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use heapprof_format::{Profile, read};
+use heapprof_testkit::{Run, Running, Scratch, read_profile, wait_until};
+
+pub fn compile(scratch: &Scratch, name: &str) -> PathBuf {
+    scratch.compile(&format!("crates/cli/tests/programs/{name}.c"), &[])
+}
+
+/// `programs/holder.c`, once it holds its blocks.
+pub struct Holder {
+    pub running: Running,
+    pub pid: String,
+}
+
+impl Holder {
+    pub fn start(scratch: &Scratch, conf: &str) -> Self {
+        Self::by(&mut scratch.profiled(compile(scratch, "holder"), conf))
+    }
+
+    pub fn by(command: &mut Command) -> Self {
+        let mut running = command.start();
+        running.wait_for_output("step 0 done");
+        Self { pid: running.pid().to_string(), running }
+    }
+
+    pub fn send(&mut self, letter: char) {
+        writeln!(self.running.child.stdin.as_ref().unwrap(), "{letter}").unwrap();
+    }
+
+    pub fn step(&mut self, letter: char) {
+        let steps = self.running.stdout().matches(" done").count();
+        self.send(letter);
+        wait_until("the holder's next step", || self.running.stdout().matches(" done").count() > steps);
+    }
+}
+
+/// The number that follows `label` in `text`.
+pub fn number_after(text: &str, label: &str) -> u32 {
+    let rest = text.split_once(label).unwrap_or_else(|| panic!("no {label:?} in {text}")).1;
+    rest.split(|c: char| !c.is_ascii_digit()).next().unwrap().parse().unwrap()
+}
+
+pub fn only_child_of(pid: u32) -> u32 {
+    number_after(&Command::new("pgrep").args(["-P", &pid.to_string()]).run().expect_success().stdout, "")
+}
+
+pub fn signal(pid: u32, name: &str) {
+    Command::new("sh").args(["-c", &format!("kill -s {name} {pid}")]).run().expect_success();
+}
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+pub fn parse(bytes: &[u8]) -> Profile {
+    read::read(bytes).unwrap().profiles.remove(0)
+}
+
+/// What `heapprof dump` writes for a source.
+pub fn dump(scratch: &Scratch, source: &str) -> Profile {
+    scratch.heapprof(&["dump", source, "-o", "dump.pb.gz"]).run().expect_success();
+    read_profile(&scratch.join("dump.pb.gz"))
+}
+
+/// The table of `go tool pprof -top`, in bytes, from the names in the profile alone.
+pub fn go_top(scratch: &Scratch, arguments: &[&str]) -> String {
+    let mut pprof = scratch.command("go");
+    pprof.args(["tool", "pprof", "-top", "-unit=B", "-symbolize=none", "-nodefraction=0"]).args(arguments);
+    pprof.env("PPROF_TMPDIR", scratch.path()).run().expect_success().stdout
+}
+
+pub fn files_in(folder: &Path, suffix: &str) -> Vec<PathBuf> {
+    let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.to_string_lossy().ends_with(suffix)).collect()
+}
+
+/// The final profiles in a folder.
+pub fn finals_in(folder: &Path) -> Vec<Profile> {
+    files_in(folder, ".f.pb.gz").iter().map(|path| read_profile(path)).collect()
+}
