@@ -1,7 +1,13 @@
 CARGO ?= cargo
 RELEASE := target/release
 
-.PHONY: all demo test bench clean
+PREFIX ?= /usr/local
+LIBDIR ?= $(PREFIX)/lib
+
+# The command finds the library beside it, so it need not compile a second one to carry: see crates/cli/build.rs.
+export HEAPPROF_EMBED ?=
+
+.PHONY: install dist all demo test bench clean
 
 all:
 	$(CARGO) build --release --locked
@@ -17,6 +23,13 @@ test: all
 
 bench: all
 	python3 bench/overhead.py
+
+# Under sudo, cargo is seldom on the path, and would leave files of root's in target/.
+install: $(if $(SUDO_USER),,all)
+	DESTDIR="$(DESTDIR)" PREFIX="$(PREFIX)" LIBDIR="$(LIBDIR)" scripts/install.sh
+
+dist: all
+	scripts/dist.sh
 
 clean:
 	$(CARGO) clean
