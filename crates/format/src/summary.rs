@@ -44,7 +44,11 @@ pub fn leaks(profile: &Profile) -> Vec<Holding<'_>> {
 
 /// The locations that a summary of `top` stacks prints, which are the only ones worth reading DWARF for.
 pub fn printed_locations(profile: &Profile, top: usize) -> Vec<LocationId> {
-    leaks(profile).iter().take(top).flat_map(|leak| leak.sample.stack.iter().take(FRAMES_SHOWN).copied()).collect()
+    leaks(profile)
+        .iter()
+        .take(top)
+        .flat_map(|leak| shown_stack(profile, leak.sample).into_iter().take(FRAMES_SHOWN))
+        .collect()
 }
 
 /// The summary's lines, without [`LINE_PREFIX`].
@@ -98,10 +102,34 @@ pub fn process_name(profile: &Profile) -> String {
     }
 }
 
-/// One line for each frame, inlined ones too, down to `main` or `limit` frames.
+fn is_interpreted(profile: &Profile, id: LocationId) -> bool {
+    profile[id].address == 0 && profile[id].lines.iter().any(|line| line.number != 0)
+}
+
+/// The stack without the interpreter's own code, if it has the frames that this code was running.
+fn shown_stack(profile: &Profile, sample: &Sample) -> Vec<LocationId> {
+    let mut stack = sample.stack.clone();
+    if stack.iter().any(|&id| is_interpreted(profile, id)) {
+        let is_ruby = |file: &str| {
+            file.starts_with("libruby") || file.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit()) == "ruby"
+        };
+        // What lies outside the script is only the start of a process or a thread.
+        stack.truncate(stack.iter().rposition(|&id| is_interpreted(profile, id)).map_or(0, |last| last + 1));
+        stack.retain(|&id| !profile.mapping_of(id).is_some_and(|mapping| is_ruby(mapping.file_name())));
+    }
+    stack
+}
+
+/// One line for each frame, inlined ones too, down to `main` or `limit` frames. A script's line is always among them.
 pub fn frame_names(profile: &Profile, sample: &Sample, limit: usize) -> Vec<String> {
     let mut frames = Vec::new();
-    for &id in &sample.stack {
+    let stack = shown_stack(profile, sample);
+    let first_interpreted = stack.iter().position(|&id| is_interpreted(profile, id));
+    for (depth, &id) in stack.iter().enumerate() {
+        if first_interpreted == Some(depth) && frames.len() > limit / 2 + 1 {
+            frames.truncate(limit / 2);
+            frames.push("...".into());
+        }
         if profile[id].lines.is_empty() {
             frames.push(profile.place_of(id));
         }
@@ -115,7 +143,8 @@ pub fn frame_names(profile: &Profile, sample: &Sample, limit: usize) -> Vec<Stri
                 (file, number) => format!("{} at {}:{number}", function.name, base_name(file)),
             });
         }
-        if frames.len() > limit || profile.outer_function(id).is_some_and(|function| function.name == "main") {
+        let is_main = profile[id].address != 0 && profile.outer_function(id).is_some_and(|outer| outer.name == "main");
+        if (frames.len() > limit || is_main) && first_interpreted.is_none_or(|first| first <= depth) {
             break;
         }
     }
