@@ -13,6 +13,7 @@ mod arch;
 mod dumps;
 mod errand;
 mod hooks;
+mod interpreter;
 mod lifecycle;
 mod lock;
 mod private_heap;

@@ -1,6 +1,6 @@
 //! Short locks that give up rather than hang the program.
 //!
-//! The order is: errand, workspace, then either modules or stack index, then the table's appender. A shard of the
+//! The order is: errand, workspace, then modules, interpreter or stack index, then the table's appender. A shard of the
 //! block table and a stripe of the ledger are leaves. No lock is taken around `fork`: the child replaces them all.
 
 #![allow(unsafe_code)]

@@ -10,8 +10,9 @@ use crate::arch::Caller;
 use crate::lifecycle::{self, Phase};
 use crate::sampler::{Rate, Suspended, policy};
 use crate::tables::filter::Mark;
+use crate::tables::ledger::CounterId;
 use crate::unwind::modules;
-use crate::{recorder, thread};
+use crate::{interpreter, recorder, thread};
 
 /// Where the hooks count the bytes that go by.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -110,14 +111,15 @@ pub unsafe fn intercept_from(route: Route, entry: &Entry, shape: Shape, argument
         Shape::Reallocate { size, .. } => {
             let size = size.of(&arguments);
             let detached = if may_be_recorded { recorder::detach(old_block) } else { None };
-            let allocation = Allocation::begin_from(route, size, caller, is_recording);
+            let mut allocation = Allocation::begin_from(route, size, caller, is_recording);
+            let located = allocation.locate_before_moving();
             let block = forward();
             match detached {
                 Some(old) if block == 0 && size != 0 => recorder::reattach(old),
                 Some(old) => recorder::freed(old),
                 None => {}
             }
-            allocation.finish(block);
+            allocation.finish_at(block, located);
             block
         }
     }
@@ -159,15 +161,29 @@ impl Allocation {
         Self { size, rate, caller, suspended: thread.gap.suspend() }
     }
 
+    /// An interpreter's frames are read before a reallocation, since their names may be in the very block that moves.
+    #[inline(always)]
+    fn locate_before_moving(&mut self) -> Option<CounterId> {
+        self.rate.filter(|_| interpreter::is_present())?;
+        let located = policy::is_active().then(|| recorder::locate(self.caller)).flatten();
+        self.rate = located.and(self.rate);
+        located
+    }
+
     /// `block` is zero if the allocation failed. Returns whether the allocator called one of our hooks.
     #[inline(always)]
     pub fn finish(self, block: usize) -> bool {
+        self.finish_at(block, None)
+    }
+
+    #[inline(always)]
+    fn finish_at(self, block: usize, located: Option<CounterId>) -> bool {
         let called_a_hook = thread::current().gap.resume(self.suspended);
         if let Some(rate) = self.rate
             && block != 0
             && policy::is_active()
         {
-            recorder::allocated(block, self.size, rate, self.caller);
+            recorder::allocated(block, self.size, rate, self.caller, located);
         }
         called_a_hook
     }

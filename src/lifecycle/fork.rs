@@ -58,6 +58,7 @@ pub fn adopt() -> bool {
         blocks::reset_in_child();
         ledger::reset_in_child();
         workspace::reset_in_child();
+        crate::interpreter::reset_in_child();
     }
     let Some(settings) = settings::get().filter(|settings| settings.follows_children) else { return false };
     let adopted = errand::run(|| {

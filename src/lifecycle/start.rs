@@ -60,6 +60,7 @@ pub fn start() -> bool {
         let guard = Guard::enter();
         begin_profile(settings, settings.starts_active, &guard);
         unwind::stack::prepare();
+        crate::interpreter::prepare();
         unwind::modules::start(&guard);
         true
     });

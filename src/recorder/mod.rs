@@ -11,14 +11,21 @@ use crate::arch::Caller;
 use crate::lifecycle;
 use crate::sampler::Rate;
 use crate::tables::blocks::{self, Block};
-use crate::tables::{ledger, shared};
+use crate::tables::ledger::{self, CounterId};
+use crate::tables::shared;
 use crate::thread::Guard;
 
-/// Charges a block to the stack of `caller`.
+/// The counters of the stack of `caller`, for a block that does not exist yet.
+#[cold]
+pub fn locate(caller: Caller) -> Option<CounterId> {
+    attempt(|guard| workspace::acquire(guard)?.counters_for(caller, guard))
+}
+
+/// Charges a block to the stack of `caller`, which may have been [`locate`]d already.
 #[inline(always)]
-pub fn allocated(address: usize, size: u64, rate: Rate, caller: Caller) {
+pub fn allocated(address: usize, size: u64, rate: Rate, caller: Caller, located: Option<CounterId>) {
     attempt(|guard| {
-        let counters = workspace::acquire(guard)?.counters_for(caller, guard)?;
+        let counters = located.or_else(|| workspace::acquire(guard)?.counters_for(caller, guard))?;
         let block = Block::new(address, size, rate, counters)?;
         ledger::charge(counters, block.weight(), guard)?;
         keep(block, guard)

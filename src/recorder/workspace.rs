@@ -9,6 +9,7 @@ use heapprof_format::table::layout::Frame;
 
 use crate::arch::Caller;
 use crate::arch::rule::Cursor;
+use crate::interpreter;
 use crate::lock::{Held, Lock};
 use crate::settings::{self, Unwinder};
 use crate::sys::Pages;
@@ -75,7 +76,11 @@ impl Workspace {
         }
         if settings.unwinder == Unwinder::Libgcc {
             let depth = unwind::libgcc::walk(caller, &mut walker.frames, guard);
-            return walker.counters_of(depth, guard);
+            return walker.counters_of(caller, depth, guard);
+        }
+        if interpreter::is_present() {
+            // One native stack now stands for many.
+            (self.memo, self.samples) = (None, 0);
         }
         if let Some(memo) = &mut self.memo {
             return memo.remember(caller, |memory| walker.walk(caller, memory, guard));
@@ -94,10 +99,13 @@ impl Walker {
     fn walk(&mut self, caller: Caller, memory: &mut impl StackMemory, guard: &Guard) -> Option<(u32, bool)> {
         let mut cursor = Cursor::at(caller, memory)?;
         let depth = unwind::walk(&mut cursor, memory, &mut self.frames, guard);
-        Some((self.counters_of(depth, guard)?, cursor.used_entry_bp))
+        Some((self.counters_of(caller, depth, guard)?, cursor.used_entry_bp))
     }
 
-    fn counters_of(&mut self, depth: usize, guard: &Guard) -> Option<u32> {
+    fn counters_of(&mut self, caller: Caller, mut depth: usize, guard: &Guard) -> Option<u32> {
+        if interpreter::is_present() {
+            depth = interpreter::add_frames(caller, &mut self.frames, depth, guard)?;
+        }
         let open = |stack| ledger::open(stack, self.stripe, guard).map(|counters| counters.0);
         self.counters.get_or_add(Stack::new(self.frames.get(..depth)?), guard, open)
     }

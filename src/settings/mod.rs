@@ -29,6 +29,7 @@ pub struct Settings {
     pub children_print: bool,
     pub persists: bool,
     pub scope: Scope,
+    pub adds_interpreter_frames: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

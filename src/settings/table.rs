@@ -45,6 +45,7 @@ pub static TABLE: &[Setting] = &[
         "keep the table in `<prefix>.<pid>.<seq>.live`, which outlives a crash or SIGKILL"),
     setting!("scope" = "all", scope: value::choice(&[("all", Scope::All), ("explicit", Scope::Explicit)]),
         "`explicit` records only calls to `heapprof_malloc` and its siblings"),
+    setting!("interpreter" = "true", adds_interpreter_frames: value::flag, "add Ruby frames to stacks"),
 ];
 
 pub fn defaults() -> Settings {

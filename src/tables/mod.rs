@@ -6,7 +6,7 @@ pub mod backing;
 pub mod blocks;
 pub mod filter;
 pub mod ledger;
-mod probe_table;
+pub mod probe_table;
 pub mod shared;
 pub mod stacks;
 

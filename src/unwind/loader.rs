@@ -70,7 +70,7 @@ pub fn symbol_entry(address: usize) -> Option<*mut libc::Elf64_Sym> {
 /// The range of the module that has code at `address`. Takes the loader's lock on a glibc without `_dl_find_object`.
 pub fn code_around(address: usize) -> std::ops::Range<usize> {
     if let Some(module) = module_at(address) {
-        return module.0.start..module.0.end;
+        return module.range();
     }
     let mut found = 0..0;
     each_module(|image, _| {
@@ -137,6 +137,10 @@ impl Module {
     /// The block that the loader frees when it has unloaded the module.
     pub fn link_map(&self) -> usize {
         self.0.link_map
+    }
+
+    pub fn range(&self) -> std::ops::Range<usize> {
+        self.0.start..self.0.end
     }
 
     /// # Safety
