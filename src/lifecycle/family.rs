@@ -88,6 +88,12 @@ pub fn is_first() -> bool {
     IS_FIRST.load(Relaxed)
 }
 
+/// Whether this process only started those that did the work, as `make` does. Unlike time, faults hardly vary.
+pub fn is_launcher() -> bool {
+    let [own, descendants] = [libc::RUSAGE_SELF, libc::RUSAGE_CHILDREN].map(process::page_faults);
+    own.is_ok_and(|own| descendants.is_ok_and(|descendants| descendants > 5 * own))
+}
+
 pub fn command() -> &'static [u8] {
     FAMILY.get().map_or(&[], |family| &family.command)
 }

@@ -73,7 +73,8 @@ fn print_summary(mut profile: Profile, settings: &Settings, detail: Option<&str>
     if !family::is_first() && !has_news {
         return;
     }
-    let top = if family::is_first() { settings.stacks_shown } else { 0 };
+    let shows_stacks = family::is_first() && (settings.launcher_shows_stacks || !family::is_launcher());
+    let top = if shows_stacks { settings.stacks_shown } else { 0 };
     let printed = summary::printed_locations(&profile, top);
     names::add_lines(&mut profile, printed);
     log::say_lines(&summary::lines(&profile, &summary::Options { top, ending: "exited", detail }));

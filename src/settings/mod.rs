@@ -27,6 +27,7 @@ pub struct Settings {
     pub log: Option<Vec<u8>>,
     pub follows_children: bool,
     pub children_print: bool,
+    pub launcher_shows_stacks: bool,
     pub persists: bool,
     pub scope: Scope,
     pub adds_interpreter_frames: bool,

@@ -41,6 +41,8 @@ pub static TABLE: &[Setting] = &[
     setting!("log" = "stderr", log: |text| value::path_unless("stderr", text), "file that the summary and messages are appended to; `%p` is the pid"),
     setting!("children" = "true", follows_children: value::flag, "false profiles only the first process"),
     setting!("children_summary" = "true", children_print: value::flag, "false keeps descendants quiet at exit, as under `heapprof run`, which lists them itself"),
+    setting!("launcher_stacks" = "true", launcher_shows_stacks: value::flag,
+        "false leaves the stacks out of the summary of a first process, such as `make`, whose descendants had over five times its page faults"),
     setting!("persist" = "false", persists: value::flag,
         "keep the table in `<prefix>.<pid>.<seq>.live`, which outlives a crash or SIGKILL"),
     setting!("scope" = "all", scope: value::choice(&[("all", Scope::All), ("explicit", Scope::Explicit)]),

@@ -45,6 +45,15 @@ pub fn set_limit(resource: libc::__rlimit_resource_t, limit: libc::rlimit) -> Re
     unsafe { call(libc::SYS_prlimit64, [0, resource as usize, &raw const limit as usize, 0]) }.map(drop)
 }
 
+/// The page faults so far of `RUSAGE_SELF`, or of `RUSAGE_CHILDREN`: the descendants that have been waited for.
+pub fn page_faults(whose: libc::c_int) -> Result<i64> {
+    // SAFETY: all zeros is a valid `rusage`, and the buffer is a whole one.
+    unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        call(libc::SYS_getrusage, [whose as usize, &raw mut usage as usize]).map(|_| usage.ru_minflt)
+    }
+}
+
 /// Returns the length of the working directory's path, which it leaves in `buffer`.
 pub fn working_directory(buffer: &mut [u8]) -> Result<usize> {
     // SAFETY: the kernel writes no more than the buffer's length.

@@ -21,7 +21,7 @@ fn a_make_build_leaves_one_folder_and_one_short_table() {
         fs::write(scratch.join(format!("project/{name}.c")), format!("int {name}(void) {{ return 0; }}\n")).unwrap();
     }
     fs::write(scratch.join("project/Makefile"), "main: a.o b.o c.o d.o main.o\n").unwrap();
-    let mut run = scratch.heapprof(&["run", "--conf", "top:0", "--", "make", "-s", "-j2", "-C", "project"]);
+    let mut run = scratch.heapprof(&["run", "--", "make", "-s", "-j2", "-C", "project"]);
     let outcome = run.env_remove("MAKEFLAGS").run().expect_success().expect_stderr("cc1 ").expect_stderr(" more\n");
     assert!(outcome.stderr.lines().count() <= 15, "{}", outcome.stderr);
     assert_eq!((scratch.files("").len(), files_in(&scratch.join("project"), "").len()), (2, 12));

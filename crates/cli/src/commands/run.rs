@@ -76,12 +76,17 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 
 fn settings(arguments: &Arguments) -> Settings {
     let mut settings = Settings::default();
-    settings.set("persist", "true");
-    settings.set("children_summary", "false");
     env::var_os("PROFILE_CONF").iter().chain(&arguments.conf).for_each(|items| settings.extend(items));
     for (key, is_asked) in [("leak_check", arguments.leak_check), ("cpu", arguments.cpu)] {
         if is_asked {
             settings.set(key, "true");
+        }
+    }
+    let wants_stacks = settings.top().is_some()
+        || ["leak_check", "prof_leak_error"].map(|key| settings.flag(key)).contains(&Some(true));
+    for (key, default) in [("persist", true), ("children_summary", false), ("launcher_stacks", wants_stacks)] {
+        if settings.flag(key).is_none() {
+            settings.set(key, default.to_string());
         }
     }
     settings

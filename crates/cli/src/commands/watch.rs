@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use crate::live::Process;
 use crate::signals::{self, Signals};
-use crate::watch::{Input, Layout, Order, Terminal, Tracker, frame};
+use crate::watch::{Input, Layout, Order, Terminal, Tracker, clipped, frame};
 use crate::{duration, output};
 
 /// Show a running process's live bytes, allocation rate and growing stacks
@@ -66,7 +66,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 
 impl Watch {
     fn plain(&mut self, count: usize) -> Result<Ending> {
-        self.print()?;
+        self.print(usize::MAX)?;
         for _ in 1..count {
             while !self.time_left().is_zero() && !self.tracker.process.has_ended() {
                 if let Some(signal) = self.signals.next(self.time_left().min(TICK)) {
@@ -76,13 +76,14 @@ impl Watch {
             if let Some(ending) = self.refresh()? {
                 return Ok(ending);
             }
-            self.print()?;
+            self.print(usize::MAX)?;
         }
         Ok(Ending::Done)
     }
 
-    fn print(&mut self) -> io::Result<()> {
-        let text: String = frame(&self.tracker, &mut self.layout).into_iter().map(|line| line.text + "\n").collect();
+    fn print(&mut self, width: usize) -> io::Result<()> {
+        let text: String =
+            frame(&self.tracker, &mut self.layout).iter().flat_map(|line| [clipped(&line.text, width), "\n"]).collect();
         writeln!(io::stdout(), "{text}")
     }
 
@@ -91,8 +92,8 @@ impl Watch {
         let ending = self.interact(&Terminal::take_over()?);
         // What the process last held stays on the screen.
         if matches!(ending, Ok(Ending::ProcessEnded) | Err(_)) {
-            self.layout.chosen = None;
-            self.print()?;
+            (self.layout.chosen, self.layout.height) = (None, self.layout.height.saturating_sub(2));
+            self.print(self.layout.width)?;
         }
         ending
     }

@@ -141,7 +141,8 @@ impl Collector<'_> {
         let has_printed = state == State::Exited && fate == Fate::Exited;
         if pid == self.outcome.first && !has_printed && self.settings.flag("prof_leak") != Some(false) {
             let (ending, detail) = (fate.phrase(), file.as_ref().map(|file| file.to_string_lossy()));
-            let options = summary::Options { top: self.settings.top(), ending: &ending, detail: detail.as_deref() };
+            let options =
+                summary::Options { top: self.settings.top().unwrap_or(5), ending: &ending, detail: detail.as_deref() };
             self.messages.extend(summary::lines(&heap, &options));
         }
         Ok(Some(Profiled::of(&heap, pid, fate, file)))

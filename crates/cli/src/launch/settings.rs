@@ -43,8 +43,8 @@ impl Settings {
         self.choice("format", &choices).unwrap_or((true, true))
     }
 
-    pub fn top(&self) -> usize {
-        self.get("top", |value| str::from_utf8(&value).ok()?.parse().ok()).unwrap_or(5)
+    pub fn top(&self) -> Option<usize> {
+        self.get("top", |value| str::from_utf8(&value).ok()?.parse().ok())
     }
 
     fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Option<T> {

@@ -4,12 +4,14 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail};
 use heapprof_format::table::Snapshot;
 
 use super::table::Table;
+
+const START_UP: Duration = Duration::from_millis(500);
 
 /// A profiled process. It stays the same process across `exec`, and never becomes another that gets its pid.
 pub struct Process {
@@ -27,7 +29,13 @@ pub(super) struct View {
 impl Process {
     /// Fails, with the cause, unless the process has a table that this user may read.
     pub fn attach(pid: u32) -> Result<Self> {
-        Self::attach_exactly(pid).map_err(|error| {
+        let mut attached = Self::attach_exactly(pid);
+        // After `app &`, the process may not have got as far as loading the library.
+        while attached.is_err() && age(pid).is_some_and(|age| age < START_UP) {
+            std::thread::sleep(START_UP / 50);
+            attached = Self::attach_exactly(pid);
+        }
+        attached.map_err(|error| {
             // The pid at hand is often a launcher's: `heapprof run`, `sudo` or a script.
             match children_of(pid).into_iter().find(|&child| Self::attach_exactly(child).is_ok()) {
                 Some(child) => anyhow!("{error:#}. Its child {child} is profiled: did you mean that?"),
@@ -124,6 +132,16 @@ pub fn children_of(parent: u32) -> Vec<u32> {
     let entries = fs::read_dir("/proc").into_iter().flatten().map_while(Result::ok);
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     pids.filter(|&pid| parent_of(pid) == Some(parent)).collect()
+}
+
+/// How long ago the process was made.
+fn age(pid: u32) -> Option<Duration> {
+    const START_TIME: usize = 19;
+    const TICKS_PER_SECOND: f64 = 100.0;
+    let ticks: f64 = stat_field(&fs::read(format!("/proc/{pid}/stat")).ok()?, START_TIME)?.parse().ok()?;
+    let uptime: f64 = fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
+    // A container's /proc/uptime may count from its own start, and then the age is unknown.
+    Duration::try_from_secs_f64(uptime + 0.01 - ticks / TICKS_PER_SECOND).ok()
 }
 
 /// A field of a `stat` file, counted from the one after the name, which may itself hold spaces and brackets.

@@ -62,7 +62,8 @@ pub fn frame(tracker: &Tracker, layout: &mut Layout) -> Vec<Line> {
     lines.push(titles.into());
     for (index, row) in rows.iter().enumerate() {
         let frames = frame_names(row.profile, row.sample, DETAIL_LINES);
-        let text = format!("{}  {}", row.figures, frames.join(" < "));
+        let text =
+            format!("{}  {}", row.figures, frames.iter().map(|frame| brief(frame)).collect::<Vec<_>>().join(" < "));
         lines.push(Line { text, is_marked: layout.chosen == Some(index) });
     }
     if let Some(row) = layout.chosen.and_then(|chosen| rows.get(chosen)).filter(|_| has_detail) {
@@ -72,6 +73,11 @@ pub fn frame(tracker: &Tracker, layout: &mut Layout) -> Vec<Line> {
     }
     lines.truncate(layout.height);
     lines
+}
+
+/// A frame without the `in module+offset` after its name, so that more callers fit in a row.
+fn brief(frame: &str) -> &str {
+    frame.rsplit_once(" in ").filter(|(_, place)| place.contains("+0x")).map_or(frame, |(name, _)| name)
 }
 
 fn heading(tracker: &Tracker, width: usize) -> Vec<String> {

@@ -5,5 +5,5 @@ mod terminal;
 mod tracker;
 
 pub use frame::{Layout, Order, frame};
-pub use terminal::{Input, Terminal};
+pub use terminal::{Input, Terminal, clipped};
 pub use tracker::Tracker;

@@ -81,7 +81,8 @@ impl Drop for Terminal {
     }
 }
 
-fn clipped(text: &str, width: usize) -> &str {
+/// As much of `text` as fits in `width` columns.
+pub fn clipped(text: &str, width: usize) -> &str {
     let mut used = 0;
     let overflows = |character: char| {
         used += character.width().unwrap_or(0);
