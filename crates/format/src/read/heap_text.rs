@@ -4,7 +4,7 @@ use super::draft::Draft;
 use super::sampling::{Counts, Fractions, Scaler};
 use super::text::{self, TextLine, first_word};
 use super::{ReadError, maps};
-use crate::{Profile, units};
+use crate::{Profile, types, units};
 
 pub(super) const HEADER: &str = "heap profile:";
 
@@ -12,7 +12,7 @@ pub(super) fn read(text: &str) -> Result<Profile, ReadError> {
     let mut lines = text::lines(text);
     let mut last = lines.find(|line| !text::is_comment(line.text)).ok_or(ReadError::Empty)?;
     let (declared, mut scaler, cumulative) = header(last)?;
-    let is_go = last.text.contains(" heap/");
+    let (is_go, is_exact) = (last.text.contains(" heap/"), last.text.ends_with("heapprofile"));
 
     let mut draft = Draft::default();
     let mut listed_objects = 0_i64;
@@ -48,6 +48,15 @@ pub(super) fn read(text: &str) -> Result<Profile, ReadError> {
     let mut profile = draft.profile;
     maps::read(lines, &mut profile)?;
     scaler.describe(&mut profile, cumulative);
+    // gperftools stops at the end of a fixed buffer, having written the largest stacks.
+    if is_exact && listed_objects < declared.in_use[0] {
+        let listed = profile.column(types::INUSE_SPACE).map_or(0, |column| profile.total(column));
+        let (listed, all) = (units::bytes(listed), units::bytes(declared.in_use[1]));
+        profile
+            .coverage
+            .notes
+            .push(format!("The profiler left out some stacks: it lists {listed} of the {all} in use"));
+    }
     if let Some(bytes) = stackless_bytes.map(units::bytes) {
         let note = format!("Records without a stack ({bytes} in use) are left out, as by `go tool pprof -raw`");
         profile.coverage.notes.push(note);
