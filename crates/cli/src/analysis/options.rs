@@ -31,6 +31,10 @@ pub struct Options {
     #[arg(long, value_name = "REGEX", help_heading = "Choosing what to show")]
     pub ignore: Option<Regex>,
 
+    /// Take matching functions out of the stacks, and give their share to their callers. '\+0x' hides unnamed frames
+    #[arg(long, value_name = "REGEX", help_heading = "Choosing what to show")]
+    pub hide: Option<Regex>,
+
     /// Take the sources as dumps of a single process, even if their names and contents do not say so
     #[arg(long, help_heading = "Choosing what to show")]
     pub one_process: bool,

@@ -23,7 +23,7 @@ pub struct Selection {
 /// What the figures are of, and how far they can be trusted.
 #[derive(Default)]
 pub struct Subject {
-    /// `app (pid 7693)`, or `3 processes`.
+    /// `app (pid 7693)`, perhaps `and 2 other processes`.
     pub processes: String,
     pub base: Option<String>,
     /// The resident size, ready to show, if every dump has it.
@@ -124,8 +124,16 @@ impl Selection {
 fn describe(processes: &[Series]) -> String {
     match processes {
         [series] => series[series.len() - 1].process.clone(),
-        several => format!("{} processes", several.len()),
+        several => {
+            let largest =
+                several.iter().filter_map(|series| series.last()).max_by_key(|dump| dump.origin.resident_bytes);
+            format!("{} and {}", largest.map_or("", |dump| &dump.process), others(several.len() - 1))
+        }
     }
+}
+
+fn others(count: usize) -> String {
+    format!("{count} other process{}", if count == 1 { "" } else { "es" })
 }
 
 fn resident_size(processes: &[Series]) -> Option<i64> {

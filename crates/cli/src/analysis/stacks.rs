@@ -128,16 +128,22 @@ impl Stacks {
             };
             filter.as_ref().map(|filter| sites.iter().map(|site| is_match(filter, site)).collect::<Vec<_>>())
         };
-        let (focused, ignored) = (matches(&options.focus), matches(&options.ignore));
+        let [focused, ignored, hidden] = [&options.focus, &options.ignore, &options.hide].map(matches);
         let mut stacks = Numbering::new();
         let of_pool = profile.samples.drain(..).map(|sample| {
             let mut stack: Vec<_> = sample.stack.iter().flat_map(|id| &sites_at[id.index()]).copied().collect();
             if stack.is_empty() {
                 stack.push(no_stack);
             }
-            stack.shrink_to_fit();
             let has_any = |matching: &Vec<bool>| stack.iter().any(|site| matching[site.0 as usize]);
             let is_kept = focused.as_ref().is_none_or(has_any) && !ignored.as_ref().is_some_and(has_any);
+            if let Some(hidden) = &hidden {
+                let innermost = stack[0];
+                stack.retain(|site| !hidden[site.0 as usize]);
+                // With nobody left to take its share, the innermost frame keeps it.
+                stack.extend(stack.is_empty().then_some(innermost));
+            }
+            stack.shrink_to_fit();
             is_kept.then(|| StackId(stacks.number(stack)))
         });
         let of_pool = of_pool.collect();
@@ -182,6 +188,18 @@ impl Stacks {
         match (&self[function], &self[place]) {
             (function, "") => function.into(),
             (function, place) => format!("{function} {} {place}", if line == 0 { "in" } else { "at" }),
+        }
+    }
+
+    /// A stack in one line: its innermost frame, and if that has no source line, the nearest frame that says more.
+    pub fn summarise(&self, stack: StackId) -> String {
+        let (innermost, callers) = (self[stack][0], &self[stack][1..]);
+        let find = |is_wanted: &dyn Fn(&Site) -> bool| callers.iter().copied().find(|&site| is_wanted(&self[site]));
+        let interpreted = find(&|site| site.line != 0 && self[site.module].is_empty());
+        let named = || find(&|site| site.is_named).filter(|_| !self[innermost].is_named);
+        match interpreted.or_else(named).filter(|_| self[innermost].line == 0) {
+            Some(caller) => format!("{}, under {}", self.describe(innermost), self.describe(caller)),
+            None => self.describe(innermost),
         }
     }
 

@@ -14,7 +14,7 @@ use crate::render::dot::dot;
 
 /// Draw a call graph
 ///
-/// A box shows what its function allocated itself, and after "of", that with all it called.
+/// A box shows what its function allocated itself, and after "cum", that with all it called.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   heapprof graph heapprof.7693.0.f.pb.gz -o heap.svg

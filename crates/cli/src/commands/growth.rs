@@ -135,7 +135,7 @@ impl Ranking {
             writeln!(out, "\n{}", painter.paint(Colour::Bold, "Not counted as leaks"))?;
         }
         for row in growth.others.iter().take(OTHERS_SHOWN) {
-            let (highest, site) = (measure.show(row.highest()), stacks.describe(stacks[row.stack][0]));
+            let (highest, site) = (measure.show(row.highest()), stacks.summarise(row.stack));
             let (trend, shape) = (row.trend.name(), sparkline(&row.values));
             writeln!(out, "     {trend:<12}  {shape}  up to {highest:<11} {}", printable(&site))?;
         }

@@ -40,7 +40,7 @@ pub fn dot(figures: &Figures, graph: &CallGraph) -> String {
     for Node { name, share } in &graph.nodes {
         let mut lines = wrapped(&shortened(&without_arguments(&stacks[*name]), 3 * NAME_WIDTH));
         lines.extend((share.flat != 0).then(|| with_percent(share.flat)));
-        lines.extend((share.cum != share.flat).then(|| format!("of {}", with_percent(share.cum))));
+        lines.extend((share.cum != share.flat).then(|| format!("cum {}", with_percent(share.cum))));
         let leading = if share.cum == 0 { share.flat } else { share.cum };
         _ = writeln!(
             dot,

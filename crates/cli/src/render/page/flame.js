@@ -41,7 +41,7 @@ function drawFlame({ view, root, zoomed, matches }, onChoose) {
       left += width;
     }
   }
-  flame.replaceChildren(root.size ? boxes : `There is no ${view.type.name} to show.`);
+  flame.replaceChildren(root.size ? boxes : `Nothing to show under ${view.type.name}.`);
   flame.style.height = `${(deepest + 1) * rowHeight}px`;
   byId("reset").hidden = zoomed === root;
   byId("flame-hint").textContent = `${data.isChange ? "Red grew and blue shrank. " : ""}Click a box to zoom.`;

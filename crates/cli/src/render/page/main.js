@@ -48,7 +48,7 @@ function search() {
 }
 
 function showType(type) {
-  const view = new View(type, byId("by-line").checked);
+  const view = new View(type, byId("by-line").checked, byId("named-only").checked);
   const largest = view.functions.reduce((best, entry) => (Math.abs(entry.flat) > Math.abs(best.flat) ? entry : best), view.functions[0]);
   const root = view.tree(byId("inverted").checked);
   Object.assign(state, { view, root, zoomed: root, chosen: view.byName.get(state.chosen?.name) ?? largest });
@@ -64,7 +64,8 @@ for (const type of types) {
   byId("types").append(element("button", { value: type.name, onclick: () => showType(type) }, ...parts));
 }
 byId("by-line").checked = data.byLine;
-byId("by-line").onchange = byId("inverted").onchange = () => showType(state.view.type);
+byId("named-only").parentElement.hidden = sites.every((site) => site.isNamed);
+for (const id of ["by-line", "inverted", "named-only"]) byId(id).onchange = () => showType(state.view.type);
 byId("search").oninput = search;
 byId("reset").onclick = () => zoom(state.root);
 addEventListener("keydown", (event) => event.key === "Escape" && zoom(state.root));

@@ -59,7 +59,14 @@ impl Page {
         let site = |site: &Site| {
             let name = &stacks[site.function];
             let short = Some(without_arguments(name)).filter(|short| short != name).map(|s| printable(&s).into_owned());
-            json!([site.function.0, site.place.0, site.line, palette::of_frame(stacks, site), short])
+            json!([
+                site.function.0,
+                site.place.0,
+                site.line,
+                palette::of_frame(stacks, site),
+                short,
+                u8::from(site.is_named)
+            ])
         };
         let (order, paths) = self.paths();
         let column = |(measure, values): &(Measure, Vec<i64>)| {
@@ -132,6 +139,7 @@ impl Page {
             let rate = measure.show_rate(row.rate, if growth.is_timed { "s" } else { "dump" });
             json!({
                 "verdict": if row.trend.is_growing() { &rate } else { row.trend.name() },
+                "summary": printable(&self.stacks.summarise(row.stack)),
                 "rise": measure.show_change(row.rise),
                 "latest": measure.show(row.latest),
                 "values": row.values,

@@ -1,7 +1,7 @@
 // The profile as the page needs it: stacks of sites, and for each choice of view a tree and a table of functions.
 
-const sites = data.sites.map(([name, place, line, colour, short]) => (
-  { name: data.names[name], place: data.names[place], line, colour, short: short ?? data.names[name] }
+const sites = data.sites.map(([name, place, line, colour, short, isNamed]) => (
+  { name: data.names[name], place: data.names[place], line, colour, isNamed, short: short ?? data.names[name] }
 ));
 
 /** Each stack's sites, outermost first. */
@@ -21,10 +21,17 @@ const types = data.types.map(({ name, unit, values: text }) => {
 
 const describeSite = (site) => (site.place ? `${site.name} ${site.line ? "at" : "in"} ${site.place}` : site.name);
 
+/** With nobody left to take its share, the innermost frame stays. */
+function withoutUnnamed(path) {
+  const named = path.filter((site) => sites[site].isNamed);
+  return named.length ? named : path.subarray(-1);
+}
+
 /** One sample type, by function or by line. */
 class View {
-  constructor(type, byLine) {
+  constructor(type, byLine, namedOnly) {
     this.type = type;
+    this.paths = namedOnly ? paths.map(withoutUnnamed) : paths;
     this.byName = new Map();
     this.functionOfSite = sites.map((site) => {
       const place = byLine && site.line ? ` ${site.place}` : "";
@@ -47,7 +54,7 @@ class View {
   }
 
   eachStack(visit) {
-    this.type.values.forEach((value, stack) => value && visit(paths[stack], value, stack));
+    this.type.values.forEach((value, stack) => value && visit(this.paths[stack], value, stack));
   }
 
   show(value) {

@@ -44,10 +44,10 @@ function growthRow(row, isGrowing) {
   const frames = row.sites.map((site) => describeSite(sites[site]));
   const summary = element(
     "summary",
-    { title: frames[0] },
+    { title: row.summary },
     element("b", { className: isGrowing ? "grew" : "faint" }, row.verdict),
     sparkline(row.values, isGrowing ? "#c2301f" : "#6f6962"),
-    element("span", { className: "code" }, frames[0]),
+    element("span", { className: "code" }, row.summary),
   );
   const stack = element("ol", { className: "code" }, ...frames.slice(0, rowsShown).map((frame) => element("li", {}, frame)));
   const change = element("p", { className: "faint" }, `${row.rise} to ${row.latest}, allocated by`);
