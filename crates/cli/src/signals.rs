@@ -4,6 +4,7 @@
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 use std::{mem, ptr};
 
@@ -11,6 +12,27 @@ use libc::c_int;
 
 /// The signals by which people and supervisors ask a program to end.
 pub const ENDING: [c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
+
+/// What SIGPIPE did before Rust's runtime ignored it. systemd ignores it for services, and some rely on that.
+static INHERITED_PIPE_ACTION: AtomicUsize = AtomicUsize::new(libc::SIG_DFL);
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static BEFORE_MAIN: extern "C" fn() = {
+    extern "C" fn note_pipe_action() {
+        INHERITED_PIPE_ACTION.store(if is_ignored(libc::SIGPIPE) { libc::SIG_IGN } else { libc::SIG_DFL }, Relaxed);
+    }
+    note_pipe_action
+};
+
+fn is_ignored(number: c_int) -> bool {
+    // SAFETY: all zeros is a valid action, and the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(number, ptr::null(), &mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Signal {
@@ -29,16 +51,14 @@ pub struct Signals {
 impl Signals {
     /// Call this before any thread starts, so that all inherit it. Signals that we were told to ignore stay ignored.
     pub fn block(numbers: impl IntoIterator<Item = c_int>) -> Self {
-        // SAFETY: all zeros is an empty set and a valid action, and each pointer is to a local or null.
+        // SAFETY: all zeros is an empty set, and each pointer is to a local.
         unsafe {
             // While SIGCHLD is ignored, the kernel throws children's statuses away.
             let earlier_child_action = libc::signal(libc::SIGCHLD, libc::SIG_DFL);
             let (mut blocked, mut earlier_mask) = (mem::zeroed(), mem::zeroed());
             for number in numbers {
-                let mut action: libc::sigaction = mem::zeroed();
-                libc::sigaction(number, ptr::null(), &mut action);
                 // A shell starts background jobs with these two ignored, and scripts still send them.
-                if action.sa_sigaction != libc::SIG_IGN || [libc::SIGINT, libc::SIGQUIT].contains(&number) {
+                if !is_ignored(number) || [libc::SIGINT, libc::SIGQUIT].contains(&number) {
                     libc::sigaddset(&mut blocked, number);
                 }
             }
@@ -63,10 +83,11 @@ impl Signals {
     /// Makes `command` start as it would have without us.
     pub fn undo_in(&self, command: &mut Command) {
         let (mask, child_action) = (self.earlier_mask, self.earlier_child_action);
-        // SAFETY: both calls are async-signal-safe, and the action is SIG_DFL or SIG_IGN, since exec keeps no handler.
+        // SAFETY: the calls are async-signal-safe, and each action is SIG_DFL or SIG_IGN, since exec keeps no handler.
         unsafe {
             command.pre_exec(move || {
                 libc::signal(libc::SIGCHLD, child_action);
+                libc::signal(libc::SIGPIPE, INHERITED_PIPE_ACTION.load(Relaxed));
                 libc::pthread_sigmask(libc::SIG_SETMASK, &mask, ptr::null_mut());
                 Ok(())
             })

@@ -49,6 +49,18 @@ fn the_exit_status_is_the_commands() {
 }
 
 #[test]
+fn ignored_and_blocked_signals_are_as_they_would_be_without_run() {
+    let scratch = Scratch::new();
+    for set_up in [&[][..], &["--ignore-signal=PIPE,HUP,INT,CHLD", "--block-signal=USR1"]] {
+        let masks = |through: &[PathBuf]| {
+            let mut env = scratch.command("env");
+            env.args(set_up).args(through).args(["grep", "^Sig[BI]", "/proc/self/status"]).run().expect_success().stdout
+        };
+        assert_eq!(masks(&[heapprof_testkit::command(), "run".into()]), masks(&[]));
+    }
+}
+
+#[test]
 fn the_summary_comes_after_a_signal_a_crash_or_sigkill() {
     let scratch = Scratch::new();
     for name in ["SIGINT", "SIGTERM", "SIGABRT", "SIGKILL"] {
@@ -195,6 +207,7 @@ fn a_static_or_setuid_program_is_named_and_still_runs() {
     }
     let gate = scratch.heapprof(&["run", "--conf", "prof_leak_error:true", "./two_blocks"]).run();
     assert_eq!(gate.expect_stderr("no process left a profile").status.code(), Some(1));
+    scratch.heapprof(&["run", "env", "./two_blocks"]).run().expect_success().expect_stderr("left no profile");
     assert_eq!(scratch.files("").len(), 2);
 
     if is_root() {

@@ -35,6 +35,9 @@ pub struct Arguments {
     command: Vec<OsString>,
 }
 
+const NO_PROFILE: &str = "The command's own process left no profile. If it went on to another program, that one may be \
+                          static or setuid, or lack LD_PRELOAD or the right to write the profile";
+
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let library = library::path()?;
     let mut settings = settings(&arguments);
@@ -67,7 +70,11 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let processes = launch::collect(&destination, &settings, &outcome)
         .inspect_err(|error| say(format_args!("{error:#}")))
         .unwrap_or_default();
-    report(&processes, first.pid, &destination, obstacle.is_some());
+    let is_expected = obstacle.is_none() && ["prof", "prof_final"].iter().all(|key| settings.flag(key) != Some(false));
+    if is_expected && processes.iter().all(|process| process.pid != first.pid) {
+        say(NO_PROFILE);
+    }
+    report(&processes, first.pid, &destination);
     let is_gate = settings.flag("prof_leak_error") == Some(true);
     let fails = is_gate && !passes_leak_gate(&processes, first.pid);
     drop(destination);
@@ -100,17 +107,17 @@ fn preload_list(library: &Path) -> OsString {
     OsString::from_vec([library.as_os_str().as_bytes()].into_iter().chain(others).collect::<Vec<_>>().join(&b':'))
 }
 
-fn report(processes: &[Profiled], first: u32, destination: &Destination, is_explained: bool) {
-    let files = processes.iter().filter(|process| process.file.is_some()).count();
+fn report(processes: &[Profiled], first: u32, destination: &Destination) {
     if processes.iter().any(|process| process.pid != first) {
         launch::listing(processes).iter().for_each(say);
     }
-    let place = destination.description();
-    match files {
-        0 if is_explained => {}
-        0 => say("No profile was written"),
-        1 => say(format_args!("The profile is in {place}")),
-        _ => say(format_args!("Run `heapprof top {place}` for the sum of these {files} profiles")),
+    let files: Vec<_> = processes.iter().filter_map(|process| process.file.as_ref()).collect();
+    let (place, count) = (destination.description(), files.len());
+    match files[..] {
+        [] => {}
+        [file] => say(format_args!("The profile is in {}", shell_word(&file.to_string_lossy()))),
+        _ if destination.has_earlier_files() => say(format_args!("These {count} profiles are among {place}")),
+        _ => say(format_args!("Run `heapprof top {place}` for the sum of these {count} profiles")),
     }
 }
 

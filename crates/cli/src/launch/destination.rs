@@ -71,10 +71,16 @@ impl Destination {
         Ok(files)
     }
 
-    /// The folder, if it has only this run's files. Otherwise a pattern for them.
+    /// The folder, if it was empty before. Otherwise a pattern for the names under the prefix.
     pub fn description(&self) -> String {
         let word = |path: &Path| heapprof_format::summary::shell_word(&path.to_string_lossy());
         if self.earlier_files.is_empty() { word(&self.folder.join("")) } else { word(&self.prefix()) + ".*" }
+    }
+
+    /// Whether [`Self::description`] also covers files that are not this run's.
+    pub fn has_earlier_files(&self) -> bool {
+        let start = [self.stem.as_bytes(), b"."].concat();
+        self.earlier_files.iter().any(|name| name.as_bytes().starts_with(&start))
     }
 }
 
