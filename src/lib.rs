@@ -18,6 +18,7 @@ mod lifecycle;
 mod lock;
 mod private_heap;
 mod recorder;
+mod redirect;
 mod report;
 mod sampler;
 mod settings;

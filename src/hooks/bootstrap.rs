@@ -33,7 +33,7 @@ pub fn owns(block: usize) -> bool {
 #[cold]
 pub unsafe fn serve(entry: &Entry, arguments: Arguments) -> usize {
     match entry.shape {
-        Shape::Release { .. } => 0,
+        Shape::Release { .. } | Shape::Resize { .. } => 0,
         Shape::Allocate { size } => allocate(size.of(&arguments) as usize),
         Shape::AllocateInto { .. } => libc::ENOMEM as usize,
         Shape::Reallocate { block, size } => {

@@ -39,15 +39,47 @@ pub enum Shape {
         block: u8,
         size: Size,
     },
+    /// Tries to change a block's size where it lies, and returns the size that it then has.
+    Resize {
+        block: u8,
+        size: Size,
+    },
     Release {
         block: u8,
     },
+}
+
+impl Shape {
+    /// The block that the call may end.
+    #[inline(always)]
+    pub fn block(self) -> Option<u8> {
+        match self {
+            Self::Reallocate { block, .. } | Self::Resize { block, .. } | Self::Release { block } => Some(block),
+            Self::Allocate { .. } | Self::AllocateInto { .. } => None,
+        }
+    }
+
+    pub fn size(self) -> Option<Size> {
+        match self {
+            Self::Allocate { size } | Self::AllocateInto { size, .. } => Some(size),
+            Self::Reallocate { size, .. } | Self::Resize { size, .. } => Some(size),
+            Self::Release { .. } => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Size {
     Argument(u8),
     Product(u8, u8),
+    /// That of a copy of a string.
+    Text {
+        text: u8,
+    },
+    TextWithin {
+        text: u8,
+        limit: u8,
+    },
 }
 
 impl Size {
@@ -56,8 +88,15 @@ impl Size {
         match self {
             Self::Argument(size) => argument(arguments, size) as u64,
             Self::Product(count, size) => argument(arguments, count).saturating_mul(argument(arguments, size)) as u64,
+            Self::Text { text } => copy_size(argument(arguments, text), usize::MAX),
+            Self::TextWithin { text, limit } => copy_size(argument(arguments, text), argument(arguments, limit)),
         }
     }
+}
+
+fn copy_size(text: usize, limit: usize) -> u64 {
+    // SAFETY: the function that was called is about to read as much. Some accept a null pointer.
+    if text == 0 { 0 } else { unsafe { libc::strnlen(text as *const _, limit) as u64 + 1 } }
 }
 
 #[inline(always)]

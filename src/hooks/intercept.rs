@@ -71,10 +71,7 @@ pub unsafe fn intercept(entry: &Entry, shape: Shape, arguments: Arguments, calle
 #[inline(always)]
 pub unsafe fn intercept_from(route: Route, entry: &Entry, shape: Shape, arguments: Arguments, caller: Caller) -> usize {
     let is_recording = lifecycle::phase() == Phase::Recording;
-    let old_block = match shape {
-        Shape::Reallocate { block, .. } | Shape::Release { block } => argument(&arguments, block),
-        Shape::Allocate { .. } | Shape::AllocateInto { .. } => 0,
-    };
+    let old_block = shape.block().map_or(0, |block| argument(&arguments, block));
     let mark = if old_block == 0 { Mark::NONE } else { Mark::of(old_block) };
     if !is_recording && !next::is_known() || mark.may_be_watched() && bootstrap::owns(old_block) {
         // SAFETY: as the caller promises.
@@ -108,19 +105,24 @@ pub unsafe fn intercept_from(route: Route, entry: &Entry, shape: Shape, argument
             allocation.finish(if status as i32 == 0 { stored() } else { 0 });
             status
         }
-        Shape::Reallocate { size, .. } => {
+        Shape::Reallocate { size, .. } | Shape::Resize { size, .. } => {
             let size = size.of(&arguments);
             let detached = if may_be_recorded { recorder::detach(old_block) } else { None };
             let mut allocation = Allocation::begin_from(route, size, caller, is_recording);
             let located = allocation.locate_before_moving();
-            let block = forward();
+            let result = forward();
+            let block = match shape {
+                Shape::Resize { .. } if result as u64 >= size => old_block,
+                Shape::Resize { .. } => 0,
+                _ => result,
+            };
             match detached {
                 Some(old) if block == 0 && size != 0 => recorder::reattach(old),
                 Some(old) => recorder::freed(old),
                 None => {}
             }
             allocation.finish_at(block, located);
-            block
+            result
         }
     }
 }

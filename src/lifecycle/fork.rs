@@ -65,6 +65,7 @@ pub fn adopt() -> bool {
         let guard = Guard::enter();
         log::open(settings);
         start::begin_profile(settings, is_active, &guard);
+        crate::redirect::reset_in_child(&guard);
         // SAFETY: as above.
         unsafe { unwind::modules::reset_in_child(&guard) };
         if missed_some {

@@ -62,6 +62,7 @@ pub fn start() -> bool {
         unwind::stack::prepare();
         crate::interpreter::prepare();
         unwind::modules::start(&guard);
+        crate::redirect::start(settings, &guard);
         true
     });
     started.unwrap_or_else(|failure| {

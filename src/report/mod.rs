@@ -70,7 +70,7 @@ fn write_final(profile: &Profile, settings: &Settings) -> Result<String, String>
 
 fn print_summary(mut profile: Profile, settings: &Settings, detail: Option<&str>) {
     let has_news = !summary::leaks(&profile).is_empty() || !profile.coverage.warnings().is_empty();
-    if !family::is_first() && !has_news {
+    if !family::is_first() && (!has_news || crate::redirect::is_old_news()) {
         return;
     }
     let shows_stacks = family::is_first() && (settings.launcher_shows_stacks || !family::is_launcher());

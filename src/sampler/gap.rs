@@ -5,7 +5,7 @@ use std::cell::Cell;
 use super::{Random, Rate};
 
 /// A countdown that no program can spend.
-const ENDLESS: u64 = 1 << 62;
+pub const ENDLESS: u64 = 1 << 62;
 
 #[derive(Default)]
 #[repr(C)]

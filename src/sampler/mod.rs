@@ -7,7 +7,7 @@ pub mod policy;
 mod random;
 mod weight;
 
-pub use gap::{Gap, Suspended};
+pub use gap::{ENDLESS, Gap, Suspended};
 pub use random::Random;
 pub use weight::Weight;
 

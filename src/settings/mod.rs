@@ -31,6 +31,7 @@ pub struct Settings {
     pub persists: bool,
     pub scope: Scope,
     pub adds_interpreter_frames: bool,
+    pub redirects: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -48,6 +48,7 @@ pub static TABLE: &[Setting] = &[
     setting!("scope" = "all", scope: value::choice(&[("all", Scope::All), ("explicit", Scope::Explicit)]),
         "`explicit` records only calls to `heapprof_malloc` and its siblings"),
     setting!("interpreter" = "true", adds_interpreter_frames: value::flag, "add Ruby frames to stacks"),
+    setting!("redirect" = "true", redirects: value::flag, "follow an allocator that the program brings, by redirecting its functions in memory"),
 ];
 
 pub fn defaults() -> Settings {

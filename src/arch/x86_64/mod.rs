@@ -1,7 +1,10 @@
 //! x86-64 and its System V calling convention.
 
 pub mod cfi;
+pub mod decode;
+pub mod front;
 mod machine;
+pub mod redirect_stubs;
 pub mod rule;
 mod stubs;
 

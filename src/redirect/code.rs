@@ -1,0 +1,124 @@
+//! A module's machine code, function by function: who refers to an address, and what a function goes on to call.
+
+use std::ops::Range;
+
+use super::module::{self, Module};
+use crate::arch::decode::{self, Flow, Instruction, SHORT_REACH};
+
+pub struct Code<'a> {
+    pub module: &'a Module,
+    /// Where functions begin, according to the symbols. In order.
+    starts: Vec<usize>,
+    /// And according to `.eh_frame_hdr`, as distances from `index_base` in the first of each pair. In order.
+    index: &'static [[u32; 2]],
+    index_base: usize,
+}
+
+impl<'a> Code<'a> {
+    pub fn new(module: &'a Module, mut starts: Vec<usize>) -> Self {
+        /// The version and the encodings that every linker writes.
+        const USUAL: u32 = u32::from_le_bytes([1, 0x1b, 0x03, 0x3b]);
+        starts.sort_unstable();
+        let header = module.image.of_type(libc::PT_GNU_EH_FRAME).next().and_then(|part| module.image.contents(part));
+        let header = header.unwrap_or_default();
+        let index = match module::items::<u32>(header) {
+            [USUAL, _, count, pairs @ ..] => pairs.as_chunks().0.get(..*count as usize).unwrap_or_default(),
+            _ => &[],
+        };
+        Self { module, starts, index, index_base: header.as_ptr() as usize }
+    }
+
+    fn segments(&self) -> impl Iterator<Item = &'static [u8]> {
+        self.module.image.code_segments().filter_map(|segment| self.module.image.contents(segment))
+    }
+
+    pub fn size(&self) -> usize {
+        self.segments().map(<[u8]>::len).sum()
+    }
+
+    /// From the last start of a function at or before `address` to the next one. Empty if there is no code there.
+    pub fn function_around(&self, address: usize) -> Range<usize> {
+        let mut segments = self.module.image.code_segments().map(|segment| self.module.image.range(segment));
+        let Some(segment) = segments.find(|segment| segment.contains(&address)) else { return address..address };
+        let indexed = |[distance, _]: &[u32; 2]| self.index_base.wrapping_add_signed(*distance as i32 as isize);
+        let (below, above) = self.index.split_at(self.index.partition_point(|pair| indexed(pair) <= address));
+        let (before, after) = self.starts.split_at(self.starts.partition_point(|&start| start <= address));
+        let start = [below.last().map(indexed), before.last().copied()].into_iter().flatten();
+        let end = [above.first().map(indexed), after.first().copied()].into_iter().flatten();
+        start.fold(segment.start, usize::max)..end.fold(segment.end, usize::min)
+    }
+
+    /// The place of a function. Hand-written ones may not state their size.
+    pub fn body(&self, extent: &Range<usize>) -> Range<usize> {
+        if extent.is_empty() { extent.start..self.function_around(extent.start).end } else { extent.clone() }
+    }
+
+    pub fn instructions(&self, range: Range<usize>) -> impl Iterator<Item = Instruction<'static>> + use<> {
+        let bytes = self.module.image.bytes_from(range.start).unwrap_or_default();
+        decode::instructions(bytes, range.start).take_while(move |instruction| instruction.address < range.end)
+    }
+
+    pub fn does_nothing(&self, extent: &Range<usize>) -> bool {
+        let first = self.instructions(self.body(extent)).find(|instruction| !instruction.is_filler);
+        first.is_some_and(|instruction| instruction.flow == Flow::Stop)
+    }
+
+    /// The functions that may name an address in one of `places`, in order.
+    pub fn suspects(&self, places: &[Range<usize>]) -> Vec<Range<usize>> {
+        let low = places.iter().map(|place| place.start).min().unwrap_or(4) - 4;
+        let span = places.iter().map(|place| place.end).max().unwrap_or(0).saturating_sub(low);
+        let is_wanted = |address: usize| {
+            address.wrapping_sub(low) < span
+                && places.iter().any(|place| (place.start - 4..place.end).contains(&address))
+        };
+        let far = self.segments().flat_map(|code| decode::possible_references(code, code.as_ptr() as usize, is_wanted));
+        let near = places.iter().flat_map(|place| place.start - SHORT_REACH..place.end + SHORT_REACH);
+        let mut functions: Vec<Range<usize>> = Vec::new();
+        for address in far.chain(near) {
+            if functions.last().is_none_or(|last| !last.contains(&address)) {
+                functions.extend(Some(self.function_around(address)).filter(|function| !function.is_empty()));
+            }
+        }
+        functions.sort_unstable_by_key(|function| function.start);
+        functions.dedup();
+        functions
+    }
+
+    /// Every instruction that names an address in one of `places`.
+    pub fn references(&self, places: &[Range<usize>]) -> Vec<Instruction<'static>> {
+        let is_wanted = |address: usize| places.iter().any(|place| place.contains(&address));
+        let names_one =
+            |instruction: &Instruction| instruction.referent().into_iter().chain(instruction.constant).any(is_wanted);
+        self.suspects(places).into_iter().flat_map(|function| self.instructions(function)).filter(names_one).collect()
+    }
+
+    /// The name of the symbol that the instruction calls or jumps to, through the PLT or the GOT.
+    pub fn import_called(&self, instruction: &Instruction) -> Option<&'static [u8]> {
+        let through = match instruction.target() {
+            Some(target) => self.instructions(target..target + 16).find(|instruction| !instruction.is_filler)?,
+            None => *instruction,
+        };
+        let (word, _) = through.data.filter(|_| matches!(through.flow, Flow::IndirectCall | Flow::IndirectJump))?;
+        self.module.slots().find(|slot| slot.address == word).map(|slot| self.module.name_of(slot.symbol))
+    }
+
+    /// Whether the function, or one that it calls, calls one of `targets` or an import that `is_wanted`.
+    pub fn reaches(&self, extent: Range<usize>, targets: &[usize], is_wanted: fn(&[u8]) -> bool) -> bool {
+        const MOST_FUNCTIONS: usize = 8;
+        const MOST_INSTRUCTIONS: usize = 200;
+        let mut functions = vec![self.body(&extent)];
+        for next in 0..MOST_FUNCTIONS {
+            let Some(function) = functions.get(next).cloned() else { break };
+            for instruction in self.instructions(function).take(MOST_INSTRUCTIONS) {
+                let is_new = |target: &usize| !functions.iter().any(|function| function.contains(target));
+                match (instruction.target().filter(is_new), self.import_called(&instruction)) {
+                    (_, Some(name)) if is_wanted(name) => return true,
+                    (Some(target), _) if targets.contains(&target) => return true,
+                    (Some(target), None) => functions.push(self.body(&(target..target))),
+                    _ => {}
+                }
+            }
+        }
+        false
+    }
+}

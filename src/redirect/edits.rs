@@ -1,0 +1,73 @@
+//! Changing a loaded module's memory: every change, or none.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Release};
+
+use crate::arch::PAGE;
+use crate::sys;
+use crate::unwind::loader::Image;
+
+#[derive(Default)]
+pub struct Edits {
+    /// The pages that must be made writable, with their protection.
+    closed: Vec<(Range<usize>, i32)>,
+    code: Vec<(usize, Vec<u8>)>,
+    words: Vec<(usize, usize)>,
+}
+
+impl Edits {
+    /// No other thread may exist when this is applied.
+    pub fn replace_code(&mut self, image: Image, address: usize, bytes: Vec<u8>) {
+        self.include(image, address);
+        self.code.push((address, bytes));
+    }
+
+    /// `address` must be aligned.
+    pub fn replace_word(&mut self, image: Image, address: usize, value: usize) {
+        self.include(image, address);
+        self.words.push((address, value));
+    }
+
+    /// Takes in the whole segment, so that the kernel does not split its mapping.
+    fn include(&mut self, image: Image, address: usize) {
+        let relocated = image.of_type(libc::PT_GNU_RELRO).map(|part| {
+            let start = image.range(part).start;
+            (start & !(PAGE - 1)..(start + part.p_memsz as usize) & !(PAGE - 1), libc::PROT_READ)
+        });
+        let constant =
+            image.of_type(libc::PT_LOAD).filter(|segment| segment.p_flags & libc::PF_W == 0).map(|segment| {
+                let execute = if segment.p_flags & libc::PF_X != 0 { libc::PROT_EXEC } else { 0 };
+                (image.pages(segment), libc::PROT_READ | execute)
+            });
+        let region = relocated.chain(constant).find(|(pages, _)| pages.contains(&address));
+        self.closed.extend(region.filter(|region| !self.closed.contains(region)));
+    }
+
+    /// Code stays executable meanwhile: a system that forbids writable code may also forbid making it executable again.
+    ///
+    /// # Safety
+    /// The program must do the same with the changes as without them.
+    pub unsafe fn apply(&self) -> sys::Result<()> {
+        let opened = self.closed.iter().try_for_each(|(pages, usual)| protect(pages, usual | libc::PROT_WRITE));
+        if opened.is_ok() {
+            // SAFETY: each place is in a module, and can be written now.
+            unsafe {
+                for (address, bytes) in &self.code {
+                    std::ptr::copy_nonoverlapping(bytes.as_ptr(), *address as *mut u8, bytes.len());
+                }
+                for &(address, value) in &self.words {
+                    AtomicUsize::from_ptr(address as *mut usize).store(value, Release);
+                }
+            }
+        }
+        self.closed.iter().for_each(|(pages, usual)| _ = protect(pages, *usual));
+        opened
+    }
+}
+
+fn protect(pages: &Range<usize>, protection: i32) -> sys::Result<()> {
+    // SAFETY: no access that the loader gave is taken away.
+    unsafe { sys::call(libc::SYS_mprotect, [pages.start, pages.len(), protection as usize]) }.map(drop)
+}

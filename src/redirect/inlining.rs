@@ -1,0 +1,113 @@
+//! Noticing that a compiler has copied an allocator's functions into their callers, where no redirection reaches them.
+
+use std::ops::Range;
+
+use super::code::Code;
+use super::survey::{Allocator, Function};
+use crate::arch::decode::{Access, Flow, Instruction};
+
+/// What a copy of a function would have in common with it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mark {
+    Reads(usize),
+    Writes(usize),
+    Calls(usize),
+}
+
+/// A function of the allocator that seems to have been inlined. `references` are those to its functions.
+pub fn find<'a>(allocator: &'a Allocator, references: &[Instruction]) -> Option<&'a Function> {
+    let code = &allocator.code;
+    let inside = own_code(allocator);
+    let is_outside = |address: usize| !inside.iter().any(|function| function.contains(&address));
+    let is_called = |function: &Function| {
+        let calls =
+            |reference: &Instruction| reference.referent().or(reference.constant) == Some(function.extent.start);
+        references.iter().any(|reference| calls(reference) && is_outside(reference.address))
+    };
+    let (releases, allocations): (Vec<_>, Vec<_>) = allocator.functions.iter().partition(|f| f.shape.size().is_none());
+    let is_pair_called = |function: &Function| {
+        let kind = if function.shape.size().is_none() { &releases } else { &allocations };
+        kind.iter().any(|function| is_called(function))
+    };
+
+    allocator.functions.iter().find(|function| {
+        let body = code.body(&function.extent);
+        // It hands the call to another module, most likely back to us, and so would its copies.
+        if code.instructions(body.clone()).any(|instruction| calls_through_variable(code, &instruction)) {
+            return false;
+        }
+        let marks = essence(allocator, body);
+        let Some(&(Mark::Writes(key) | Mark::Calls(key))) = marks.iter().find(|mark| !matches!(mark, Mark::Reads(_)))
+        else {
+            // Its copies would leave no trace, but a program that allocates and never frees is suspect.
+            let is_main_release = ["free", "_ZdlPv"].contains(&&*function.name);
+            return is_main_release && !is_pair_called(function) && allocations.iter().any(|other| is_called(other));
+        };
+        let suspects = code.suspects(std::slice::from_ref(&(key..key + 1)));
+        suspects.into_iter().filter(|suspect| is_outside(suspect.start)).any(|suspect| {
+            let theirs: Vec<_> = code.instructions(suspect).flat_map(|step| marks_of(code, &step)).flatten().collect();
+            marks.iter().all(|mark| theirs.contains(mark))
+        })
+    })
+}
+
+/// The allocator's functions, and those that they call.
+fn own_code(allocator: &Allocator) -> Vec<Range<usize>> {
+    const MOST_FUNCTIONS: usize = 500;
+    let code = &allocator.code;
+    let mut functions: Vec<_> = allocator.functions.iter().map(|function| code.body(&function.extent)).collect();
+    for next in 0..MOST_FUNCTIONS {
+        let Some(function) = functions.get(next).cloned() else { break };
+        for instruction in code.instructions(function) {
+            if let Some(target) = instruction.target()
+                && !functions.iter().any(|function| function.contains(&target))
+                && code.import_called(&instruction).is_none()
+            {
+                functions.push(code.body(&(target..target)));
+            }
+        }
+    }
+    functions
+}
+
+fn calls_through_variable(code: &Code, instruction: &Instruction) -> bool {
+    matches!(instruction.flow, Flow::IndirectCall | Flow::IndirectJump)
+        && code.import_called(instruction).is_none()
+        && code.module.imports("dlsym")
+}
+
+/// The variables that a function changes, or else the helpers that it calls. Nothing of a function that calls another
+/// of the allocator's, as its copies are then counted there.
+fn essence(allocator: &Allocator, body: Range<usize>) -> Vec<Mark> {
+    let code = &allocator.code;
+    let mut marks: Vec<_> = code.instructions(body.clone()).flat_map(|step| marks_of(code, &step)).flatten().collect();
+    marks.retain(|mark| !matches!(mark, Mark::Calls(target) if body.contains(target)));
+    if allocator.functions.iter().any(|function| marks.contains(&Mark::Calls(function.extent.start))) {
+        return Vec::new();
+    }
+    let has_writes = marks.iter().any(|mark| matches!(mark, Mark::Writes(_)));
+    let is_into_libc = |target| {
+        let mut calls = code.instructions(body.clone()).filter(|instruction| instruction.target() == Some(target));
+        calls.any(|call| code.import_called(&call).is_some())
+    };
+    let matters = |mark: &Mark| match *mark {
+        Mark::Writes(_) => true,
+        Mark::Reads(variable) => marks.contains(&Mark::Writes(variable)),
+        Mark::Calls(target) => !has_writes || is_into_libc(target),
+    };
+    marks.iter().copied().filter(matters).collect()
+}
+
+fn marks_of(code: &Code, instruction: &Instruction) -> [Option<Mark>; 2] {
+    match (instruction.target(), instruction.data) {
+        // Of other modules' functions, only libc's allocator is sure to be called by a copy too.
+        (Some(target), _) => {
+            let counts = code.import_called(instruction).is_none_or(|name| name.starts_with(b"__libc_"));
+            [counts.then_some(Mark::Calls(target)), None]
+        }
+        (_, Some((variable, Access::Read))) => [Some(Mark::Reads(variable)), None],
+        (_, Some((variable, Access::Write))) => [Some(Mark::Writes(variable)), None],
+        (_, Some((variable, Access::Update))) => [Some(Mark::Reads(variable)), Some(Mark::Writes(variable))],
+        _ => [None, None],
+    }
+}

@@ -1,0 +1,126 @@
+//! Following an allocator by changing its code. A jump to the front replaces the start of each function. Where that
+//! would not be safe, the function stays as it is, and whatever leads to it is changed instead.
+
+use std::ops::Range;
+
+use super::edits::Edits;
+use super::module::Module;
+use super::survey::{Allocator, Function};
+use super::{Refusal, fronts, rebind};
+use crate::arch::decode::{Access, Flow, Instruction};
+use crate::arch::front::{self, JUMP_BYTES};
+use crate::arch::redirect_stubs::Convention;
+
+pub struct Plan<'a> {
+    allocator: &'a Allocator<'a>,
+    /// For each function, the instructions that its jump replaces. None if it gets no jump.
+    moved: Vec<Vec<Instruction<'static>>>,
+    /// For each function that gets no jump, the instructions to point at its front.
+    callers: Vec<Vec<Instruction<'static>>>,
+}
+
+/// The bytes that jumps would replace.
+pub fn heads(allocator: &Allocator) -> Vec<Range<usize>> {
+    allocator.functions.iter().map(head).collect()
+}
+
+fn head(function: &Function) -> Range<usize> {
+    function.extent.start..function.extent.start + JUMP_BYTES
+}
+
+impl<'a> Plan<'a> {
+    /// `references` are those into the [`heads`], if the whole module has been searched for them.
+    pub fn new(allocator: &'a Allocator, references: Option<&[Instruction<'static>]>) -> Result<Self, Refusal> {
+        let (mut moved, mut callers) = (Vec::new(), Vec::new());
+        for function in &allocator.functions {
+            let start = movable_start(allocator, function, references.unwrap_or_default());
+            let refusal = || Refusal::Immovable(function.name.clone());
+            callers.push(if start.is_some() {
+                Vec::new()
+            } else {
+                callers_of(allocator, function).ok_or_else(refusal)?
+            });
+            moved.push(start.unwrap_or_default());
+        }
+        Ok(Self { allocator, moved, callers })
+    }
+
+    /// Builds the fronts, and returns the changes that put them to use.
+    pub fn edits(&self, modules: &[Module]) -> Result<Edits, Refusal> {
+        let Allocator { code, family, functions } = self.allocator;
+        let image = code.module.image;
+        let convention = if family.is_some() { Convention::Standard } else { Convention::KeepsEverything };
+        let requests: Vec<_> = functions.iter().zip(self.moved.iter().map(Vec::as_slice)).collect();
+        let entrances = fronts::build(&requests, convention, Some(image)).map_err(Refusal::Unwritable)?;
+
+        let (mut edits, mut unchanged) = (Edits::default(), Vec::new());
+        for ((&(function, moved), callers), entrance) in requests.iter().zip(&self.callers).zip(entrances) {
+            let (start, refusal) = (function.extent.start, || Refusal::Immovable(function.name.clone()));
+            if moved.is_empty() {
+                unchanged.push((function, entrance));
+            } else {
+                edits.replace_code(image, start, front::jump(start, entrance).ok_or_else(refusal)?);
+            }
+            for caller in callers {
+                let bytes = caller.rewritten(caller.address, entrance).ok_or_else(refusal)?;
+                edits.replace_code(image, caller.address, bytes);
+            }
+        }
+        if !unchanged.is_empty() {
+            rebind::everywhere(&mut edits, modules, code.module, &unchanged);
+        }
+        Ok(edits)
+    }
+}
+
+/// The instructions that a jump would replace. Nothing if they cannot be moved, or if other code relies on their place.
+fn movable_start(
+    allocator: &Allocator,
+    function: &Function,
+    references: &[Instruction<'static>],
+) -> Option<Vec<Instruction<'static>>> {
+    let (code, head) = (&allocator.code, head(function));
+    let body = code.body(&function.extent);
+    let is_inside = |address: usize| address != head.start && head.contains(&address);
+    let has_neighbour_inside = code.function_around(head.start).end < head.end
+        || allocator.functions.iter().any(|other| is_inside(other.extent.start));
+    // A loop back to the very start would enter the front again on each turn.
+    let loops_back =
+        |step: Instruction| matches!(step.flow, Flow::Jump(target) | Flow::Branch(target) if head.contains(&target));
+    if has_neighbour_inside
+        || code.instructions(body.clone()).any(loops_back)
+        || references.iter().filter_map(Instruction::referent).any(is_inside)
+    {
+        return None;
+    }
+    let mut moved: Vec<Instruction> = Vec::new();
+    let mut covered = head.start;
+    for instruction in code.instructions(head.clone()) {
+        covered = instruction.end();
+        if moved.last().is_none_or(Instruction::falls_through) {
+            moved.push(Some(instruction).filter(front::can_move)?);
+        } else if !body.contains(&instruction.address) && !instruction.is_filler {
+            return None;
+        }
+    }
+    (covered >= head.end && moved.last()?.end() <= body.end).then_some(moved)
+}
+
+/// The instructions that lead to the function. Nothing if one of them cannot be pointed elsewhere.
+fn callers_of(allocator: &Allocator, function: &Function) -> Option<Vec<Instruction<'static>>> {
+    let (code, start) = (&allocator.code, function.extent.start);
+    let is_followed = |address| allocator.functions.iter().any(|other| code.body(&other.extent).contains(&address));
+    let is_in_a_head = |address| allocator.functions.iter().any(|other| head(other).contains(&address));
+    // The allocator's other functions have counted the call by the time that they hand it on.
+    let hands_on = |caller: &Instruction| {
+        let is_jump = matches!(caller.flow, Flow::Jump(_) | Flow::Branch(_));
+        is_followed(caller.address) && (is_jump || is_in_a_head(caller.address))
+    };
+    let can_change = |caller: &Instruction| {
+        caller.data.is_none_or(|(_, access)| access == Access::Address)
+            && caller.rewritten(caller.address, start).is_some()
+    };
+    let mut callers = code.references(std::slice::from_ref(&(start..start + 1)));
+    callers.retain(|caller| !hands_on(caller));
+    callers.iter().all(can_change).then_some(callers)
+}

@@ -1,0 +1,72 @@
+//! Following an allocator without touching its code, by changing the addresses that the loader hands out.
+//! Calls that a module makes straight to its own functions stay as they are.
+
+use object::LittleEndian as LE;
+
+use super::edits::Edits;
+use super::module::{self, Module, Symbol};
+use super::survey::Function;
+
+/// A function, and where its callers are to go instead.
+pub type Binding<'a> = (&'a Function, usize);
+
+/// For the calls from other modules than `home`, which has the functions.
+pub fn from_outside(edits: &mut Edits, modules: &[Module], home: &Module, bindings: &[Binding]) {
+    from_other_modules(edits, modules, home, bindings);
+    // Bound later, its own calls would find the changed symbols, and be counted on top of the call that led to them.
+    for slot in home.slots() {
+        let is_bound_to = |function: &&Function| function.exports.iter().any(|&known| std::ptr::eq(known, slot.symbol));
+        if let Some(function) = bindings.iter().map(|&(function, _)| function).find(is_bound_to)
+            && word_at(home, slot.address).is_some_and(|word| word != function.extent.start && home.has_code_at(word))
+        {
+            edits.replace_word(home.image, slot.address, function.extent.start);
+        }
+    }
+}
+
+/// Also for the pointers that `home` and the loader keep, which no relocation names.
+pub fn everywhere(edits: &mut Edits, modules: &[Module], home: &Module, bindings: &[Binding]) {
+    from_other_modules(edits, modules, home, bindings);
+    let loader = modules.iter().filter(|module| module.export("__libc_stack_end").is_some());
+    for module in loader.filter(|module| module.library.is_some()).chain([home]) {
+        for bytes in module.segments(libc::PF_R, libc::PF_X).filter_map(|segment| module.image.contents(segment)) {
+            let aligned = bytes.get(bytes.as_ptr().align_offset(size_of::<usize>())..).unwrap_or_default();
+            for word in module::items::<u64>(aligned) {
+                if let Some(entrance) = entrance_for(bindings, *word as usize) {
+                    edits.replace_word(module.image, &raw const *word as usize, entrance);
+                }
+            }
+        }
+    }
+}
+
+fn from_other_modules(edits: &mut Edits, modules: &[Module], home: &Module, bindings: &[Binding]) {
+    for module in modules.iter().filter(|module| module.image != home.image) {
+        for slot in module.slots() {
+            if let Some(entrance) = word_at(module, slot.address).and_then(|word| entrance_for(bindings, word)) {
+                edits.replace_word(module.image, slot.address, entrance);
+            }
+        }
+    }
+    // For lazy binding, `dlsym` and the modules that are yet to come.
+    for &(function, entrance) in bindings {
+        for &symbol in &function.exports {
+            let value = entrance.wrapping_sub(home.image.bias);
+            edits.replace_word(home.image, value_field(symbol), value);
+        }
+    }
+}
+
+fn value_field(symbol: &Symbol) -> usize {
+    let field: &object::U64<LE> = &symbol.st_value;
+    &raw const *field as usize
+}
+
+fn entrance_for(bindings: &[Binding], address: usize) -> Option<usize> {
+    bindings.iter().find(|(function, _)| function.extent.start == address).map(|&(_, entrance)| entrance)
+}
+
+/// Nothing unless the word is aligned.
+fn word_at(module: &Module, address: usize) -> Option<usize> {
+    module::items::<u64>(module.image.bytes_from(address)?).first().map(|&word| word as usize)
+}
