@@ -28,7 +28,7 @@ unsafe extern "C-unwind" fn exit(status: c_int) -> ! {
 }
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
-unsafe extern "C-unwind" fn _exit(status: c_int) -> ! {
+pub unsafe extern "C-unwind" fn _exit(status: c_int) -> ! {
     lifecycle::exit::finish();
     // SAFETY: _exit has no preconditions.
     unsafe { leave_through(&NEXT_EXIT_AT_ONCE, status) }

@@ -8,3 +8,4 @@ mod exec;
 pub mod intercept;
 pub mod next;
 mod operators;
+mod raw_calls;

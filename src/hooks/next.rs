@@ -6,7 +6,7 @@ use std::ops::Range;
 use spin::Once;
 
 use super::intercept::{self, Counting};
-use super::{c_family, ending, exec, operators};
+use super::{c_family, ending, exec, operators, raw_calls};
 use crate::unwind::loader;
 
 /// A function of each allocator whose C functions are known never to call one another through the PLT:
@@ -65,5 +65,6 @@ pub fn resolve() {
     }
     operators::resolve(allocator);
     ending::resolve();
+    raw_calls::resolve();
     exec::resolve();
 }

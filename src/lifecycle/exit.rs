@@ -8,8 +8,9 @@ use heapprof_format::table::layout::{Field, State};
 use super::family;
 use crate::errand;
 use crate::report::{self, log};
-use crate::sys::process;
+use crate::sys::{Errno, Fd, process};
 use crate::tables::shared;
+use crate::thread::Guard;
 
 static HAS_FINISHED: AtomicBool = AtomicBool::new(false);
 
@@ -64,11 +65,22 @@ pub fn finish() {
     shared::header(Field::State).store(State::Exited as u64, Relaxed);
     let reported = errand::run(|| {
         if !HAS_FINISHED.swap(true, Relaxed) {
+            free_a_descriptor();
             report::at_exit();
         }
     });
     if let Err(failure) = reported {
         log::say_briefly(format_args!("Cannot write the profile or the leak summary: {failure}"));
+    }
+}
+
+/// A program that leaks descriptors as well as memory may have none left for the report.
+fn free_a_descriptor() {
+    if Fd::open(c"/", libc::O_PATH, 0).err() == Some(Errno(libc::EMFILE)) {
+        shared::close_descriptor(&Guard::enter());
+        if let Ok(limit) = process::limit(libc::RLIMIT_NOFILE) {
+            _ = process::set_limit(libc::RLIMIT_NOFILE, libc::rlimit { rlim_cur: limit.rlim_max, ..limit });
+        }
     }
 }
 

@@ -49,6 +49,7 @@ pub fn adopt() -> bool {
     exec::reset_in_child();
     dumps::reset_in_child();
     files::reset_in_child();
+    log::reset_in_child();
     live_file::reset_in_child();
     // SAFETY: a child has one thread, which is in no slow path. What outlives errands is never freed.
     unsafe {

@@ -10,7 +10,7 @@ use crate::hooks::intercept::{self, Counting};
 use crate::report::log;
 use crate::sampler::{Rate, policy};
 use crate::settings::{self, Scope, Settings};
-use crate::sys::process;
+use crate::sys::{process, sandbox};
 use crate::tables::backing::Backing;
 use crate::tables::{filter, shared};
 use crate::thread::{self, Guard};
@@ -36,6 +36,7 @@ extern "C" fn construct() {
 /// Returns whether this process is profiled.
 pub fn start() -> bool {
     hooks::next::resolve();
+    sandbox::note_main_thread();
     // A setuid program must not write files where its caller's environment says.
     if process::auxiliary(libc::AT_SECURE) != 0 {
         return false;

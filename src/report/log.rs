@@ -44,6 +44,14 @@ pub fn keep_stderr() {
     }
 }
 
+/// A child that an exit handler forks may become a daemon, so it lets go of the copy.
+pub fn reset_in_child() {
+    let kept = KEPT_STDERR.swap(-1, Relaxed);
+    if kept >= 0 && family::is_first_stderr(kept) {
+        drop(Fd::owning(kept as usize));
+    }
+}
+
 pub fn say(line: &str) {
     say_lines(&[line]);
 }

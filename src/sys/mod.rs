@@ -13,7 +13,10 @@ use std::ffi::CStr;
 use std::fmt;
 
 pub use file::{Fd, Identity, exists, link, make_folder, read_link, rename, status_at, unlink};
-pub use pages::{PageVec, Pages, Zeroable, is_readable, map_anonymous, map_file, map_shared, map_shared_over, unmap};
+pub use pages::{
+    PageVec, Pages, Zeroable, is_known_unreadable, is_readable, map_anonymous, map_file, map_shared, map_shared_over,
+    unmap,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Errno(pub i32);

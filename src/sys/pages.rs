@@ -167,12 +167,21 @@ pub fn map_file(file: &Fd) -> Result<Mmap> {
     mapped.map_err(|error| Errno(error.raw_os_error().unwrap_or(libc::ENOMEM)))
 }
 
-/// Asks the kernel whether the page at `address` can be read. futex is the call that every sandbox allows.
+/// Asks the kernel whether the page at `address` can be read.
 pub fn is_readable(address: usize) -> bool {
+    matches!(probe(address), Ok(_) | Err(Errno(libc::EAGAIN | libc::ETIMEDOUT | libc::EINTR)))
+}
+
+/// Not the opposite of [`is_readable`]: in a sandbox that forbids asking, both are false.
+pub fn is_known_unreadable(address: usize) -> bool {
+    probe(address) == Err(Errno(libc::EFAULT))
+}
+
+/// futex is the call that nearly every sandbox allows.
+fn probe(address: usize) -> Result<usize> {
     const UNLIKELY_VALUE: usize = 0x6a09_e667;
     let no_time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     let wait = (libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG) as usize;
     // SAFETY: the kernel only reads the word, and reports a fault as an error.
-    let answer = unsafe { call(libc::SYS_futex, [address & !3, wait, UNLIKELY_VALUE, &raw const no_time as usize]) };
-    matches!(answer, Ok(_) | Err(Errno(libc::EAGAIN | libc::ETIMEDOUT | libc::EINTR)))
+    unsafe { call(libc::SYS_futex, [address & !3, wait, UNLIKELY_VALUE, &raw const no_time as usize]) }
 }

@@ -119,6 +119,13 @@ fn copy_and_remap(file: &sys::Fd, usable: u64) -> sys::Result<()> {
     })
 }
 
+/// Gives up the table's descriptor, for a process that has no other to spare.
+pub fn close_descriptor(guard: &Guard) {
+    if let Some(mut appender) = APPENDER.try_lock(guard) {
+        appender.backing.iter_mut().for_each(Backing::close);
+    }
+}
+
 fn note_address(chunk: usize) {
     let offset = Field::ChunkAddresses.byte_offset() + (chunk * WORD) as u64;
     if let Some([word]) = words(offset, 1, HEADER_BYTES as u64) {

@@ -46,7 +46,9 @@ struct History {
     segments: PageVec<Segment>,
     text: PageVec<u8>,
     path_buffer: [u8; libc::PATH_MAX as usize],
-    finder: Option<RuleFinder>,
+    finder: RuleFinder,
+    /// The index of the segment that was asked for last.
+    recent: usize,
 }
 
 pub enum Answer {
@@ -96,12 +98,12 @@ pub fn look_up(address: usize, guard: &Guard) -> Answer {
         history.add(image, name, guard);
         history.segment_at(address, link_map)
     });
-    match (segment, &mut history.finder) {
-        (Some(segment), Some(finder)) => {
-            Answer::Code(Frame::native(address as u64, segment.number), finder.rule_at(segment.image, address))
+    match segment {
+        Some((image, number)) => {
+            Answer::Code(Frame::native(address as u64, number), history.finder.rule_at(image, address))
         }
-        _ if module.is_none() => Answer::NoModule,
-        _ => Answer::Unusable,
+        None if module.is_none() => Answer::NoModule,
+        None => Answer::Unusable,
     }
 }
 
@@ -110,6 +112,7 @@ pub fn look_up(address: usize, guard: &Guard) -> Answer {
 #[cold]
 pub fn note_free(address: usize, guard: &Guard) -> Option<()> {
     let mut history = HISTORY.lock(guard)?;
+    history.finder = RuleFinder::NEW;
     for segment in history.segments.iter_mut().filter(|segment| segment.is_loaded && segment.link_map == address) {
         segment.is_loaded = false;
         cache::forget(|number| number == segment.number);
@@ -136,17 +139,29 @@ pub unsafe fn reset_in_child(guard: &Guard) {
 }
 
 impl History {
-    const EMPTY: Self = Self { segments: PageVec::EMPTY, text: PageVec::EMPTY, path_buffer: [0; _], finder: None };
+    const EMPTY: Self = Self {
+        segments: PageVec::EMPTY,
+        text: PageVec::EMPTY,
+        path_buffer: [0; _],
+        finder: RuleFinder::NEW,
+        recent: 0,
+    };
 
     /// Readers take the first mapping for the executable.
     fn begin(&mut self, guard: &Guard) {
-        self.finder = Some(RuleFinder::new());
         self.add(Image::executable(), b"", guard);
     }
 
-    fn segment_at(&self, address: usize, link_map: usize) -> Option<Segment> {
-        let holds = |segment: &&Segment| (segment.start..segment.limit).contains(&address);
-        self.segments.iter().rev().filter(holds).find(|found| found.is_loaded && found.link_map == link_map).copied()
+    /// The image and the number of the loaded segment that holds `address`.
+    #[inline(always)]
+    fn segment_at(&mut self, address: usize, link_map: usize) -> Option<(Image, u16)> {
+        let holds = |segment: &Segment| {
+            segment.link_map == link_map && segment.is_loaded && (segment.start..segment.limit).contains(&address)
+        };
+        if !self.segments.get(self.recent).is_some_and(holds) {
+            self.recent = self.segments.iter().rposition(holds)?;
+        }
+        self.segments.get(self.recent).map(|segment| (segment.image, segment.number))
     }
 
     /// The build id and the path.

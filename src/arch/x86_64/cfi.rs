@@ -1,35 +1,102 @@
-//! Reducing a row of `.eh_frame` to a [`Rule`].
+//! A row of `.eh_frame`, kept only for the registers that matter, and its reduction to a [`Rule`].
 
-use gimli::{CfaRule, Register, RegisterRule, UnwindContextStorage, UnwindExpression, UnwindTableRow, X86_64};
+use gimli::{Register, X86_64};
 
-use super::rule::{BP, Kind, Rule, SP, Saved};
+use super::rule::{BP, BX, Kind, Rule, SP, Saved};
 
-/// The rule at `address`. `code` gives the bytes of a DWARF expression.
-pub fn reduce<'a>(
-    row: &UnwindTableRow<usize, impl UnwindContextStorage<usize>>,
-    address: usize,
-    code: impl Fn(UnwindExpression<usize>) -> &'a [u8],
-) -> Rule {
-    match row.register(X86_64::RA) {
-        Some(RegisterRule::Offset(-8)) => {}
-        None | Some(RegisterRule::Undefined) => return Rule::plain(Kind::Outermost),
-        Some(_) => return Rule::plain(Kind::Unsupported),
+const RETURN_ADDRESS: u8 = X86_64::RA.0 as u8;
+
+/// Where a register's value from the caller is.
+#[derive(Clone, Copy)]
+pub enum Location {
+    Undefined,
+    Unchanged,
+    /// At CFA + offset.
+    Offset(i64),
+    /// At the address that a DWARF expression gives.
+    Expression(&'static [u8]),
+    Other,
+}
+
+#[derive(Clone, Copy)]
+pub struct Row {
+    /// If not empty, this gives the CFA. Otherwise it is base + offset.
+    expression: &'static [u8],
+    offset: i64,
+    base: u8,
+    bp: Saved,
+    bx: Saved,
+    /// `Offset` if the return address is where `call` put it.
+    kind: Kind,
+}
+
+impl Row {
+    pub const EMPTY: Self = Self {
+        expression: &[],
+        offset: 0,
+        base: SP,
+        bp: Saved::UNCHANGED,
+        bx: Saved::UNCHANGED,
+        kind: Kind::Outermost,
+    };
+
+    #[inline(always)]
+    pub fn set_base(&mut self, register: u64) {
+        (self.base, self.expression) = (register.min(u8::MAX.into()) as u8, &[]);
     }
-    let frame_address = match *row.cfa() {
-        CfaRule::RegisterAndOffset { register, offset } => from_register(Kind::Offset, register, offset),
-        CfaRule::Expression(expression) => from_expression(code(expression), address),
-    };
-    let saved = |register| match row.register(register) {
-        None | Some(RegisterRule::SameValue) => Saved::UNCHANGED,
-        Some(RegisterRule::Offset(offset @ -2000..=-8)) if offset % 8 == 0 => Saved((offset / -8) as u8),
-        Some(RegisterRule::Expression(expression))
-            if register == X86_64::RBP && code(expression) == [gimli::DW_OP_breg0.0 + BP, 0] =>
-        {
-            Saved::AT_BP
+
+    #[inline(always)]
+    pub fn set_offset(&mut self, offset: i64) {
+        self.offset = offset;
+    }
+
+    pub fn set_expression(&mut self, code: &'static [u8]) {
+        self.expression = code;
+    }
+
+    #[inline(always)]
+    pub fn save(&mut self, register: u64, location: Location) {
+        let saved = || match location {
+            Location::Unchanged => Saved::UNCHANGED,
+            Location::Offset(offset @ -2000..=-8) if offset % 8 == 0 => Saved((offset / -8) as u8),
+            Location::Expression(code) if register == BP.into() && code == [gimli::DW_OP_breg0.0 + BP, 0] => {
+                Saved::AT_BP
+            }
+            _ => Saved::LOST,
+        };
+        match (u8::try_from(register), location) {
+            (Ok(BP), _) => self.bp = saved(),
+            (Ok(BX), _) => self.bx = saved(),
+            (Ok(RETURN_ADDRESS), Location::Offset(-8)) => self.kind = Kind::Offset,
+            (Ok(RETURN_ADDRESS), Location::Undefined) => self.kind = Kind::Outermost,
+            (Ok(RETURN_ADDRESS), _) => self.kind = Kind::Unsupported,
+            _ => {}
         }
-        Some(_) => Saved::LOST,
-    };
-    frame_address.map_or(Rule::plain(Kind::Unsupported), |rule| rule.saving(saved(X86_64::RBP), saved(X86_64::RBX)))
+    }
+
+    #[inline(always)]
+    pub fn restore(&mut self, register: u64, first: &Self) {
+        match u8::try_from(register) {
+            Ok(BP) => self.bp = first.bp,
+            Ok(BX) => self.bx = first.bx,
+            Ok(RETURN_ADDRESS) => self.kind = first.kind,
+            _ => {}
+        }
+    }
+
+    pub fn depends_on_address(&self) -> bool {
+        !self.expression.is_empty()
+    }
+
+    #[inline(always)]
+    pub fn reduce(&self, address: usize) -> Rule {
+        let frame_address = match self.expression {
+            _ if self.kind != Kind::Offset => return Rule::plain(self.kind),
+            [] => from_register(Kind::Offset, Register(self.base.into()), self.offset),
+            code => from_expression(code, address),
+        };
+        frame_address.map_or(Rule::plain(Kind::Unsupported), |rule| rule.saving(self.bp, self.bx))
+    }
 }
 
 fn from_register(kind: Kind, register: Register, offset: i64) -> Option<Rule> {
@@ -40,6 +107,7 @@ fn from_register(kind: Kind, register: Register, offset: i64) -> Option<Rule> {
 }
 
 /// Knows the two shapes that toolchains emit: a realigned frame's saved stack pointer, and the PLT.
+#[cold]
 fn from_expression(code: &[u8], address: usize) -> Option<Rule> {
     use gimli::Operation::{And, Deref, Ge, PlusConstant, RegisterOffset, UnsignedConstant};
     let encoding = gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };

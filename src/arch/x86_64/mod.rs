@@ -10,9 +10,14 @@ mod stubs;
 
 pub use machine::{abandon_stack, call_on_stack, syscall, thread_control_block, thread_state};
 pub use stubs::{FILTER_FACTOR, filter_index};
-pub(crate) use stubs::{checking_stub, counting_stub, dispatching_stub, hidden_alias, listing_stub, slow_stub, stub};
+pub(crate) use stubs::{
+    checking_stub, counting_stub, dispatching_stub, hidden_alias, listing_stub, selecting_stub, slow_stub, stub,
+};
 
 pub const PAGE: usize = 4096;
+
+/// How a seccomp filter sees this architecture: AUDIT_ARCH_X86_64.
+pub const AUDIT_ARCH: u32 = 0xc000_003e;
 
 /// How far below its stack pointer a function may keep data.
 pub const RED_ZONE: usize = 128;

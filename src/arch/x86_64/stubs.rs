@@ -110,6 +110,16 @@ macro_rules! listing_stub {
     };
 }
 
+/// Exports a function that goes to `$target` if its first argument is one of `$numbers`, and else to the one in `$next`.
+macro_rules! selecting_stub {
+    ($name:ident as $export:literal, $next:path, $target:path, [$($label:ident = $number:expr),+]) => {
+        $crate::arch::stub!($name as $export,
+            $(concat!("cmp edi, {", stringify!($label), "}; je {target}"),)+
+            "jmp qword ptr [rip + {next}]";
+            next = sym $next, target = sym $target, $($label = const $number),+);
+    };
+}
+
 /// Lets `csrc/` call a Rust function by `$name`, which `no_mangle` would also export from the library.
 macro_rules! hidden_alias {
     ($name:literal, $target:path) => {
@@ -123,4 +133,6 @@ macro_rules! hidden_alias {
     };
 }
 
-pub(crate) use {checking_stub, counting_stub, dispatching_stub, hidden_alias, listing_stub, slow_stub, stub};
+pub(crate) use {
+    checking_stub, counting_stub, dispatching_stub, hidden_alias, listing_stub, selecting_stub, slow_stub, stub,
+};

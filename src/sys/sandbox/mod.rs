@@ -1,0 +1,102 @@
+//! The seccomp filters that the program has installed. A filter may kill the process for a system call that only we
+//! would make, so each of ours is tried against a copy first.
+
+mod bpf;
+
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
+
+use self::bpf::Instruction;
+use super::{Errno, Result};
+use crate::arch;
+
+/// The kernel's own limit for the filters of one thread.
+const MOST_INSTRUCTIONS: usize = 32768;
+const MOST_FILTERS: usize = 256;
+
+/// Static, because installing a filter may take away mmap.
+static INSTRUCTIONS: [AtomicU64; MOST_INSTRUCTIONS] = [const { AtomicU64::new(0) }; _];
+static INSTRUCTIONS_USED: AtomicUsize = AtomicUsize::new(0);
+static FILTERS: [Filter; MOST_FILTERS] = [const { Filter::unused() }; _];
+static FILTERS_USED: AtomicUsize = AtomicUsize::new(0);
+/// There was no room to copy a filter, so nothing is known to be safe.
+static HAS_UNKNOWN_FILTER: AtomicBool = AtomicBool::new(false);
+/// The thread that started the process, as the address of its state.
+static MAIN_THREAD: AtomicUsize = AtomicUsize::new(0);
+
+pub struct Filter {
+    start: AtomicUsize,
+    /// Zero while the filter is not in force.
+    length: AtomicUsize,
+    /// Threads inherit filters unseen. Only the main thread is known not to have those of another.
+    spares_main_thread: AtomicBool,
+}
+
+/// Whom a filter is installed for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    ThisThread,
+    EveryThread,
+}
+
+impl Filter {
+    const fn unused() -> Self {
+        Self { start: AtomicUsize::new(0), length: AtomicUsize::new(0), spares_main_thread: AtomicBool::new(false) }
+    }
+
+    /// For when the kernel has refused it.
+    pub fn withdraw(&self) {
+        self.length.store(0, Release);
+    }
+
+    fn allows(&self, number: i64, arguments: [usize; 6]) -> bool {
+        let (length, start) = (self.length.load(Acquire), self.start.load(Relaxed));
+        let program = INSTRUCTIONS.get(start..start + length).unwrap_or_default();
+        let fetch = |index: usize| program.get(index).map(|word| Instruction::from_word(word.load(Relaxed)));
+        let action = || bpf::run(fetch, number, arguments).map(|result| result & libc::SECCOMP_RET_ACTION_FULL);
+        length == 0
+            || self.spares_main_thread.load(Relaxed) && is_main_thread()
+            || matches!(action(), Some(libc::SECCOMP_RET_ALLOW | libc::SECCOMP_RET_LOG))
+    }
+}
+
+pub fn note_main_thread() {
+    MAIN_THREAD.store(arch::thread_state() as usize, Relaxed);
+}
+
+fn is_main_thread() -> bool {
+    MAIN_THREAD.load(Relaxed) == arch::thread_state() as usize
+}
+
+/// Copies a filter that is about to be installed, given as the words of its instructions.
+pub fn expect(program: impl ExactSizeIterator<Item = u64>, reach: Reach) -> Option<&'static Filter> {
+    let length = program.len();
+    let start = INSTRUCTIONS_USED.fetch_add(length, Relaxed);
+    let Some((filter, copy)) =
+        FILTERS.get(FILTERS_USED.fetch_add(1, AcqRel)).zip(INSTRUCTIONS.get(start..start + length))
+    else {
+        HAS_UNKNOWN_FILTER.store(true, Release);
+        return None;
+    };
+    copy.iter().zip(program).for_each(|(word, instruction)| word.store(instruction, Relaxed));
+    filter.start.store(start, Relaxed);
+    filter.spares_main_thread.store(reach == Reach::ThisThread && !is_main_thread(), Relaxed);
+    filter.length.store(length, Release);
+    Some(filter)
+}
+
+/// Strict mode allows reading, writing and leaving. None of those is any use to us without the rest.
+pub fn expect_strict_mode() -> Option<&'static Filter> {
+    expect([Instruction::returning(libc::SECCOMP_RET_KILL_THREAD)].into_iter(), Reach::ThisThread)
+}
+
+/// Fails with EPERM unless every filter would let the call through.
+#[inline]
+pub fn permit(number: i64, arguments: [usize; 6]) -> Result<()> {
+    if FILTERS_USED.load(Acquire) == 0 || is_allowed(number, arguments) { Ok(()) } else { Err(Errno(libc::EPERM)) }
+}
+
+#[cold]
+fn is_allowed(number: i64, arguments: [usize; 6]) -> bool {
+    let mut filters = FILTERS.iter().take(FILTERS_USED.load(Acquire));
+    !HAS_UNKNOWN_FILTER.load(Acquire) && filters.all(|filter| filter.allows(number, arguments))
+}
