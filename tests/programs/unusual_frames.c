@@ -1,0 +1,42 @@
+// Realigned and huge frames, generated code with a frame pointer, and code whose frame pointer is rubbish.
+// leaks: 4096 4
+#include "hazard.h"
+#include <alloca.h>
+#include <sys/mman.h>
+
+static __attribute__((noipa)) void allocate(void) { keep(malloc(1024)); }
+static __attribute__((noipa)) void pass(void) { free(keep(malloc(600000))); }
+
+static __attribute__((noipa)) void realigned(int size, int b, int c, int d, int e, int f, int on_stack) {
+    _Alignas(256) char aligned[256];
+    keep(aligned), keep(alloca(size + on_stack)), allocate(), keep(aligned);
+}
+
+static __attribute__((noipa)) void huge(void) {
+    char space[3 << 20];
+    keep(space), allocate(), keep(space);
+}
+
+static __attribute__((noipa)) void deep(int depth, void (*last)(void)) { depth ? deep(depth - 1, last) : last(), keep(NULL); }
+
+/* Calls `function` from code without rules, with `rubbish` as the frame pointer. */
+void with_frame_pointer(void (*function)(void), uintptr_t rubbish);
+__asm__(".text\nwith_frame_pointer: push %rbp\nmov %rsi, %rbp\ncall *%rdi\npop %rbp\nret");
+
+static void (*generated(void))(void (*)(void)) {
+    static const unsigned char code[] = {0x55, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x5d, 0xc3}; /* frame, call *%rdi, leave */
+    void *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return memcpy(page, code, sizeof code);
+}
+
+LEAK_SITE void leak_here(void) {
+    realigned(100, 0, 0, 0, 0, 0, 1), huge(), deep(100, allocate), generated()(allocate), keep(NULL);
+}
+
+int main(void) {
+    uintptr_t cycle[2] = {(uintptr_t)cycle, (uintptr_t)main + 1}, here = (uintptr_t)cycle;
+    uintptr_t rubbish[] = {0, 1, 4096, -8, here, here + 3, here + 900000, (uintptr_t)1 << 47, (uintptr_t)main};
+    leak_here();
+    deep(50000, pass);
+    for (size_t i = 0; i < sizeof rubbish / sizeof *rubbish; i++) with_frame_pointer(pass, rubbish[i]);
+}
