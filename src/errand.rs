@@ -75,14 +75,10 @@ fn take_turn() -> Result<(), Failure> {
     Err(Failure::Busy)
 }
 
-fn on_own_stack(mut job: &mut dyn FnMut()) {
-    unsafe extern "C" fn start(job: *mut u8) {
-        // SAFETY: this is the pointer made below, to a value that outlives the call.
-        unsafe { (*job.cast::<&mut dyn FnMut()>())() }
-    }
+fn on_own_stack(job: &mut dyn FnMut()) {
     let Some(stack) = Some(STACK.swap(0, Relaxed)).filter(|&stack| stack != 0).or_else(map_stack) else { return };
     // SAFETY: nobody else has the stack, and the job catches its own panics.
-    let finished = unsafe { arch::call_on_stack((&raw mut job).cast(), start, stack + STACK_BYTES, WAY_BACK.as_ptr()) };
+    let finished = unsafe { arch::run_on_stack(job, stack + STACK_BYTES, WAY_BACK.as_ptr()) };
     // An abandoned job is suspended for ever, so its frames must stay where they are.
     if finished {
         STACK.store(stack, Relaxed);

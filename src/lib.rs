@@ -10,6 +10,7 @@ compile_error!("heapprof runs on x86-64 Linux with glibc");
 
 mod api;
 mod arch;
+mod cpu;
 mod dumps;
 mod errand;
 mod hooks;

@@ -67,4 +67,5 @@ pub fn resolve() {
     ending::resolve();
     raw_calls::resolve();
     exec::resolve();
+    crate::cpu::hooks::resolve();
 }

@@ -69,6 +69,8 @@ pub fn adopt() -> bool {
         crate::redirect::reset_in_child(&guard);
         // SAFETY: as above.
         unsafe { unwind::modules::reset_in_child(&guard) };
+        // SAFETY: as above.
+        unsafe { crate::cpu::start(settings, &guard) };
         if missed_some {
             policy::mark_estimated();
         }

@@ -63,6 +63,8 @@ pub fn start() -> bool {
         unwind::stack::prepare();
         crate::interpreter::prepare();
         unwind::modules::start(&guard);
+        // SAFETY: making a thread would have started the profile.
+        unsafe { crate::cpu::start(settings, &guard) };
         crate::redirect::start(settings, &guard);
         true
     });

@@ -71,6 +71,7 @@ impl Workspace {
     #[inline(never)]
     fn unwind(&mut self, caller: Caller, guard: &Guard) -> Option<u32> {
         let (settings, walker) = (settings::get()?, &mut self.walker);
+        crate::cpu::keep_handler();
         if walker.frames.is_empty() {
             walker.frames = Pages::new(settings.deepest_stack)?;
         }

@@ -2,7 +2,7 @@
 
 pub mod files;
 pub mod log;
-mod names;
+pub mod names;
 pub mod publish;
 pub mod replace;
 
@@ -35,10 +35,13 @@ pub fn named_snapshot() -> Option<Snapshot> {
 
 pub fn at_exit() {
     let Some(settings) = settings::get() else { return };
-    if !settings.writes_final && !settings.prints_summary {
+    let expected_cpu = crate::cpu::report::stop();
+    if !settings.writes_final && settings.cpu_path.is_none() && !settings.prints_summary {
         return stamp();
     }
-    let Some(Snapshot { heap: mut profile, .. }) = named_snapshot() else { return };
+    let Some(Snapshot { heap: mut profile, cpu, .. }) = named_snapshot() else { return };
+    let cpu_lines =
+        cpu.zip(expected_cpu).map(|(cpu, expected)| crate::cpu::report::write_files(cpu, expected, settings));
     heapprof_symbols::exclude_runtime_blocks(&mut profile);
 
     let written = settings.writes_final.then(|| write_final(&profile, settings));
@@ -50,6 +53,7 @@ pub fn at_exit() {
     if let Some(Err(message)) = written.filter(|_| !is_quiet || live_file::path().is_none()) {
         log::say(&message);
     }
+    log::say_lines(&cpu_lines.unwrap_or_default());
 }
 
 /// Returns the file to send the reader to, or else what to say.

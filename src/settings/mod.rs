@@ -31,6 +31,10 @@ pub struct Settings {
     pub persists: bool,
     pub scope: Scope,
     pub adds_interpreter_frames: bool,
+    pub samples_cpu: bool,
+    pub cpu_hertz: usize,
+    /// Where CPUPROFILE wants the samples.
+    pub cpu_path: Option<Vec<u8>>,
     pub redirects: bool,
 }
 

@@ -2,6 +2,8 @@
 
 use std::ffi::CStr;
 
+use heapprof_format::conf::Item;
+
 use super::{Settings, parse, table};
 
 /// What the sources need to know of the process.
@@ -12,7 +14,6 @@ pub trait Surroundings {
     fn exported_conf(&self) -> Option<&[u8]>;
 
     /// Whether a loaded module defines this symbol. It is slow, so ask only about a variable that is set.
-    #[allow(dead_code)]
     fn has_symbol(&self, name: &CStr) -> bool;
 
     /// A variable that is empty counts as unset.
@@ -24,7 +25,7 @@ pub trait Surroundings {
 /// Changes the settings, and returns the lines to tell the user.
 type Source = fn(&mut Settings, &dyn Surroundings) -> Vec<String>;
 
-const SOURCES: &[Source] = &[exported_conf, profile_conf];
+const SOURCES: &[Source] = &[exported_conf, cpu_variables, profile_conf];
 
 pub fn read(surroundings: &dyn Surroundings) -> (Settings, Vec<String>) {
     let mut settings = table::defaults();
@@ -34,6 +35,19 @@ pub fn read(surroundings: &dyn Surroundings) -> (Settings, Vec<String>) {
 
 fn exported_conf(settings: &mut Settings, surroundings: &dyn Surroundings) -> Vec<String> {
     surroundings.exported_conf().map_or(Vec::new(), |text| parse::apply(settings, "heapprof_conf", text))
+}
+
+/// gperftools' variables, unless its profiler is there to read them.
+fn cpu_variables(settings: &mut Settings, surroundings: &dyn Surroundings) -> Vec<String> {
+    let [path, frequency] = ["CPUPROFILE", "CPUPROFILE_FREQUENCY"].map(|name| surroundings.given(name));
+    if path.or(frequency).is_none() || surroundings.has_symbol(c"ProfilerStart") {
+        return Vec::new();
+    }
+    settings.samples_cpu |= path.is_some();
+    settings.cpu_path = path.map(Vec::from);
+    let item = frequency.map(|text| Item { key: b"cpu_hz".into(), value: Some(text.trim_ascii().into()) });
+    let fault = item.and_then(|item| parse::apply_item(settings, &item).err());
+    fault.map(|fault| format!("CPUPROFILE_FREQUENCY: {fault}")).into_iter().collect()
 }
 
 fn profile_conf(settings: &mut Settings, surroundings: &dyn Surroundings) -> Vec<String> {

@@ -48,6 +48,8 @@ pub static TABLE: &[Setting] = &[
     setting!("scope" = "all", scope: value::choice(&[("all", Scope::All), ("explicit", Scope::Explicit)]),
         "`explicit` records only calls to `heapprof_malloc` and its siblings"),
     setting!("interpreter" = "true", adds_interpreter_frames: value::flag, "add Ruby frames to stacks"),
+    setting!("cpu" = "false", samples_cpu: value::flag, "also sample CPU time"),
+    setting!("cpu_hz" = "100", cpu_hertz: value::number::<1, 10_000>, "CPU samples for each second that a thread runs, up to 10,000"),
     setting!("redirect" = "true", redirects: value::flag, "follow an allocator that the program brings, by redirecting its functions in memory"),
 ];
 

@@ -35,3 +35,11 @@ pub fn dump_suffix(pid: u32, sequence: u32, kind: DumpKind, extension: &str) -> 
 pub fn live_suffix(pid: u32, sequence: u32) -> String {
     format!(".{pid}.{sequence}.{LIVE}")
 }
+
+/// What follows the prefix in the name of a final CPU profile. Only later attempts at a free name have a number.
+pub fn cpu_suffix(pid: u32, attempt: u32) -> String {
+    match attempt {
+        0 => format!(".{pid}.cpu.{PPROF}"),
+        _ => format!(".{pid}.{attempt}.cpu.{PPROF}"),
+    }
+}

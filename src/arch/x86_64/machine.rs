@@ -49,6 +49,26 @@ pub unsafe fn syscall(number: i64, arguments: [usize; 6]) -> isize {
     result
 }
 
+/// Where a signal's handler returns to. Debuggers and unwinders know it by these very instructions.
+#[unsafe(naked)]
+pub unsafe extern "C" fn return_from_signal() {
+    naked_asm!("mov rax, {}", "syscall", "ud2", const libc::SYS_rt_sigreturn)
+}
+
+/// [`call_on_stack`], for a closure.
+///
+/// # Safety
+/// As for that.
+#[inline(always)]
+pub unsafe fn run_on_stack(mut job: &mut dyn FnMut(), top: usize, way_back: *mut usize) -> bool {
+    unsafe extern "C" fn start(job: *mut u8) {
+        // SAFETY: this is the pointer made below, to a value that outlives the call.
+        unsafe { (*job.cast::<&mut dyn FnMut()>())() }
+    }
+    // SAFETY: as the caller promises.
+    unsafe { call_on_stack((&raw mut job).cast(), start, top, way_back) }
+}
+
 /// Calls `job(argument)` on the stack that ends at `top`, after storing in `way_back` what [`abandon_stack`] needs.
 /// Returns false if the job was abandoned.
 ///

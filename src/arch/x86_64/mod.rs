@@ -8,10 +8,11 @@ pub mod redirect_stubs;
 pub mod rule;
 mod stubs;
 
-pub use machine::{abandon_stack, call_on_stack, syscall, thread_control_block, thread_state};
+pub use machine::{abandon_stack, return_from_signal, run_on_stack, syscall, thread_control_block, thread_state};
 pub use stubs::{FILTER_FACTOR, filter_index};
 pub(crate) use stubs::{
-    checking_stub, counting_stub, dispatching_stub, hidden_alias, listing_stub, selecting_stub, slow_stub, stub,
+    checking_stub, counting_stub, dispatching_stub, hidden_alias, listing_stub, prefixing_stub, selecting_stub,
+    slow_stub, stub,
 };
 
 pub const PAGE: usize = 4096;

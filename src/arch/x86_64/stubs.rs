@@ -120,6 +120,16 @@ macro_rules! selecting_stub {
     };
 }
 
+/// Calls `$first` with its one argument. That returns a function and an argument, and the stub jumps to it.
+macro_rules! prefixing_stub {
+    ($name:ident, $first:path) => {
+        $crate::arch::stub!($name,
+            "push rax", ".cfi_adjust_cfa_offset 8", "call {first}", "pop rcx", ".cfi_adjust_cfa_offset -8",
+            "mov rdi, rdx", "jmp rax";
+            first = sym $first);
+    };
+}
+
 /// Lets `csrc/` call a Rust function by `$name`, which `no_mangle` would also export from the library.
 macro_rules! hidden_alias {
     ($name:literal, $target:path) => {
@@ -134,5 +144,6 @@ macro_rules! hidden_alias {
 }
 
 pub(crate) use {
-    checking_stub, counting_stub, dispatching_stub, hidden_alias, listing_stub, selecting_stub, slow_stub, stub,
+    checking_stub, counting_stub, dispatching_stub, hidden_alias, listing_stub, prefixing_stub, selecting_stub,
+    slow_stub, stub,
 };

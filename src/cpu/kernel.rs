@@ -1,0 +1,51 @@
+//! The system calls for CPU clocks and their timers.
+
+use crate::sys::{Result, call};
+
+const SECOND: u64 = 1_000_000_000;
+
+/// Nanoseconds.
+pub fn clock(clock: libc::clockid_t) -> Option<u64> {
+    let mut time = timespec(0);
+    // SAFETY: the buffer is a whole `timespec`.
+    unsafe { call(libc::SYS_clock_gettime, [clock as usize, &raw mut time as usize]) }.ok()?;
+    Some(time.tv_sec as u64 * SECOND + time.tv_nsec as u64)
+}
+
+fn timespec(nanoseconds: u64) -> libc::timespec {
+    libc::timespec { tv_sec: (nanoseconds / SECOND) as i64, tv_nsec: (nanoseconds % SECOND) as i64 }
+}
+
+pub fn thread_id() -> Result<u32> {
+    // SAFETY: gettid takes no arguments.
+    unsafe { call(libc::SYS_gettid, []) }.map(|id| id as u32)
+}
+
+/// The thread's name, padded with zeros.
+pub fn thread_name() -> [u64; 2] {
+    let mut name = [0; 2];
+    // SAFETY: the kernel writes 16 bytes.
+    _ = unsafe { call(libc::SYS_prctl, [libc::PR_GET_NAME as usize, name.as_mut_ptr() as usize]) };
+    name
+}
+
+/// Makes a timer that sends `signal` to `thread`, which is the caller, when its clock reads `first` and then each `period`.
+pub fn start_timer(thread: u32, signal: i32, first: u64, period: u64) -> Result<i32> {
+    let times = libc::itimerspec { it_interval: timespec(period), it_value: timespec(first) };
+    let mut id = 0i32;
+    // SAFETY: zeros are a valid `sigevent`, and the pointers are to locals of the right types.
+    unsafe {
+        let mut event: libc::sigevent = std::mem::zeroed();
+        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, signal);
+        event.sigev_notify_thread_id = thread as i32;
+        let clock = libc::CLOCK_THREAD_CPUTIME_ID as usize;
+        call(libc::SYS_timer_create, [clock, &raw const event as usize, &raw mut id as usize])?;
+        let arguments = [id as usize, libc::TIMER_ABSTIME as usize, &raw const times as usize];
+        call(libc::SYS_timer_settime, arguments).inspect_err(|_| delete_timer(id)).map(|_| id)
+    }
+}
+
+pub fn delete_timer(id: i32) {
+    // SAFETY: timer_delete takes no pointers.
+    _ = unsafe { call(libc::SYS_timer_delete, [id as usize]) };
+}

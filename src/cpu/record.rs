@@ -1,0 +1,153 @@
+//! Putting a CPU sample in the table. Whatever cannot be recorded is counted as dropped.
+
+use std::hash::BuildHasher;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::Relaxed;
+
+use heapprof_format::table::layout::{Field, Frame, Kind, RecordId, cpu, string_words};
+
+use super::kernel;
+use crate::arch::rule::Cursor;
+use crate::lock::Lock;
+use crate::sys::{Pages, Zeroable};
+use crate::tables::probe_table::{ProbeTable, Slot};
+use crate::tables::stacks::{Stack, StackIndex};
+use crate::tables::{shared, spread};
+use crate::thread::Guard;
+use crate::unwind::modules::{self, Answer};
+use crate::unwind::stack::CheckedStack;
+use crate::{arch, lifecycle, settings, unwind};
+
+/// Several times what reading a new frame's rules takes. Untouched pages cost nothing.
+const STACK_BYTES: usize = 128 << 10;
+
+/// The function that stands for a stack which was never seen.
+const UNSAMPLED: &[u8] = b"[unsampled]";
+
+/// A thread borrows the first that is free, for one sample.
+static DESKS: [Lock<Desk>; 64] = [const { Lock::new(Desk::EMPTY) }; _];
+
+struct Desk {
+    /// The interrupted stack may have room for little more than the signal's own frame.
+    stack: Pages<u8>,
+    frames: Pages<Frame>,
+    stacks: StackIndex,
+    counters: ProbeTable<Counter>,
+    unsampled: Option<RecordId>,
+}
+
+#[derive(Clone, Copy)]
+struct Counter {
+    /// The record's fixed words.
+    key: [u64; cpu::SAMPLES],
+    record: u64,
+}
+
+// SAFETY: its fields are integers.
+unsafe impl Zeroable for Counter {}
+
+impl Slot for Counter {
+    const VACANT: Self = Self { key: [0; _], record: 0 };
+
+    fn is_vacant(&self) -> bool {
+        self.record == 0
+    }
+
+    fn hash(&self) -> u64 {
+        spread(rustc_hash::FxBuildHasher.hash_one(self.key))
+    }
+}
+
+/// Charges the stack that a signal interrupted. `context` is the handler's `ucontext_t`, and signals are blocked.
+pub fn interrupted(context: usize, thread: u32, samples: u64) {
+    // This makes the guard below a nested one, which never waits long: the holder of a lock may have been stopped by
+    // a garbage collector, which is now waiting for this thread to take its signal too.
+    let _outer = Guard::enter();
+    attempt(samples, |desk, guard| {
+        if desk.stack.is_empty() {
+            desk.stack = Pages::new(STACK_BYTES)?;
+        }
+        let (top, mut result) = (desk.stack.as_mut_ptr_range().end as usize, None);
+        let mut job = || {
+            let charge = AssertUnwindSafe(|| desk.charge_interrupted(context, thread, samples, guard));
+            result = catch_unwind(charge).unwrap_or_else(|_| lifecycle::give_up());
+        };
+        // SAFETY: the stack is this desk's alone, and the job catches its own panics.
+        unsafe { arch::run_on_stack(&mut job, top, &mut 0) };
+        result
+    });
+}
+
+/// Charges samples whose stack is not known to the function that their thread began with, if that is not zero.
+pub fn without_stack(routine: usize, thread: u32, samples: u64) {
+    attempt(samples, |desk, guard| {
+        let add = || shared::append(Kind::Function, string_words(UNSAMPLED).chain(string_words(b"")), guard);
+        desk.unsampled = desk.unsampled.or_else(add);
+        let unsampled = Frame::interpreted(desk.unsampled?, 0);
+        let stack = match modules::look_up(routine, guard) {
+            Answer::Code(routine, _) => desk.record_of(&[unsampled, routine], guard),
+            _ => desk.record_of(&[unsampled], guard),
+        };
+        desk.count(stack?, thread, samples, guard)
+    });
+}
+
+#[inline(always)]
+fn attempt(samples: u64, job: impl FnOnce(&mut Desk, &Guard) -> Option<()>) {
+    let guard = Guard::enter();
+    let at_a_desk = || job(&mut *DESKS.iter().find_map(|desk| desk.try_lock(&guard))?, &guard);
+    if catch_unwind(AssertUnwindSafe(at_a_desk)).unwrap_or_else(|_| lifecycle::give_up()).is_none() {
+        shared::header(Field::DroppedCpuSamples).fetch_add(samples, Relaxed);
+    }
+}
+
+impl Desk {
+    const EMPTY: Self = Self {
+        stack: Pages::EMPTY,
+        frames: Pages::EMPTY,
+        stacks: StackIndex::EMPTY,
+        counters: ProbeTable::EMPTY,
+        unsampled: None,
+    };
+
+    #[inline(never)]
+    fn charge_interrupted(&mut self, context: usize, thread: u32, samples: u64, guard: &Guard) -> Option<()> {
+        if self.frames.is_empty() {
+            self.frames = Pages::new(settings::get()?.deepest_stack)?;
+        }
+        // The interrupted stack pointer may be anything, but the signal's own frame is certainly there.
+        let mut memory = CheckedStack::around(context);
+        let mut cursor = Cursor::interrupted(context, &mut memory)?;
+        let mut frames = std::mem::replace(&mut self.frames, Pages::EMPTY);
+        let depth = unwind::walk(&mut cursor, &mut memory, &mut frames, guard);
+        let stack = (depth > 0).then(|| self.record_of(&frames[..depth], guard)).flatten();
+        self.frames = frames;
+        self.count(stack?, thread, samples, guard)
+    }
+
+    fn record_of(&mut self, frames: &[Frame], guard: &Guard) -> Option<u32> {
+        self.stacks.get_or_add(Stack::new(frames), guard, |stack| Some(stack.0))
+    }
+
+    fn count(&mut self, stack: u32, thread: u32, samples: u64, guard: &Guard) -> Option<()> {
+        let [name, rest_of_name] = kernel::thread_name();
+        let key = [u64::from(thread) << 32 | u64::from(stack), name, rest_of_name];
+        let known = self.counters.find(Counter { key, record: 0 }.hash(), |counter| counter.key == key);
+        let Some(Counter { record, .. }) = known else {
+            self.counters.make_room().ok()?;
+            let record = shared::append(Kind::Cpu, key.into_iter().chain([samples]), guard)?.0.into();
+            return self.counters.insert(Counter { key, record }, |_| false).ok().map(drop);
+        };
+        shared::payload(RecordId(record as u32), cpu::WORDS)?[cpu::SAMPLES].fetch_add(samples, Relaxed);
+        Some(())
+    }
+}
+
+/// # Safety
+/// This must be the only thread of a fork child, and hold no lock.
+pub unsafe fn reset_in_child() {
+    for desk in &DESKS {
+        // SAFETY: as the caller promises.
+        *unsafe { desk.take_in_child(|| Desk::EMPTY) }.0 = Desk::EMPTY;
+    }
+}

@@ -1,0 +1,186 @@
+//! CPU samples of real programs, which measure their own work by their threads' CPU clocks.
+
+use std::path::PathBuf;
+
+use heapprof_format::{LabelValue, Profile, types};
+use heapprof_testkit::{Run, Scratch, function_names, read_profile, require, total_under, wait_until};
+
+const FAST: &str = "cpu:true,cpu_hz:1000";
+const GPERFTOOLS: &str = "/usr/lib/x86_64-linux-gnu/libprofiler.so.0";
+
+fn compile(scratch: &Scratch, name: &str) -> PathBuf {
+    scratch.compile(&format!("tests/programs/cpu/{name}.c"), &[])
+}
+
+fn cpu_profile(scratch: &Scratch) -> Profile {
+    read_profile(&scratch.file(".cpu.pb.gz"))
+}
+
+fn samples(profile: &Profile, function: &str) -> i64 {
+    total_under(profile, types::SAMPLES, function)
+}
+
+fn total(profile: &Profile) -> i64 {
+    profile.total(profile.column(types::SAMPLES).unwrap())
+}
+
+/// Each of the functions burns 200 ms. A tick's worth at either end may go to a neighbour, and on a loaded machine a
+/// thread can miss several ticks.
+#[track_caller]
+fn expect_burners(profile: &Profile, functions: &[&str]) {
+    for function in functions {
+        assert!((140..=260).contains(&samples(profile, function)), "{function}: {}", samples(profile, function));
+    }
+}
+
+/// The cumulative count in a row of `pprof --text`, whose last column is the name.
+fn cumulative(report: &str, function: &str) -> i64 {
+    let row = report.lines().find(|row| row.ends_with(&format!(" {function}"))).expect(report);
+    row.split_whitespace().nth(3).unwrap().parse().unwrap()
+}
+
+#[test]
+fn each_thread_is_sampled_by_its_own_clock_in_files_that_both_pprofs_read() {
+    require!("google-pprof", "google-perftools");
+    require!("go", "golang-go");
+    let scratch = Scratch::new();
+    let program = compile(&scratch, "two_threads");
+    std::fs::write(scratch.join("out.prof"), "an older profile").unwrap();
+    let outcome = scratch.profiled(&program, "").env("CPUPROFILE", "out.prof").run().expect_success();
+    outcome.expect_stderr("CPU profile: 40");
+
+    let google = scratch.command("google-pprof").arg("--text").arg(&program).arg("out.prof").run().expect_success();
+    let mut go = scratch.command("go");
+    go.args(["tool", "pprof", "-top", "-sample_index=samples"]).arg(scratch.file(".cpu.pb.gz"));
+    for report in [google.stdout, go.run().expect_success().stdout] {
+        assert!((285..=315).contains(&cumulative(&report, "three_seconds")), "{report}");
+        assert!((95..=105).contains(&cumulative(&report, "one_second")), "{report}");
+    }
+
+    let (binary, named) = (read_profile(&scratch.join("out.prof")), cpu_profile(&scratch));
+    assert_eq!((total(&binary), &binary.period), (total(&named), &named.period));
+    let addresses = |profile: &Profile| {
+        let used = profile.samples.iter().flat_map(|sample| &sample.stack).map(|&id| profile[id].address);
+        used.filter(|&address| address > 1).collect::<std::collections::BTreeSet<_>>()
+    };
+    assert_eq!(addresses(&binary), addresses(&named));
+}
+
+#[test]
+fn threads_are_sampled_however_they_begin_and_end_and_however_short() {
+    let scratch = Scratch::new();
+    let source = "tests/programs/cpu/threads.c";
+    let plugin = scratch.compile_as("libearly.so", source, &["-DPLUGIN", "-shared", "-fPIC"]);
+    let program = scratch.compile(source, &["-Wl,--no-as-needed", plugin.to_str().unwrap()]);
+    scratch.profiled(program, FAST).run().expect_success();
+    let profile = cpu_profile(&scratch);
+    expect_burners(
+        &profile,
+        &["early", "returning", "before_exit", "before_cancel", "iso", "after_setuid", "outliving"],
+    );
+    // A thousand threads of 0.3 ms, and the cost of making them.
+    assert!((240..=700).contains(&samples(&profile, "brief")), "{}", samples(&profile, "brief"));
+
+    for sample in &profile.samples {
+        if function_names(&profile, sample).contains(&"returning".into()) {
+            assert!(sample.labels.iter().any(|label| label.value == LabelValue::Text("worker".into())));
+        }
+    }
+}
+
+#[test]
+fn a_program_that_uses_every_signal_notices_nothing_and_is_still_sampled() {
+    let scratch = Scratch::new();
+    scratch.profiled(compile(&scratch, "signals"), FAST).run().expect_success().expect_stdout("done");
+    let profile = cpu_profile(&scratch);
+    expect_burners(&profile, &["with_defaults", "with_all_ignored", "with_own_timer", "with_all_blocked"]);
+    expect_burners(&profile, &["beside_alternate_stack", "in_handler"]);
+    for sample in &profile.samples {
+        let names = function_names(&profile, sample);
+        assert!(!names.contains(&"in_handler".into()) || names.contains(&"main".into()), "{names:?}");
+    }
+}
+
+#[test]
+fn a_fork_child_has_its_own_samples_and_its_own_file() {
+    let scratch = Scratch::new();
+    let mut command = scratch.profiled(compile(&scratch, "family"), "");
+    let running = command.env("CPUPROFILE", "out.prof").env("CPUPROFILE_FREQUENCY", "1000").start();
+    let parent = scratch.join(format!("heapprof.{}.cpu.pb.gz", running.pid()));
+    running.finish().expect_success();
+    wait_until("the child's last file", || scratch.files(".f.heap").len() == 2);
+
+    let child = read_profile(scratch.files(".cpu.pb.gz").iter().find(|&file| *file != parent).unwrap());
+    let parent = read_profile(&parent);
+    expect_burners(&parent, &["in_parent", "after_failed_exec"]);
+    expect_burners(&child, &["in_child", "in_childs_thread"]);
+    assert_eq!((samples(&parent, "in_child"), samples(&child, "in_parent")), (0, 0));
+    assert_eq!(total(&read_profile(&scratch.join("out.prof"))), total(&parent));
+    assert_eq!(total(&read_profile(&scratch.join(format!("out.prof_{}", child.origin.pid.unwrap())))), total(&child));
+}
+
+#[test]
+fn exec_leaves_no_timer_and_no_signal_behind() {
+    let scratch = Scratch::new();
+    let mut command = scratch.profiled(compile(&scratch, "family"), "cpu:true,cpu_hz:10000");
+    command.arg("150").run().expect_success().expect_stdout("clean");
+}
+
+#[test]
+fn samples_that_interrupt_the_profiler_are_kept_or_counted() {
+    let scratch = Scratch::new();
+    scratch.profiled(compile(&scratch, "busy_allocator"), &format!("{FAST},lg_prof_sample:0")).run().expect_success();
+    let profile = cpu_profile(&scratch);
+    let (kept, dropped) = (samples(&profile, "allocate"), profile.coverage.dropped_samples as i64);
+    assert!((880..=950).contains(&(kept + dropped)) && dropped < 90, "{kept} kept, {dropped} dropped");
+    assert_eq!(read_profile(&scratch.file(".f.pb.gz")).coverage.dropped_samples, 0);
+}
+
+#[test]
+fn time_in_libcs_own_threads_is_reported_as_missing() {
+    let scratch = Scratch::new();
+    let outcome = scratch.profiled(compile(&scratch, "libc_thread"), FAST).run().expect_success();
+    outcome.expect_stderr("of CPU time are in no sample");
+    expect_burners(&cpu_profile(&scratch), &["afterwards"]);
+}
+
+#[test]
+fn a_process_without_timers_runs_and_says_so() {
+    let scratch = Scratch::new();
+    let mut command = scratch.command("prlimit");
+    command.args(["--sigpending=0", "env", &format!("LD_PRELOAD={}", heapprof_testkit::library().display())]);
+    command.arg(compile(&scratch, "busy_allocator")).env("PROFILE_CONF", FAST);
+    command.run().expect_success().expect_stderr("Some threads have no CPU samples");
+}
+
+#[test]
+fn without_cpu_there_is_no_timer_and_no_file() {
+    let scratch = Scratch::new();
+    let timers = |conf| scratch.profiled("cat", conf).arg("/proc/self/timers").run().stdout.matches("ID: ").count();
+    assert_eq!((timers(""), scratch.files(".cpu.pb.gz").len()), (0, 0));
+}
+
+#[test]
+fn bad_variables_are_named_and_profile_conf_overrides_them() {
+    let scratch = Scratch::new();
+    std::fs::write(scratch.join("file"), "").unwrap();
+    let mut command = scratch.profiled("true", "");
+    let outcome = command.env("CPUPROFILE", "file/out").env("CPUPROFILE_FREQUENCY", "fast").run().expect_success();
+    outcome
+        .expect_stderr("CPUPROFILE_FREQUENCY: bad value \"fast\"")
+        .expect_stderr("Cannot write file/out: Not a directory");
+
+    let mut command = scratch.profiled("true", "cpu_hz:250,prof_final:false,prof_leak:false");
+    command.env("CPUPROFILE", "out").env("CPUPROFILE_FREQUENCY", "50").run().expect_success();
+    assert_eq!(read_profile(&scratch.join("out")).period.unwrap().1, 4_000_000);
+}
+
+#[test]
+fn cpuprofile_is_left_to_gperftools_when_that_is_loaded() {
+    require!(GPERFTOOLS, "libgoogle-perftools-dev");
+    let scratch = Scratch::new();
+    let libraries = format!("{} {GPERFTOOLS}", heapprof_testkit::library().display());
+    let outcome = scratch.command("true").env("LD_PRELOAD", libraries).env("CPUPROFILE", "out").run().expect_success();
+    assert!(!outcome.stderr.contains("CPU profile") && scratch.files(".cpu.pb.gz").is_empty(), "{}", outcome.stderr);
+    assert!(scratch.join("out").exists());
+}
