@@ -36,7 +36,7 @@ fn role(profile: &Profile, location: LocationId) -> Role {
     const ENTRIES: &[&str] = &[
         "malloc", "calloc", "realloc", "memalign", "posix_memalign", "aligned_alloc", "valloc", "pvalloc", "mallocx",
         "rallocx", "xallocx", "malloc_default", "operator new", "operator new[]", "new", "newarray", "new_nothrow",
-        "newarray_nothrow",
+        "newarray_nothrow", "fallback_impl<false>", "fallback_impl<true>", "newImpl<false>", "newImpl<true>",
     ];
     #[rustfmt::skip]
     const PROFILERS: &[&str] = &[

@@ -67,6 +67,18 @@ fn jemalloc_without_accumulation_has_no_allocation_figures() {
 }
 
 #[test]
+fn a_jemalloc_that_is_linked_in_is_removed_from_stacks_too() {
+    const ARCHIVE: &str = "/usr/lib/x86_64-linux-gnu/libjemalloc_pic.a";
+    require!(ARCHIVE, "libjemalloc-dev");
+    let scratch = Scratch::new();
+    compile(&scratch, "call_sites.cpp", &[ARCHIVE]);
+    let conf = "prof:true,prof_final:true,lg_prof_sample:0";
+    scratch.command("./call_sites").env("MALLOC_CONF", conf).run().expect_success();
+    let table = top(&scratch, &["."]);
+    assert_eq!((table.flat("shop::Cart::add"), table.flat("inlined_helper")), (3072, 512));
+}
+
+#[test]
 fn go_text_and_proto_agree() {
     require!("go", "golang-go");
     let scratch = Scratch::new();
@@ -128,7 +140,8 @@ fn perf_script_samples_are_perf_reports() {
         let report = scratch.command("perf").args(report).run().expect_success().stdout;
         let count = |line: &str| line.split_whitespace().next().map_or(0, |count| count.parse::<i64>().unwrap());
         let spin = report.lines().find(|line| line.trim_end().ends_with(" spin")).unwrap();
-        for fields in ["", "--header -F +pid,+srcline", "-F comm,tid,period,event,ip,sym,dso"] {
+        let without_files = if options.contains(&"-g") { "-F -dso" } else { "" };
+        for fields in ["", without_files, "--header -F +pid,+srcline", "-F comm,tid,period,event,ip,sym,dso"] {
             let table = perf_script_top(&scratch, fields, "samples");
             assert_eq!(table.total(), report.lines().map(count).sum::<i64>(), "{options:?} {fields}");
             assert_eq!(table.flat("spin"), count(spin), "{options:?} {fields}");

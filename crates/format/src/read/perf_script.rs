@@ -58,7 +58,7 @@ pub(super) fn read(text: &str) -> Result<Profile, ReadError> {
         let heading = heading(line.text).ok_or_else(|| line.expected("a sample of perf script"))?;
         let mut stack = Vec::new();
         while let Some(below) = lines.next_if(belongs_to_sample) {
-            match frame(below.text) {
+            match frame(below.text).or_else(|| frame_without_file(below)) {
                 Some(frame) => stack.push(parser.location(frame).map_err(|cause| below.error(cause))?),
                 None if below.unfinished || below.text.starts_with('\t') => return Err(below.expected(FRAME_SHAPE)),
                 // A source line, from `-F +srcline`.
@@ -142,8 +142,19 @@ fn frame(line: &str) -> Option<(&str, &str)> {
     let at = inside.find(" (/").or_else(|| inside.rfind(" ("));
     let (symbol, file) =
         at.map(|at| (&inside[..at], &inside[at + 2..])).or(inside.strip_prefix('(').map(|f| ("", f)))?;
-    let without_offset = symbol.rsplit_once("+0x").filter(|(_, offset)| hexadecimal(offset).is_some());
-    Some((without_offset.map_or(symbol, |(symbol, _)| symbol).trim(), file))
+    Some((without_offset(symbol), file))
+}
+
+/// `address symbol`, from a `-F` without `dso`. A line that is cut could look the same.
+fn frame_without_file(line: TextLine<'_>) -> Option<(&str, &str)> {
+    let (address, symbol) = first_word(line.text);
+    let is_frame = line.text.starts_with('\t') && !line.unfinished && hexadecimal(address).is_some();
+    is_frame.then(|| (without_offset(symbol), "unknown"))
+}
+
+fn without_offset(symbol: &str) -> &str {
+    let parts = symbol.rsplit_once("+0x").filter(|(_, offset)| hexadecimal(offset).is_some());
+    parts.map_or(symbol, |(symbol, _)| symbol).trim()
 }
 
 impl<'a> Parser<'a> {
