@@ -106,16 +106,18 @@ fn is_interpreted(profile: &Profile, id: LocationId) -> bool {
     profile[id].address == 0 && profile[id].lines.iter().any(|line| line.number != 0)
 }
 
+/// Whether a file of this name holds the code of an interpreter whose frames we record.
+pub fn is_interpreter(file: &str) -> bool {
+    file.starts_with("libruby") || file.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit()) == "ruby"
+}
+
 /// The stack without the interpreter's own code, if it has the frames that this code was running.
 fn shown_stack(profile: &Profile, sample: &Sample) -> Vec<LocationId> {
     let mut stack = sample.stack.clone();
     if stack.iter().any(|&id| is_interpreted(profile, id)) {
-        let is_ruby = |file: &str| {
-            file.starts_with("libruby") || file.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit()) == "ruby"
-        };
         // What lies outside the script is only the start of a process or a thread.
         stack.truncate(stack.iter().rposition(|&id| is_interpreted(profile, id)).map_or(0, |last| last + 1));
-        stack.retain(|&id| !profile.mapping_of(id).is_some_and(|mapping| is_ruby(mapping.file_name())));
+        stack.retain(|&id| !profile.mapping_of(id).is_some_and(|mapping| is_interpreter(mapping.file_name())));
     }
     stack
 }

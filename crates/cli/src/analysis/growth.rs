@@ -65,8 +65,8 @@ impl History {
         pool: &mut Pool,
         subject: &mut Subject,
     ) -> Result<Vec<Self>> {
-        let series = || processes.iter().filter(|series| series.len() > 1);
-        let is_timed = series().all(|series| has_usable_times(series));
+        let series = || processes.iter().map(dated_part).filter(|series| series.len() > 1);
+        let is_timed = series().all(has_usable_times);
         let mut histories = Vec::new();
         for series in series() {
             let (dumps, read) = (series.len(), series.len().min(MAX_DUMPS));
@@ -167,6 +167,16 @@ impl History {
             self.process,
             bytes(resident)
         ))
+    }
+}
+
+/// The series without the `.live` file at its end, which would spoil the rates, if there are dumps enough without it.
+fn dated_part(series: &Series) -> &[Dump] {
+    match &series[..] {
+        [dumps @ .., before, last] if last.is_undated() && !before.is_undated() && !dumps.is_empty() => {
+            &series[..series.len() - 1]
+        }
+        all => all,
     }
 }
 

@@ -35,6 +35,10 @@ pub struct Options {
     #[arg(long, value_name = "REGEX", help_heading = "Choosing what to show")]
     pub hide: Option<Regex>,
 
+    /// Keep the unnamed frames of Ruby's own code in the stacks that have a script's frames
+    #[arg(long, help_heading = "Choosing what to show")]
+    pub all_frames: bool,
+
     /// Take the sources as dumps of a single process, even if their names and contents do not say so
     #[arg(long, help_heading = "Choosing what to show")]
     pub one_process: bool,

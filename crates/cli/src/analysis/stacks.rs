@@ -3,6 +3,7 @@
 use std::hash::Hash;
 use std::ops::Index;
 
+use heapprof_format::summary::is_interpreter;
 use heapprof_format::{LocationId, Profile, base_name};
 use heapprof_symbols::demangle;
 use regex::Regex;
@@ -39,6 +40,10 @@ pub struct Site {
     pub place: Name,
     /// Empty for an interpreter's frame.
     pub module: Name,
+    /// A line of a script.
+    pub is_scripted: bool,
+    /// The code of the interpreter itself.
+    pub is_interpreter: bool,
 }
 
 pub struct Stacks {
@@ -90,9 +95,20 @@ impl SiteMaker {
         } else {
             function.into()
         };
+        let (is_scripted, is_interpreter) = (line != 0 && module.is_empty(), is_interpreter(module));
         let [label, function, file, place, module] =
             [label, function.into(), file.into(), place, module.into()].map(|text| Name(self.names.number(text)));
-        SiteId(self.sites.number(Site { label, function, is_named, file, line, place, module }))
+        SiteId(self.sites.number(Site {
+            label,
+            function,
+            is_named,
+            file,
+            line,
+            place,
+            module,
+            is_scripted,
+            is_interpreter,
+        }))
     }
 
     fn sites_at(&mut self, profile: &Profile, id: LocationId) -> Vec<SiteId> {
@@ -137,6 +153,10 @@ impl Stacks {
             }
             let has_any = |matching: &Vec<bool>| stack.iter().any(|site| matching[site.0 as usize]);
             let is_kept = focused.as_ref().is_none_or(has_any) && !ignored.as_ref().is_some_and(has_any);
+            // Otherwise all that a script allocates would be charged to one offset in a stripped library.
+            if !options.all_frames && stack.iter().any(|site| sites[site.0 as usize].is_scripted) {
+                stack.retain(|site| sites[site.0 as usize].is_named || !sites[site.0 as usize].is_interpreter);
+            }
             if let Some(hidden) = &hidden {
                 let innermost = stack[0];
                 stack.retain(|site| !hidden[site.0 as usize]);
@@ -195,7 +215,7 @@ impl Stacks {
     pub fn summarise(&self, stack: StackId) -> String {
         let (innermost, callers) = (self[stack][0], &self[stack][1..]);
         let find = |is_wanted: &dyn Fn(&Site) -> bool| callers.iter().copied().find(|&site| is_wanted(&self[site]));
-        let interpreted = find(&|site| site.line != 0 && self[site.module].is_empty());
+        let interpreted = find(&|site| site.is_scripted);
         let named = || find(&|site| site.is_named).filter(|_| !self[innermost].is_named);
         match interpreted.or_else(named).filter(|_| self[innermost].line == 0) {
             Some(caller) => format!("{}, under {}", self.describe(innermost), self.describe(caller)),

@@ -148,13 +148,17 @@ impl Ranking {
     /// Down to `main`, or as many frames as the leak summary shows. Unnamed frames do not use up that allowance.
     fn print_stack(&self, out: &mut impl Write, row: &Row) -> Result<()> {
         let mut named = 0;
-        for (depth, &site) in self.stacks[row.stack].iter().enumerate() {
+        let stack = &self.stacks[row.stack];
+        let has_script = stack.iter().any(|&site| self.stacks[site].is_scripted);
+        for (depth, &site) in
+            stack.iter().filter(|&&site| !(has_script && self.stacks[site].is_interpreter)).enumerate()
+        {
             if named == FRAMES_SHOWN || depth == 2 * FRAMES_SHOWN {
                 return Ok(writeln!(out, "       ...")?);
             }
             writeln!(out, "       {}", printable(&self.stacks.describe(site)))?;
             named += usize::from(self.stacks[site].is_named);
-            if &self.stacks[self.stacks[site].function] == "main" {
+            if ["main", "<main>"].contains(&&self.stacks[self.stacks[site].function]) {
                 break;
             }
         }

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use serde_json::json;
 
 use crate::analysis::functions::{self, Share};
-use crate::analysis::{Figures, Name, Options};
+use crate::analysis::{Figures, Name, Options, Site, SiteId};
 use crate::render::percent;
 use crate::render::terminal::{self, Colour, Painter};
 
@@ -75,13 +75,13 @@ fn print_table(figures: &Figures, rows: &[(Name, Share)], limit: usize) -> Resul
         let heading = format!("{:>12} {:>7} {:>12} {:>7}  function", "flat", "flat%", "cum", "cum%");
         writeln!(out, "{}", painter.paint(Colour::Dim, &heading))?;
     }
-    let (whole, places) = (functions::whole(figures), heaviest_lines(figures));
+    let (whole, places) = (functions::whole(figures), places(figures));
     let cell = |value| {
         let text = if value == 0 { "0".into() } else { figures.measure.show(value) };
         painter.paint_value(&format!("{text:>12} {:>7}", percent(value, whole)), value, figures.measure.is_change)
     };
     for (name, share) in rows.iter().take(limit) {
-        let place = places.get(name).map(|&place| format!("  {}", printable(&figures.stacks[place])));
+        let place = places.get(name).map(|place| format!("  {}", printable(place)));
         let place = place.map(|place| painter.paint(Colour::Dim, &place)).unwrap_or_default();
         writeln!(out, "{} {}  {}{place}", cell(share.flat), cell(share.cum), printable(&figures.stacks[*name]))?;
     }
@@ -92,12 +92,20 @@ fn print_table(figures: &Figures, rows: &[(Name, Share)], limit: usize) -> Resul
     Ok(out.flush()?)
 }
 
-/// For each function whose label does not have its line, the line with the largest share.
-fn heaviest_lines(figures: &Figures) -> FxHashMap<Name, Name> {
-    let key = |site: &crate::analysis::Site| {
-        (site.line != 0 && site.label == site.function).then_some((site.label, site.place))
+/// Where to look for each function: its largest line, or without one, the script's line above its largest stack.
+fn places(figures: &Figures) -> FxHashMap<Name, String> {
+    let stacks = &figures.stacks;
+    let script_line = |(stack, value): (&[SiteId], i64)| {
+        let caller = stack.iter().find(|&&site| stacks[site].is_scripted).filter(|_| stacks[stack[0]].line == 0)?;
+        Some((value.unsigned_abs(), stacks[stack[0]].label, stacks[*caller].place))
     };
+    let mut scripted: Vec<_> = figures.rows().filter_map(script_line).collect();
+    scripted.sort_unstable();
+
+    let key = |site: &Site| (site.line != 0 && site.label == site.function).then_some((site.label, site.place));
     let mut lines = functions::shares(figures, key);
     lines.sort_by_key(|&((_, place), share)| (share.flat.unsigned_abs(), share.cum.unsigned_abs(), place));
-    lines.into_iter().map(|(line, _)| line).collect()
+    // Later entries replace earlier ones.
+    let scripted = scripted.into_iter().map(|(_, name, place)| (name, format!("under {}", &stacks[place])));
+    scripted.chain(lines.into_iter().map(|((name, place), _)| (name, stacks[place].into()))).collect()
 }

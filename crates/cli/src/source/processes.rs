@@ -85,6 +85,11 @@ impl Dump {
         self.name.as_ref().is_some_and(|name| name.is_final)
     }
 
+    /// A `.live` file shows the present, but its time is only when the program last happened to note one.
+    pub fn is_undated(&self) -> bool {
+        self.is_table && !matches!(self.source, Source::Process(_))
+    }
+
     fn recorded_identity(&self) -> Option<Identity> {
         let Origin { started, pid, host, .. } = self.origin.clone();
         Some(Identity::Recorded { started, pid: pid?, host })
@@ -168,7 +173,7 @@ fn in_order(mut series: Series) -> Series {
     let is_recorded = |dump: &Dump| dump.origin.started.is_some() && dump.origin.started == series[0].origin.started;
     if series.iter().any(|dump| dump.is_table) || series.iter().all(is_recorded) {
         // A table's time can be stale and `dump` numbers its own files, but a process's allocated total only rises.
-        series.sort_by_key(|dump| (dump.allocated, dump.is_final(), dump.origin.time));
+        series.sort_by_key(|dump| (dump.allocated, dump.is_final(), dump.is_table, dump.origin.time));
     } else if series.iter().all(is_numbered) {
         series.sort_by_key(|dump| dump.name.as_ref().map(|name| name.sequence));
     } else {

@@ -38,4 +38,8 @@ int main(int argc, char **argv) {
         dump();
         usleep(10000);
     }
+#ifdef STAY
+    write(1, "staying\n", 8);
+    pause();
+#endif
 }

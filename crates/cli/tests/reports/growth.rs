@@ -32,6 +32,16 @@ fn a_small_leak_outranks_a_full_cache_and_a_swinging_buffer() {
 }
 
 #[test]
+fn the_folder_of_a_program_that_still_runs_has_rates() {
+    let scratch = Scratch::new();
+    compile(&scratch, "series.c", &["-DSTAY"]);
+    let mut series = scratch.profiled("./series", "persist:true").start();
+    series.wait_for_output("staying");
+    assert_eq!(scratch.files(".live").len(), 1);
+    assert_only_the_leak_grows(&scratch, 100_000);
+}
+
+#[test]
 fn jemalloc_series_are_ranked_alike() {
     require!(JEMALLOC, "libjemalloc-dev");
     let scratch = Scratch::new();

@@ -204,3 +204,19 @@ fn list_finds_moved_sources_under_source_dir() {
     succeeds(&scratch, &["list", "Cart::add", "."]).expect_stderr("--source-dir").expect_stdout("2.9 KiB      9:");
     succeeds(&scratch, &["list", "Cart::add", ".", "--source-dir", root]).expect_stdout("the cart's line");
 }
+
+#[test]
+fn a_ruby_script_is_not_buried_under_the_interpreters_offsets() {
+    require!("ruby", "ruby");
+    let scratch = Scratch::new();
+    crate::write(&scratch, "hoard.rb", "def hoard\n  $kept = 'x' * 50_000_000\nend\nhoard\n");
+    scratch.profiled("ruby", "").args(["--disable-gems", "hoard.rb"]).run().expect_success();
+    let stack = |options: &[&str]| {
+        let mut flame = scratch.heapprof(&["flame", ".", "--focus", "hoard$", "-o", "-"]);
+        flame.args(options).run().expect_success().expect_stdout("hoard;String#*;").stdout
+    };
+    assert!(!stack(&[]).contains("libruby"));
+    assert!(stack(&["--all-frames"]).contains("libruby"));
+    succeeds(&scratch, &["top", ".", "-n", "1"]).expect_stdout("  under hoard.rb:2");
+    succeeds(&scratch, &["list", "hoard$", "."]).expect_stdout("MiB      2:   $kept = 'x' * 50_000_000");
+}
