@@ -41,7 +41,7 @@ macro_rules! explicit {
             // SAFETY: an entry calls its function with the arguments of its shape, whatever the type says.
             const FUNCTION: crate::hooks::entry::Stub = unsafe { std::mem::transmute(libc::$module as *const ()) };
             pub static ENTRY: Entry = Entry::new($name, $shape, FUNCTION);
-            slow_stub!(slow, ENTRY, intercept_explicit);
+            slow_stub!(slow, ENTRY, intercept_explicit, wiping);
             stub!(exported as $export, "jmp {slow}"; slow = sym slow);
         }
     };

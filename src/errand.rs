@@ -64,6 +64,10 @@ pub fn is_running() -> bool {
     RUNNER.load(Relaxed) == this_thread()
 }
 
+pub fn is_anybody_running() -> bool {
+    RUNNER.load(Relaxed) != 0
+}
+
 fn take_turn() -> Result<(), Failure> {
     const MILLISECONDS_TO_WAIT: u32 = 60_000;
     for _ in 0..MILLISECONDS_TO_WAIT {

@@ -15,6 +15,7 @@ mod dumps;
 mod errand;
 mod hooks;
 mod interpreter;
+mod leak_check;
 mod lifecycle;
 mod lock;
 mod private_heap;

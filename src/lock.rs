@@ -70,14 +70,25 @@ impl<T> Lock<T> {
     /// # Safety
     /// This must be the process's only thread, and must not hold the lock.
     pub unsafe fn take_in_child(&self, fresh: impl FnOnce() -> T) -> (Held<'_, T>, bool) {
+        // SAFETY: as the caller promises.
+        let (mut held, is_intact) = unsafe { self.seize_in_child() };
+        if !is_intact {
+            std::mem::forget(std::mem::replace(&mut *held, fresh()));
+        }
+        (held, is_intact)
+    }
+
+    /// Like [`Self::take_in_child`], but a value that may be half changed stays as it is.
+    ///
+    /// # Safety
+    /// As for that.
+    pub unsafe fn seize_in_child(&self) -> (Held<'_, T>, bool) {
         if let Some(held) = self.mutex.try_lock() {
             return (held, true);
         }
         self.seems_abandoned.store(false, Relaxed);
         // SAFETY: the holder does not exist in this process.
         unsafe { self.mutex.force_unlock() };
-        let mut held = self.mutex.lock();
-        std::mem::forget(std::mem::replace(&mut *held, fresh()));
-        (held, false)
+        (self.mutex.lock(), false)
     }
 }

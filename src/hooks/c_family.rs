@@ -12,7 +12,7 @@ macro_rules! hook {
         pub mod $module {
             use super::*;
             pub static ENTRY: Entry = Entry::new($name, $shape, slow);
-            slow_stub!(slow, ENTRY, $slow);
+            slow_stub!(slow, ENTRY, $slow, wiping);
             $fast!(exported as $export, ENTRY $($options)*);
         }
     };

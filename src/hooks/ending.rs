@@ -1,4 +1,5 @@
 //! The ways out of a process that need a hook: `_exit` and `_Exit` run no handler, and `exit` may come from any thread.
+//! A leak check also needs the registers of whoever calls them.
 
 #![allow(unsafe_code)]
 
@@ -6,38 +7,57 @@ use std::ffi::c_int;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::next;
-use crate::{arch, lifecycle};
+use crate::arch::{self, Spilled, spilling_stub};
+use crate::leak_check::departure::{self, Departure};
+use crate::lifecycle;
 
 type Exit = unsafe extern "C-unwind" fn(c_int) -> !;
 
 static NEXT_EXIT: AtomicUsize = AtomicUsize::new(0);
+static NEXT_QUICK_EXIT: AtomicUsize = AtomicUsize::new(0);
 static NEXT_EXIT_AT_ONCE: AtomicUsize = AtomicUsize::new(0);
 
 /// Takes the loader's lock, which a signal handler that calls `_exit` could not.
 pub fn resolve() {
     NEXT_EXIT.store(next::function(c"exit").unwrap_or(0), Relaxed);
+    NEXT_QUICK_EXIT.store(next::function(c"quick_exit").unwrap_or(0), Relaxed);
     NEXT_EXIT_AT_ONCE.store(next::function(c"_exit").unwrap_or(0), Relaxed);
 }
 
-#[cfg_attr(not(test), unsafe(no_mangle))]
-unsafe extern "C-unwind" fn exit(status: c_int) -> ! {
-    lifecycle::start_if_needed();
-    lifecycle::exit::begin();
+spilling_stub!(exported_exit as "exit", exit);
+spilling_stub!(exported_quick_exit as "quick_exit", quick_exit);
+spilling_stub!(posix_exit as "_exit", exit_at_once);
+// It is the same function in glibc.
+spilling_stub!(iso_exit as "_Exit", exit_at_once);
+
+/// Does what the program's own call to `_exit` would.
+pub fn _exit(status: c_int) -> ! {
+    spilling_stub!(spilling, exit_at_once);
+    // SAFETY: the stub takes `_exit`'s argument, and that has no preconditions.
+    unsafe { std::mem::transmute::<super::entry::Stub, Exit>(spilling)(status) }
+}
+
+pub unsafe extern "C-unwind" fn exit(status: c_int, _: usize, spilled: &Spilled) -> ! {
+    begin(spilled);
     // SAFETY: the caller's contract is exit's own.
     unsafe { leave_through(&NEXT_EXIT, status) }
 }
 
-#[cfg_attr(not(test), unsafe(no_mangle))]
-pub unsafe extern "C-unwind" fn _exit(status: c_int) -> ! {
-    lifecycle::exit::finish();
-    // SAFETY: _exit has no preconditions.
-    unsafe { leave_through(&NEXT_EXIT_AT_ONCE, status) }
+pub unsafe extern "C-unwind" fn quick_exit(status: c_int, _: usize, spilled: &Spilled) -> ! {
+    begin(spilled);
+    // SAFETY: the caller's contract is quick_exit's own.
+    unsafe { leave_through(&NEXT_QUICK_EXIT, status) }
 }
 
-#[cfg_attr(not(test), unsafe(export_name = "_Exit"))]
-unsafe extern "C-unwind" fn iso_exit(status: c_int) -> ! {
-    lifecycle::exit::finish();
-    // SAFETY: as in `_exit`, which is the same function in glibc.
+fn begin(spilled: &Spilled) {
+    lifecycle::start_if_needed();
+    lifecycle::exit::begin();
+    departure::note_exit_call(spilled);
+}
+
+unsafe extern "C-unwind" fn exit_at_once(status: c_int, _: usize, spilled: &Spilled) -> ! {
+    let status = lifecycle::exit::finish(status, Departure::Direct(spilled));
+    // SAFETY: _exit has no preconditions.
     unsafe { leave_through(&NEXT_EXIT_AT_ONCE, status) }
 }
 

@@ -1,8 +1,8 @@
 //! The functions that the library exports in place of libc's and the C++ runtime's.
 
-mod bootstrap;
+pub mod bootstrap;
 mod c_family;
-mod ending;
+pub mod ending;
 pub mod entry;
 mod exec;
 pub mod intercept;

@@ -49,7 +49,7 @@ macro_rules! operators {
             pub static OPERATOR: Operator = Operator { entry: Entry::new($delete_name, SHAPE, slow), exported, fast, substitute };
             dispatching_stub!(exported as $delete_export, OPERATOR);
             checking_stub!(fast, OPERATOR, slow);
-            slow_stub!(slow, OPERATOR, intercept::any);
+            slow_stub!(slow, OPERATOR, intercept::any, wiping);
             slow_stub!(substitute, OPERATOR, substitute_delete);
         })*
         static OPERATORS: [&Operator; 20] = [$(&$new::OPERATOR,)* $(&$delete::OPERATOR,)*];

@@ -68,10 +68,7 @@ unsafe extern "C" fn syscall(number: c_long, a: usize, b: usize, c: usize, d: us
         (libc::SYS_seccomp, libc::SECCOMP_SET_MODE_STRICT) => expect_mode(libc::SECCOMP_MODE_STRICT as usize, 0),
         (libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER) => expect_program(c, reach),
         (libc::SYS_prctl, option) if option == libc::PR_SET_SECCOMP as u32 => expect_mode(b, c),
-        (libc::SYS_exit_group, _) => {
-            // SAFETY: this is what the caller asked for.
-            unsafe { super::ending::_exit(a as i32) }
-        }
+        (libc::SYS_exit_group, _) => super::ending::_exit(a as i32),
         _ => None,
     };
     // SAFETY: the caller's contract is syscall's.

@@ -49,7 +49,7 @@ fn first_variables() -> List {
     first_arguments().wrapping_add(unsafe { *__libc_stack_end } + 1)
 }
 
-fn variables() -> List {
+pub fn variables() -> List {
     // SAFETY: at start-up no other thread changes it. It is null until libc's own constructor has run.
     Some(unsafe { environ }).filter(|list| !list.is_null()).unwrap_or_else(first_variables)
 }

@@ -6,17 +6,21 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use heapprof_format::table::layout::{Field, State};
 
 use super::family;
-use crate::errand;
+use crate::arch::{Spilled, spilling_stub};
+use crate::hooks::ending;
+use crate::hooks::entry::Stub;
+use crate::leak_check::departure::Departure;
 use crate::report::{self, log};
 use crate::sys::{Errno, Fd, process};
 use crate::tables::shared;
 use crate::thread::Guard;
+use crate::{errand, leak_check};
 
 static HAS_FINISHED: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
-    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-    fn __cxa_at_quick_exit(handler: extern "C" fn(*mut c_void), module: *mut c_void) -> c_int;
+    fn on_exit(handler: Stub, argument: *mut c_void) -> c_int;
+    fn __cxa_at_quick_exit(handler: Stub, module: *mut c_void) -> c_int;
     fn __cxa_thread_atexit_impl(
         handler: extern "C" fn(*mut c_void),
         argument: *mut c_void,
@@ -28,12 +32,23 @@ pub fn register() {
     extern "C" fn first(_: *mut c_void) {
         begin();
     }
-    extern "C" fn last(_: c_int, _: *mut c_void) {
-        finish();
+    // glibc lets a handler exit again. It then goes on where it was, flushing included, with the new status.
+    extern "C-unwind" fn in_exit(status: c_int, _: usize, spilled: &Spilled) {
+        let changed = finish(status, Departure::InHandler(spilled));
+        if changed != status {
+            // SAFETY: see above.
+            unsafe { ending::exit(changed, 0, spilled) }
+        }
     }
-    extern "C" fn last_quickly(_: *mut c_void) {
-        finish();
+    extern "C-unwind" fn in_quick_exit(_: usize, status: c_int, spilled: &Spilled) {
+        let changed = finish(status, Departure::InHandler(spilled));
+        if changed != status {
+            // SAFETY: see above.
+            unsafe { ending::quick_exit(changed, 0, spilled) }
+        }
     }
+    spilling_stub!(last, in_exit);
+    spilling_stub!(last_quickly, in_quick_exit);
     let none = std::ptr::null_mut();
     // SAFETY: the handlers stay loaded. The module is named by an address inside it.
     unsafe {
@@ -58,20 +73,22 @@ pub fn begin() {
 }
 
 /// Reports, once. A second thread that gets here waits for the first, and so does not cut its files short.
-pub fn finish() {
+/// Returns the status to exit with.
+pub fn finish(status: c_int, departure: Departure) -> c_int {
     if !has_own_profile() {
-        return;
+        return status;
     }
     shared::header(Field::State).store(State::Exited as u64, Relaxed);
     let reported = errand::run(|| {
         if !HAS_FINISHED.swap(true, Relaxed) {
             free_a_descriptor();
-            report::at_exit();
+            report::at_exit(departure);
         }
     });
     if let Err(failure) = reported {
         log::say_briefly(format_args!("Cannot write the profile or the leak summary: {failure}"));
     }
+    leak_check::exit_status(status)
 }
 
 /// A program that leaks descriptors as well as memory may have none left for the report.

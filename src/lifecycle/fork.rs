@@ -54,6 +54,7 @@ pub fn adopt() -> bool {
     // SAFETY: a child has one thread, which is in no slow path. What outlives errands is never freed.
     unsafe {
         private_heap::reset_in_child();
+        crate::leak_check::reset_in_child();
         shared::reset_in_child();
         stacks::reset_in_child();
         blocks::reset_in_child();

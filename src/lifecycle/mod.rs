@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-mod environment;
+pub mod environment;
 pub mod exec;
 pub mod exit;
 pub mod family;

@@ -62,6 +62,10 @@ pub fn start() -> bool {
         begin_profile(settings, settings.starts_active, &guard);
         unwind::stack::prepare();
         crate::interpreter::prepare();
+        let faults = crate::leak_check::start(settings);
+        if !family.has_seen_these_settings {
+            log::say_lines(&faults);
+        }
         unwind::modules::start(&guard);
         // SAFETY: making a thread would have started the profile.
         unsafe { crate::cpu::start(settings, &guard) };

@@ -13,6 +13,7 @@ use heapprof_format::table::Snapshot;
 use heapprof_format::table::layout::Field;
 use heapprof_format::{Profile, summary};
 
+use crate::leak_check::{self, departure::Departure};
 use crate::lifecycle::{family, live_file};
 use crate::settings::{self, Settings};
 use crate::sys::process;
@@ -26,20 +27,29 @@ pub fn stamp() {
 
 /// The table as it is now, with function names. If it cannot be read, this says why.
 pub fn named_snapshot() -> Option<Snapshot> {
+    snapshot_with(|_| {})
+}
+
+/// `amend` is given the samples when they have names, and before any are merged.
+fn snapshot_with(amend: impl FnOnce(&mut Snapshot)) -> Option<Snapshot> {
     stamp();
     let mut snapshot = shared::snapshot().inspect_err(|error| log::say(&format!("No profile: {error}"))).ok()?;
     names::add_symbols(&mut snapshot.heap);
+    amend(&mut snapshot);
     heapprof_symbols::trim_allocator_frames(&mut snapshot.heap);
     Some(snapshot)
 }
 
-pub fn at_exit() {
+pub fn at_exit(departure: Departure) {
     let Some(settings) = settings::get() else { return };
     let expected_cpu = crate::cpu::report::stop();
-    if !settings.writes_final && settings.cpu_path.is_none() && !settings.prints_summary {
+    if !settings.writes_final && settings.cpu_path.is_none() && !settings.prints_summary && !settings.fails_on_leak {
         return stamp();
     }
-    let Some(Snapshot { heap: mut profile, cpu, .. }) = named_snapshot() else { return };
+    let census = leak_check::is_on().then(|| leak_check::take_census(departure));
+    let add_verdict =
+        |snapshot: &mut _| census.into_iter().for_each(|census| leak_check::add_verdict(census, snapshot));
+    let Some(Snapshot { heap: mut profile, cpu, .. }) = snapshot_with(add_verdict) else { return };
     let cpu_lines =
         cpu.zip(expected_cpu).map(|(cpu, expected)| crate::cpu::report::write_files(cpu, expected, settings));
     heapprof_symbols::exclude_runtime_blocks(&mut profile);

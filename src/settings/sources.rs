@@ -30,6 +30,10 @@ const SOURCES: &[Source] = &[exported_conf, cpu_variables, profile_conf];
 pub fn read(surroundings: &dyn Surroundings) -> (Settings, Vec<String>) {
     let mut settings = table::defaults();
     let messages = SOURCES.iter().flat_map(|source| source(&mut settings, surroundings)).collect();
+    settings.checks_leaks |= settings.fails_on_leak;
+    if settings.checks_leaks {
+        settings.rate = Some(crate::sampler::Rate::EXACT);
+    }
     (settings, messages)
 }
 

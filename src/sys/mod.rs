@@ -4,6 +4,7 @@
 #![allow(unsafe_code)]
 
 mod file;
+pub mod own_memory;
 mod pages;
 pub mod process;
 pub mod sandbox;

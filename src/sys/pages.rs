@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 
 use memmap2::{Mmap, MmapMut, MmapOptions};
 
-use super::{Errno, Fd, Result, call, keeping_errno, sandbox};
+use super::{Errno, Fd, Result, call, keeping_errno, own_memory, sandbox};
 use crate::arch::PAGE;
 
 const READ_WRITE: usize = (libc::PROT_READ | libc::PROT_WRITE) as usize;
@@ -19,6 +19,8 @@ pub unsafe trait Zeroable: Copy {}
 
 // SAFETY: zero is a valid integer.
 unsafe impl Zeroable for u8 {}
+// SAFETY: as above.
+unsafe impl Zeroable for u32 {}
 // SAFETY: as above.
 unsafe impl Zeroable for u64 {}
 // SAFETY: as above.
@@ -46,13 +48,15 @@ impl<T: Zeroable> Pages<T> {
         let bytes = length.checked_mul(size_of::<T>())?;
         sandbox::permit(libc::SYS_mmap, [0, bytes, READ_WRITE, ANONYMOUS, usize::MAX, 0]).ok()?;
         let mut mapping = keeping_errno(|| MmapMut::map_anon(bytes)).ok()?;
+        own_memory::note(mapping.as_ptr() as usize, bytes);
         Some(Self { start: mapping.as_mut_ptr().cast(), mapping: Some(mapping), length, element: PhantomData })
     }
 }
 
 impl<T> Drop for Pages<T> {
     fn drop(&mut self) {
-        let mapping = self.mapping.take();
+        let Some(mapping) = self.mapping.take() else { return };
+        own_memory::forget(self.start as usize, self.length * size_of::<T>());
         match sandbox::permit(libc::SYS_munmap, [self.start as usize, self.length * size_of::<T>(), 0, 0, 0, 0]) {
             Ok(()) => keeping_errno(|| drop(mapping)),
             Err(_) => std::mem::forget(mapping),
@@ -126,14 +130,15 @@ impl<T> DerefMut for PageVec<T> {
 pub unsafe fn map_anonymous(over: Option<usize>, bytes: usize) -> Result<usize> {
     let flags = ANONYMOUS | over.map_or(0, |_| libc::MAP_FIXED as usize);
     // SAFETY: the caller vouches for the only memory that this can replace.
-    unsafe { call(libc::SYS_mmap, [over.unwrap_or(0), bytes, READ_WRITE, flags, usize::MAX, 0]) }
+    let start = unsafe { call(libc::SYS_mmap, [over.unwrap_or(0), bytes, READ_WRITE, flags, usize::MAX, 0]) }?;
+    Ok(over.unwrap_or_else(|| own_memory::note(start, bytes)))
 }
 
 /// Maps part of a file so that other processes see what is written there. It stays mapped until [`unmap`].
 pub fn map_shared(file: &Fd, offset: u64, bytes: usize) -> Result<usize> {
     let arguments = [0, bytes, READ_WRITE, libc::MAP_SHARED as usize, file.number() as usize, offset as usize];
     // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
-    unsafe { call(libc::SYS_mmap, arguments) }
+    unsafe { call(libc::SYS_mmap, arguments) }.map(|start| own_memory::note(start, bytes))
 }
 
 /// Like [`map_shared`], in place of what is at `address`.
@@ -149,6 +154,7 @@ pub unsafe fn map_shared_over(address: usize, file: &Fd, offset: u64, bytes: usi
 /// # Safety
 /// The range must be ours, and no longer in use.
 pub unsafe fn unmap(address: usize, bytes: usize) {
+    own_memory::forget(address, bytes);
     // SAFETY: as the caller promises.
     _ = unsafe { call(libc::SYS_munmap, [address, bytes]) };
 }

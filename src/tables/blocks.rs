@@ -10,11 +10,13 @@ use crate::sampler::{Rate, Weight};
 use crate::sys::Zeroable;
 use crate::thread::Guard;
 
-const SHARD_BITS: u32 = 7;
+pub(super) const SHARD_BITS: u32 = 7;
 /// Blocks of one region share a shard. Allocators give each thread regions of its own, so threads rarely meet.
 const REGION_BITS: u32 = 20;
 
-static SHARDS: [Lock<ProbeTable<Block>>; 1 << SHARD_BITS] = [const { Lock::new(ProbeTable::EMPTY) }; 1 << SHARD_BITS];
+pub(super) type Shard = ProbeTable<Block>;
+
+pub(super) static SHARDS: [Lock<Shard>; 1 << SHARD_BITS] = [const { Lock::new(ProbeTable::EMPTY) }; 1 << SHARD_BITS];
 
 /// From the low bits up: address (48), rate (6), counters (26), size (48).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,13 +67,18 @@ impl Slot for Block {
 }
 
 #[inline(always)]
-fn hash(address: usize) -> u64 {
+pub(super) fn hash(address: usize) -> u64 {
     spread(address as u64 >> 3)
 }
 
 #[inline(always)]
-fn shard(address: usize) -> &'static Lock<ProbeTable<Block>> {
-    &SHARDS[(spread(address as u64 >> REGION_BITS) >> (u64::BITS - SHARD_BITS)) as usize]
+pub(super) fn shard_index(address: usize) -> usize {
+    (spread(address as u64 >> REGION_BITS) >> (u64::BITS - SHARD_BITS)) as usize
+}
+
+#[inline(always)]
+fn shard(address: usize) -> &'static Lock<Shard> {
+    &SHARDS[shard_index(address)]
 }
 
 /// The table could not grow, or its lock was abandoned.

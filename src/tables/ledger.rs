@@ -27,6 +27,11 @@ pub struct CounterId(pub u32);
 impl CounterId {
     pub const LIMIT: u32 = (MAX_BYTES / (RECORD_WORDS as u64 * 8)) as u32;
 
+    /// The stack that these are counters of.
+    pub fn stack(self) -> Option<RecordId> {
+        Some(RecordId(self.words()?[heap::STACK].load(Relaxed) as u32))
+    }
+
     #[inline(always)]
     fn words(self) -> Option<&'static [AtomicU64; heap::WORDS]> {
         shared::payload(RecordId(self.0 * RECORD_WORDS), heap::WORDS)?.first_chunk()

@@ -5,6 +5,7 @@
 pub mod backing;
 pub mod blocks;
 pub mod filter;
+pub mod inherited;
 pub mod ledger;
 pub mod probe_table;
 pub mod shared;

@@ -1,5 +1,7 @@
 //! A hash table with linear probing that deletes without tombstones, in pages of its own.
 
+use std::hint::black_box;
+
 use crate::sys::{Pages, Zeroable};
 
 const SMALLEST_BYTES: usize = crate::arch::PAGE;
@@ -20,10 +22,12 @@ pub struct ProbeTable<T> {
     taken: usize,
     /// Turns a hash into an index.
     shift: u32,
+    /// The other fields are being replaced, and a fork child must not trust them.
+    is_torn: bool,
 }
 
 impl<T: Slot> ProbeTable<T> {
-    pub const EMPTY: Self = Self { slots: Pages::EMPTY, taken: 0, shift: 0 };
+    pub const EMPTY: Self = Self { slots: Pages::EMPTY, taken: 0, shift: 0, is_torn: false };
 
     /// The index of the item that `matches`, or else of the vacancy where it belongs.
     #[inline(always)]
@@ -95,13 +99,32 @@ impl<T: Slot> ProbeTable<T> {
     #[cold]
     fn resize(&mut self, length: usize) -> Result<(), NoMemory> {
         let slots = Pages::new(length).ok_or(NoMemory)?;
-        let mut resized = Self { slots, taken: self.taken, shift: u64::BITS - length.ilog2() };
+        let mut resized = Self { slots, taken: self.taken, shift: u64::BITS - length.ilog2(), ..Self::EMPTY };
         for item in self.iter() {
             let (Ok(index) | Err(index)) = resized.probe(item.hash(), |_| false);
             resized.slots[index] = *item;
         }
-        *self = resized;
+        // Showing the table to `black_box` keeps these stores, and their order.
+        self.is_torn = true;
+        black_box(&mut *self);
+        std::mem::swap(&mut self.slots, &mut resized.slots);
+        self.shift = resized.shift;
+        black_box(&mut *self);
+        self.is_torn = false;
         Ok(())
+    }
+
+    /// Rebuilds a table that a thread left in the middle of a change, which can have an item twice. Returns false if
+    /// items were lost.
+    pub fn mend(&mut self, are_same: impl Fn(&T, &T) -> bool) -> bool {
+        let old = std::mem::replace(self, Self::EMPTY);
+        if old.is_torn {
+            std::mem::forget(old);
+            return false;
+        }
+        // Growing on the way would pile the items up, since they come in the order of their hashes.
+        (old.slots.is_empty() || self.resize(old.slots.len()).is_ok())
+            && old.iter().all(|item| self.insert(*item, |other| are_same(item, other)).is_ok())
     }
 }
 

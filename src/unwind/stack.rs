@@ -38,6 +38,10 @@ pub fn prepare() {
     LAYOUT.call_once(|| Layout { main_stack: top.saturating_sub(room)..top, descriptor_bytes });
 }
 
+pub fn descriptor_bytes() -> Option<usize> {
+    LAYOUT.get().map(|layout| layout.descriptor_bytes).filter(|&bytes| bytes > 0)
+}
+
 /// The end of the thread's own stack, if `sp` lies in that. Everything between the two can be read.
 #[inline(always)]
 pub fn own_top(sp: usize) -> Option<usize> {
@@ -51,7 +55,10 @@ fn find_own_top(sp: usize) -> Option<usize> {
     if layout.main_stack.contains(&sp) {
         known.set((layout.main_stack.start, layout.main_stack.end));
     } else if known.get().1 == 0 {
-        known.set(described_stack(layout.descriptor_bytes).unwrap_or((1, 1)));
+        let descriptor = arch::thread_control_block();
+        // SAFETY: the descriptor has that size. Other threads may write parts of it, hence the volatile reads.
+        let word = |index: usize| unsafe { (descriptor as *const usize).add(index).read_volatile() };
+        known.set(described_stack(descriptor, layout.descriptor_bytes, word).unwrap_or((1, 1)));
     }
     let (low, high) = known.get();
     (low..high).contains(&sp).then_some(high)
@@ -59,10 +66,11 @@ fn find_own_top(sp: usize) -> Option<usize> {
 
 /// `pthread_getattr_np` allocates and locks. But glibc puts a thread's descriptor at the top of its stack's block, and
 /// in it the block's address and size, side by side. Their offset varies, so they are known by where they point.
-fn described_stack(descriptor_bytes: usize) -> Option<(usize, usize)> {
-    let descriptor = arch::thread_control_block();
-    // SAFETY: the descriptor has that size. Other threads may write parts of it, hence the volatile reads.
-    let word = |index: usize| unsafe { (descriptor as *const usize).add(index).read_volatile() };
+pub fn described_stack(
+    descriptor: usize,
+    descriptor_bytes: usize,
+    word: impl Fn(usize) -> usize,
+) -> Option<(usize, usize)> {
     let block_end = descriptor + descriptor_bytes..descriptor + descriptor_bytes + PAGE;
     (1..descriptor_bytes / 8).map(|index| (word(index - 1), word(index))).find_map(|(start, size)| {
         let fits = (PAGE..descriptor).contains(&start) && size >= libc::PTHREAD_STACK_MIN;

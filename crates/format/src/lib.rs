@@ -17,5 +17,5 @@ pub mod units;
 pub mod write;
 
 pub use builder::FunctionIndex;
-pub use origin::{Coverage, Origin};
+pub use origin::{Coverage, Origin, Suppressed};
 pub use profile::*;

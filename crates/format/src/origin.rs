@@ -30,6 +30,32 @@ pub struct Coverage {
     pub unfollowed: Option<String>,
     /// Anything else that a reader should be told, a sentence each.
     pub notes: Vec<String>,
+    /// One for each pattern of a leak check's suppressions.
+    pub suppressed: Vec<Suppressed>,
+}
+
+/// The loss that one pattern hid.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Suppressed {
+    pub pattern: String,
+    pub bytes: i64,
+    pub objects: i64,
+}
+
+impl Suppressed {
+    pub fn nothing(pattern: &str) -> Self {
+        Self { pattern: pattern.into(), bytes: 0, objects: 0 }
+    }
+
+    fn comment(&self) -> String {
+        format!("suppressed: {} {} {}", self.bytes, self.objects, self.pattern)
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let mut fields = text.splitn(3, ' ');
+        let (bytes, objects) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+        Some(Self { pattern: fields.next()?.into(), bytes, objects })
+    }
 }
 
 impl Origin {
@@ -71,6 +97,7 @@ impl Coverage {
         lines.extend((self.dropped_samples > 0).then(|| format!("dropped_samples: {}", self.dropped_samples)));
         lines.extend(self.unfollowed.iter().map(|reason| format!("unfollowed: {reason}")));
         lines.extend(self.notes.iter().map(|note| format!("note: {note}")));
+        lines.extend(self.suppressed.iter().map(Suppressed::comment));
         lines
     }
 
@@ -80,6 +107,7 @@ impl Coverage {
             Some(("estimated", value)) => self.estimated = value == "true",
             Some(("dropped_samples", value)) => self.dropped_samples = value.parse().unwrap_or(0),
             Some(("unfollowed", value)) => self.unfollowed = Some(value.into()),
+            Some(("suppressed", value)) => self.suppressed.extend(Suppressed::parse(value)),
             Some(("note", value)) => self.notes.push(value.into()),
             _ => {}
         }

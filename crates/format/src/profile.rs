@@ -14,6 +14,16 @@ pub mod types {
     pub const INUSE_OBJECTS: &str = "inuse_objects";
     pub const INUSE_SPACE: &str = "inuse_space";
     pub const PEAK_SPACE: &str = "peak_space";
+    /// What a leak check found lost, directly or not, after suppressions.
+    pub const LOST_OBJECTS: &str = "lost_objects";
+    pub const LOST_SPACE: &str = "lost_space";
+    /// The part of the loss that other lost blocks point to.
+    pub const INDIRECT_OBJECTS: &str = "indirect_objects";
+    pub const INDIRECT_SPACE: &str = "indirect_space";
+    pub const REACHABLE_OBJECTS: &str = "reachable_objects";
+    pub const REACHABLE_SPACE: &str = "reachable_space";
+    pub const SUPPRESSED_OBJECTS: &str = "suppressed_objects";
+    pub const SUPPRESSED_SPACE: &str = "suppressed_space";
     pub const SAMPLES: &str = "samples";
     pub const CPU: &str = "cpu";
 }

@@ -18,6 +18,12 @@ pub fn demangle(symbol: &str) -> String {
     symbol.starts_with("_Z").then(cpp).flatten().unwrap_or_else(|| symbol.to_owned())
 }
 
+/// The readable name of a C++ `symbol`, with its parameters.
+pub fn signature(symbol: &str) -> Option<String> {
+    let symbol = without_clone_suffix(symbol.split('@').next().filter(|symbol| symbol.starts_with("_Z"))?);
+    Symbol::new(symbol).ok()?.demangle_with_options(&DemangleOptions::new()).ok()
+}
+
 fn without_clone_suffix(symbol: &str) -> &str {
     const CLONES: [&str; 7] = [".cold", ".part.", ".isra.", ".constprop.", ".lto_priv.", ".llvm.", ".localalias"];
     let end = CLONES.iter().filter_map(|suffix| symbol.find(suffix)).filter(|&at| at > 0).min();

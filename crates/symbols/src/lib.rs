@@ -16,8 +16,8 @@ mod runtime_blocks;
 
 pub use allocator_frames::{cut_allocator_frames, trim_allocator_frames};
 pub use call_sites::is_another_build;
-pub use demangle::demangle;
+pub use demangle::{demangle, signature};
 pub use elf::{Elf, NotElf};
 pub use naming::{Namer, locations_by_mapping};
 pub use profiler_frames::cut_profiler_frames;
-pub use runtime_blocks::exclude_runtime_blocks;
+pub use runtime_blocks::{exclude_runtime_blocks, runtime_samples};

@@ -34,15 +34,21 @@ enum Place {
 
 /// Takes the runtime's blocks out of the in-use figures. The profile must already have its function names.
 pub fn exclude_runtime_blocks(profile: &mut Profile) {
-    let places: Vec<_> = (0..profile.locations.len() as u32).map(|id| place(profile, LocationId(id))).collect();
+    let are_runtime = runtime_samples(profile);
     let columns = [types::INUSE_OBJECTS, types::INUSE_SPACE].map(|name| profile.column(name));
-    for sample in &mut profile.samples {
-        if is_runtime_block(sample.stack.iter().map(|id| places[id.index()])) {
+    for (sample, is_runtime) in profile.samples.iter_mut().zip(are_runtime) {
+        if is_runtime {
             for column in columns.into_iter().flatten() {
                 sample.values[column] = 0;
             }
         }
     }
+}
+
+/// For each sample, whether its blocks are the runtime's. The profile must already have its function names.
+pub fn runtime_samples(profile: &Profile) -> Vec<bool> {
+    let places: Vec<_> = (0..profile.locations.len() as u32).map(|id| place(profile, LocationId(id))).collect();
+    profile.samples.iter().map(|sample| is_runtime_block(sample.stack.iter().map(|id| places[id.index()]))).collect()
 }
 
 /// The loader appears further out when it runs the runtime's constructors, as for libstdc++'s emergency pool.

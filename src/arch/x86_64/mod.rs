@@ -5,10 +5,15 @@ pub mod decode;
 pub mod front;
 mod machine;
 pub mod redirect_stubs;
+mod roots;
 pub mod rule;
 mod stubs;
 
 pub use machine::{abandon_stack, return_from_signal, run_on_stack, syscall, thread_control_block, thread_state};
+pub(crate) use roots::spilling_stub;
+pub use roots::{
+    Registers, Spilled, VECTOR_SETS, VECTOR_WORDS, clone_onto, restart_system_call, vectors_of, wiping_stub,
+};
 pub use stubs::{FILTER_FACTOR, filter_index};
 pub(crate) use stubs::{
     checking_stub, counting_stub, dispatching_stub, hidden_alias, listing_stub, prefixing_stub, selecting_stub,

@@ -33,6 +33,15 @@ macro_rules! slow_stub {
             "lea r8, [rip + {entry}]", "mov r9, rsp", "movq xmm0, rbp", "jmp {target}";
             entry = sym $entry, target = sym $target);
     };
+    // During a leak check, this form goes through `wiping_stub`, with the target as one more argument.
+    ($name:ident, $entry:path, $target:path, wiping) => {
+        $crate::arch::stub!($name,
+            "lea r8, [rip + {entry}]", "mov r9, rsp", "movq xmm0, rbp",
+            "cmp byte ptr [rip + {is_on}], 0", "je {target}",
+            "lea rax, [rip + {target}]", "movq xmm1, rax", "jmp {wiping}";
+            entry = sym $entry, target = sym $target,
+            is_on = sym $crate::leak_check::IS_ON, wiping = sym $crate::arch::wiping_stub);
+    };
 }
 
 /// Goes wherever the entry's `dispatch` says.

@@ -41,6 +41,8 @@ pub struct Extent {
 pub struct Snapshot {
     pub header: Header,
     pub heap: Profile,
+    /// The record of each heap sample's stack, in rising order, for as long as the samples are not merged.
+    pub heap_stacks: Vec<layout::RecordId>,
     /// Present if the program samples CPU time.
     pub cpu: Option<Profile>,
     /// The absolute prefix of the program's profile files.

@@ -146,12 +146,13 @@ impl<'a> Parser<'a> {
 
     fn finish(self) -> Snapshot {
         let Self { header, definitions, heap_counts, cpu } = self;
-        let mut heap = Draft::default();
+        let (mut heap, mut heap_stacks) = (Draft::default(), Vec::new());
         let whole = |objects: u64| ((objects >> (heap::OBJECT_FRACTION_BITS - 1)).div_ceil(2)) as i64;
         for (stack, &[all_objects, all_bytes, objects, bytes, peak]) in heap_counts.iter().enumerate() {
             if all_objects > 0 {
                 let values = vec![whole(all_objects), all_bytes as i64, whole(objects), bytes as i64, peak as i64];
                 heap.add_sample(&definitions, stack, values, Vec::new());
+                heap_stacks.push(definitions.stacks[stack].0);
             }
         }
 
@@ -179,7 +180,7 @@ impl<'a> Parser<'a> {
             cpu.coverage.dropped_samples = header.get(Field::DroppedCpuSamples);
             cpu
         });
-        Snapshot { header, heap, cpu, prefix: definitions.prefix }
+        Snapshot { header, heap, heap_stacks, cpu, prefix: definitions.prefix }
     }
 }
 

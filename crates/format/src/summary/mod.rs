@@ -1,5 +1,9 @@
 //! The leak summary, which the library prints at exit and `heapprof run` after a crash.
 
+mod checked;
+
+pub use checked::{LOWER_BOUND, UNCHECKED};
+
 use crate::units::{bytes, counted, printable};
 use crate::{LocationId, Profile, Sample, base_name, types};
 
@@ -39,16 +43,16 @@ pub fn holdings<'a>(profile: &'a Profile, space_type: &str, objects_type: &str) 
 
 /// The stacks that the `Leak summary:` line counts, largest first.
 pub fn leaks(profile: &Profile) -> Vec<Holding<'_>> {
-    holdings(profile, types::INUSE_SPACE, types::INUSE_OBJECTS)
+    match checked::is_checked(profile) {
+        true => holdings(profile, types::LOST_SPACE, types::LOST_OBJECTS),
+        false => holdings(profile, types::INUSE_SPACE, types::INUSE_OBJECTS),
+    }
 }
 
 /// The locations that a summary of `top` stacks prints, which are the only ones worth reading DWARF for.
 pub fn printed_locations(profile: &Profile, top: usize) -> Vec<LocationId> {
-    leaks(profile)
-        .iter()
-        .take(top)
-        .flat_map(|leak| shown_stack(profile, leak.sample).into_iter().take(FRAMES_SHOWN))
-        .collect()
+    let shown = if checked::is_checked(profile) { checked::shown(profile, top) } else { leaks(profile) };
+    shown.iter().take(top).flat_map(|leak| shown_stack(profile, leak.sample).into_iter().take(FRAMES_SHOWN)).collect()
 }
 
 /// The summary's lines, without [`LINE_PREFIX`].
@@ -59,15 +63,17 @@ pub fn lines(profile: &Profile, options: &Options) -> Vec<String> {
     }
     let leaks = leaks(profile);
     let mut lines = vec![headline(profile, &leaks)];
-    if !leaks.is_empty() {
-        lines.push(format!("Still allocated when {process} {}; leak_check:true shows what is lost", options.ending));
-    } else if profile.coverage.estimated {
-        lines.push("Sampling can miss small leaks; lg_prof_sample:0 records every allocation".into());
-    }
-    for leak in leaks.iter().take(options.top) {
-        let about = tilde(profile);
-        lines.push(format!("  {about}{} in {about}{}", counted(leak.bytes, "byte"), counted(leak.objects, "object")));
-        lines.extend(frame_names(profile, leak.sample, FRAMES_SHOWN).iter().map(|frame| format!("      {frame}")));
+    if checked::is_checked(profile) {
+        lines.extend(checked::lines(profile, options));
+    } else {
+        if !leaks.is_empty() {
+            let advice =
+                if checked::has_note(profile, UNCHECKED) { "" } else { "; leak_check:true shows what is lost" };
+            lines.push(format!("Still allocated when {process} {}{advice}", options.ending));
+        } else if profile.coverage.estimated {
+            lines.push("Sampling can miss small leaks; lg_prof_sample:0 records every allocation".into());
+        }
+        lines.extend(leaks.iter().take(options.top).flat_map(|leak| stack_lines(profile, leak, "")));
     }
     lines.extend(profile.coverage.warnings().iter().map(|warning| printable(warning).into_owned()));
     lines.extend(resident_elsewhere(profile));
@@ -77,14 +83,24 @@ pub fn lines(profile: &Profile, options: &Options) -> Vec<String> {
     lines
 }
 
+/// A stack's figures, then `remark`, and its frames.
+fn stack_lines(profile: &Profile, leak: &Holding, remark: &str) -> Vec<String> {
+    let about = tilde(profile);
+    let figures =
+        format!("  {about}{} in {about}{}{remark}", counted(leak.bytes, "byte"), counted(leak.objects, "object"));
+    let frames = frame_names(profile, leak.sample, FRAMES_SHOWN).into_iter().map(|frame| format!("      {frame}"));
+    [figures].into_iter().chain(frames).collect()
+}
+
 fn tilde(profile: &Profile) -> &'static str {
     if profile.coverage.estimated { "~" } else { "" }
 }
 
 fn headline(profile: &Profile, leaks: &[Holding]) -> String {
     let sum = |part: fn(&Holding) -> i64| leaks.iter().map(part).fold(0, i64::saturating_add);
-    let about = tilde(profile);
-    let at_least = if profile.coverage.estimated { ">= " } else { "" };
+    let is_lower_bound = checked::has_note(profile, LOWER_BOUND);
+    let about = if is_lower_bound { ">= " } else { tilde(profile) };
+    let at_least = if is_lower_bound || profile.coverage.estimated { ">= " } else { "" };
     format!(
         "Leak summary: {about}{}, {about}{}, {at_least}{}",
         counted(sum(|leak| leak.bytes), "byte"),

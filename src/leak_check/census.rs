@@ -1,0 +1,137 @@
+//! Reading the stopped program into a graph of its blocks.
+//!
+//! Nothing here uses the private heap: running out of that would abandon the errand with the threads still stopped.
+
+use std::ops::Range;
+
+use super::Obstacle;
+use super::calls::Bar;
+use super::departure::Departure;
+use super::glibc_heap::GlibcHeap;
+use super::graph::Graph;
+use super::index::Index;
+use super::mappings::Mappings;
+use super::memory::{Memory, WORD};
+use super::ranges::Ranges;
+use super::threads::Stop;
+use super::{runtime, stacks};
+use crate::lifecycle::environment;
+use crate::sampler::Rate;
+use crate::sys::{Pages, own_memory};
+use crate::tables::blocks::Block;
+use crate::tables::inherited::AllBlocks;
+use crate::tables::ledger::CounterId;
+use crate::thread::Guard;
+
+/// What an inherited block is charged to. The table's header lies there, so no stack has it.
+pub const NO_COUNTERS: CounterId = CounterId(0);
+
+pub struct Census {
+    pub(super) blocks: Pages<Block>,
+    pub(super) graph: Graph,
+    /// Why memory that may be free had to count as a root.
+    pub(super) doubt: Option<&'static str>,
+    pub(super) running_thread: Option<u32>,
+}
+
+pub fn take(departure: Departure) -> Result<Census, Obstacle> {
+    let (guard, runtime) = (Guard::enter(), runtime::get().ok_or(Obstacle::NoMemory)?);
+    let live_stack_start = departure.live_stack_start(runtime, &guard);
+    let bar = Bar::lower();
+    let records = AllBlocks::lock(&guard);
+    let stop = Stop::other_threads(if stacks::is_on_signal_stack(live_stack_start) { 0 } else { live_stack_start })?;
+    let has_all_blocks = bar.is_clear && records.is_whole() && !super::has_unrecorded_blocks();
+
+    let index = Index::new(copy(&records)?)?;
+    let graph = Graph::new(index.blocks.len())?;
+    let Mappings { written, program_break, main_stack } = Mappings::read()?;
+    let mut memory = Memory::open(written, stop.own_id)?;
+    let heap = GlibcHeap::find(&mut memory, program_break, runtime)?;
+
+    let mut excluded = Ranges::EMPTY;
+    heap.exclude(&mut excluded, has_all_blocks)?;
+    stacks::exclude_dead_parts(&mut excluded, &memory, stop.threads(), main_stack, runtime)?;
+    excluded.add(runtime.own_module.clone())?;
+    // Last, so that it has every mapping in which we keep addresses.
+    own_memory::ranges().try_for_each(|range| excluded.add(range))?;
+    excluded.sort();
+
+    let mut reading = Reading { memory, heap, excluded, has_all_blocks, index: &index, graph };
+    reading.add_roots(stop.registers())?;
+    reading.add_variables()?;
+    let is_all_glibc = reading.read_all()?;
+    let doubt = match () {
+        _ if !has_all_blocks => Some("not every block was recorded"),
+        _ if !is_all_glibc => Some("only glibc's malloc has free memory that can be told from the program's"),
+        _ if !own_memory::is_complete() => Some("heapprof has too many mappings to tell them from the program's"),
+        _ => None,
+    };
+    let graph = reading.graph;
+    Ok(Census { blocks: index.blocks, graph, doubt, running_thread: stop.running_thread() })
+}
+
+fn copy(records: &AllBlocks) -> Result<Pages<Block>, Obstacle> {
+    let uncharged = |block: Block| Block::new(block.address(), block.size(), Rate::EXACT, NO_COUNTERS);
+    let all = || records.own().chain(records.inherited().filter_map(uncharged));
+    let mut blocks = Pages::new(all().count()).ok_or(Obstacle::NoMemory)?;
+    all().enumerate().for_each(|(place, block)| blocks[place] = block);
+    Ok(blocks)
+}
+
+struct Reading<'a> {
+    memory: Memory,
+    heap: GlibcHeap,
+    /// What is no root, although it lies in no block.
+    excluded: Ranges,
+    has_all_blocks: bool,
+    index: &'a Index,
+    graph: Graph,
+}
+
+impl Reading<'_> {
+    fn add_roots(&mut self, words: &[usize]) -> Result<(), Obstacle> {
+        add_roots(self.index, &mut self.graph, words)
+    }
+
+    /// The list of variables may be our copy, into which `putenv` puts the program's strings.
+    fn add_variables(&mut self) -> Result<(), Obstacle> {
+        let mut entry = environment::variables() as usize;
+        while let Some([variable @ (1..)]) = self.memory.peek(entry) {
+            self.add_roots(&[variable])?;
+            entry += WORD;
+        }
+        Ok(())
+    }
+
+    /// Returns whether every block is glibc's.
+    fn read_all(&mut self) -> Result<bool, Obstacle> {
+        let (mut read_to, mut is_all_glibc) = (0, true);
+        for block in self.index.blocks.iter() {
+            let (start, size) = (block.address(), block.size() as usize);
+            self.read_between_blocks(read_to..start)?;
+            let room = self.heap.room(&mut self.memory, start, size);
+            let end = start + room.unwrap_or(size);
+            let Self { memory, index, graph, .. } = self;
+            memory.scan(start..end, |_, words| index.each_target(words, |target| graph.add_pointer(target)))?;
+            graph.end_block();
+            (read_to, is_all_glibc) = (read_to.max(end), is_all_glibc && room.is_some());
+        }
+        self.read_between_blocks(read_to..usize::MAX)?;
+        Ok(is_all_glibc)
+    }
+
+    fn read_between_blocks(&mut self, gap: Range<usize>) -> Result<(), Obstacle> {
+        let Self { memory, index, graph, excluded, .. } = self;
+        let parts =
+            if self.has_all_blocks && !gap.is_empty() { self.heap.outside_chunks(memory, gap) } else { [gap, 0..0] };
+        let mut roots = parts.into_iter().flat_map(|part| excluded.gaps_in(part));
+        roots.try_for_each(|range| memory.scan(range, |_, words| add_roots(index, graph, words)))
+    }
+}
+
+fn add_roots(index: &Index, graph: &mut Graph, words: &[usize]) -> Result<(), Obstacle> {
+    index.each_target(words, |target| {
+        graph.add_root(target);
+        Ok(())
+    })
+}

@@ -1,0 +1,162 @@
+//! Which blocks point to which, and the walks that give each block its state. They take linear time, and none
+//! recurses.
+
+#![allow(unsafe_code)]
+
+use super::Obstacle;
+use super::index::BlockId;
+use super::ranges::push;
+use crate::sys::{PageVec, Pages, Zeroable};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct State(u32);
+
+// SAFETY: it is an integer.
+unsafe impl Zeroable for State {}
+
+impl State {
+    pub const UNREACHED: Self = Self(0);
+    pub const REACHABLE: Self = Self(1);
+    pub const DIRECT: Self = Self(2);
+    /// Another lost block points to it. Of a cycle, one block is direct.
+    pub const INDIRECT: Self = Self(3);
+    /// It is not this program's loss: the runtime keeps it, or the parent process made it.
+    pub const UNCOUNTED: Self = Self(4);
+    /// Lost, and not yet known to be direct or indirect: a block that a walk began at, and one that it came to.
+    const LEADER: Self = Self(5);
+    const FOLLOWER: Self = Self(6);
+    const FIRST_SUPPRESSED: u32 = 7;
+
+    pub fn suppressed(pattern: usize) -> Self {
+        Self(Self::FIRST_SUPPRESSED + pattern as u32)
+    }
+
+    pub fn pattern(self) -> Option<usize> {
+        self.0.checked_sub(Self::FIRST_SUPPRESSED).map(|pattern| pattern as usize)
+    }
+}
+
+pub struct Graph {
+    pub states: Pages<State>,
+    /// Where the pointers of each block begin in `targets`, and where the last block's end.
+    firsts: Pages<usize>,
+    targets: PageVec<BlockId>,
+    blocks_added: usize,
+    /// No block is on it twice, so it cannot overflow.
+    pending: Pages<BlockId>,
+}
+
+impl Graph {
+    pub fn new(blocks: usize) -> Result<Self, Obstacle> {
+        let parts = || Some((Pages::new(blocks)?, Pages::new(blocks + 1)?, Pages::new(blocks + 1)?));
+        let (states, firsts, pending) = parts().ok_or(Obstacle::NoMemory)?;
+        Ok(Self { states, firsts, targets: PageVec::EMPTY, blocks_added: 0, pending })
+    }
+
+    pub fn add_root(&mut self, target: BlockId) {
+        self.states[target as usize] = State::REACHABLE;
+    }
+
+    /// Adds a pointer to the block that is being read. Blocks are read in order.
+    #[inline(always)]
+    pub fn add_pointer(&mut self, target: BlockId) -> Result<(), Obstacle> {
+        let is_repeat = self.targets[self.firsts[self.blocks_added]..].last() == Some(&target);
+        if is_repeat || target as usize == self.blocks_added { Ok(()) } else { push(&mut self.targets, target) }
+    }
+
+    pub fn end_block(&mut self) {
+        self.blocks_added += 1;
+        self.firsts[self.blocks_added] = self.targets.len();
+    }
+
+    /// Hands each state that `is_chosen` on to the unreached blocks that it leads to.
+    pub fn spread(&mut self, is_chosen: impl Fn(State) -> bool) {
+        for block in 0..self.states.len() {
+            let state = self.states[block];
+            if is_chosen(state) {
+                self.flood(block, state, &[State::UNREACHED]);
+            }
+        }
+    }
+
+    /// Makes every block that is still unreached direct or indirect.
+    pub fn sort_the_lost(&mut self) {
+        // No leader leads to a later one. So going backwards, one that nothing has reached by its turn is direct.
+        for block in 0..self.states.len() {
+            if self.states[block] == State::UNREACHED {
+                self.states[block] = State::LEADER;
+                self.flood(block, State::FOLLOWER, &[State::UNREACHED]);
+            }
+        }
+        for block in (0..self.states.len()).rev() {
+            if self.states[block] == State::LEADER {
+                self.states[block] = State::DIRECT;
+                self.flood(block, State::INDIRECT, &[State::LEADER, State::FOLLOWER]);
+            }
+        }
+    }
+
+    /// Gives `state` to all that `from` leads to through blocks in one of the `open` states.
+    #[inline(always)]
+    fn flood(&mut self, from: usize, state: State, open: &[State]) {
+        let mut count = 1;
+        self.pending[0] = from as BlockId;
+        while count > 0 {
+            count -= 1;
+            let block = self.pending[count] as usize;
+            for &target in &self.targets[self.firsts[block]..self.firsts[block + 1]] {
+                if open.contains(&self.states[target as usize]) {
+                    self.states[target as usize] = state;
+                    self.pending[count] = target;
+                    count += 1;
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const BLOCKS: usize = 12;
+
+    proptest! {
+        #![proptest_config(heapprof_testkit::seeded(300))]
+
+        #[test]
+        fn agrees_with_the_transitive_closure(
+            pointers in prop::collection::vec(prop::collection::vec(0..BLOCKS, 0..3), BLOCKS), root in 0..BLOCKS,
+        ) {
+            let mut graph = Graph::new(BLOCKS).unwrap();
+            let mut leads = [[false; BLOCKS]; BLOCKS];
+            for (block, targets) in pointers.iter().enumerate() {
+                leads[block][block] = true;
+                for &target in targets {
+                    leads[block][target] = true;
+                    graph.add_pointer(target as BlockId).unwrap();
+                }
+                graph.end_block();
+            }
+            for step in 0..BLOCKS.pow(3) {
+                let (through, from, to) = (step / BLOCKS / BLOCKS, step / BLOCKS % BLOCKS, step % BLOCKS);
+                leads[from][to] |= leads[from][through] && leads[through][to];
+            }
+            graph.add_root(root as BlockId);
+            graph.spread(|state| state == State::REACHABLE);
+            graph.sort_the_lost();
+
+            for (block, &state) in graph.states.iter().enumerate() {
+                let mut others = (0..BLOCKS).filter(|&other| other != block && leads[other][block]);
+                let expected = match () {
+                    _ if leads[root][block] => State::REACHABLE,
+                    _ if others.all(|other| other > block && leads[block][other]) => State::DIRECT,
+                    _ => State::INDIRECT,
+                };
+                prop_assert_eq!(state, expected);
+            }
+        }
+    }
+}

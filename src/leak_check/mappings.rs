@@ -1,0 +1,144 @@
+//! Finding the pages that the program may have written a pointer to, without touching any.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use super::Obstacle;
+use super::ranges::Ranges;
+use crate::arch::PAGE;
+use crate::sys::{self, Fd};
+
+/// How many pages the kernel is asked about at once.
+const BATCH: usize = 8192;
+
+pub struct Mappings {
+    /// Readable pages that are in memory or in swap, but for those of files that were only read.
+    pub written: Ranges,
+    /// What `brk` has given.
+    pub program_break: Range<usize>,
+    pub main_stack: Range<usize>,
+}
+
+/// An entry of `smaps`.
+#[derive(Default)]
+struct Mapping {
+    range: Range<usize>,
+    is_shared: bool,
+    may_be_read: bool,
+    has_pages: bool,
+    has_swap: bool,
+}
+
+impl Mappings {
+    /// `self` would be empty once the main thread has ended.
+    pub fn read() -> Result<Self, Obstacle> {
+        let file = Fd::open(c"/proc/thread-self/smaps", libc::O_RDONLY, 0).map_err(|_| Obstacle::NoProc)?;
+        let page_map = Fd::open(c"/proc/thread-self/pagemap", libc::O_RDONLY, 0).ok();
+        let mut all = Self { written: Ranges::EMPTY, program_break: 0..0, main_stack: 0..0 };
+        let mut mapping = Mapping::default();
+        each_line(&file, |line| {
+            let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+            let (first, second) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+            match first {
+                b"Rss:" => mapping.has_pages |= mapping.is_shared && second != b"0",
+                b"Anonymous:" | b"Private_Hugetlb:" | b"Shared_Hugetlb:" => mapping.has_pages |= second != b"0",
+                b"Swap:" => mapping.has_swap = second != b"0",
+                // Reading a device's memory can make the device act.
+                b"VmFlags:" => mapping.may_be_read &= !words.chain([second]).any(|flag| matches!(flag, b"io" | b"pf")),
+                _ => {
+                    if let Some(range) = parse_range(first) {
+                        all.add(&mapping, page_map.as_ref())?;
+                        all.note_name(&range, words.nth(3).unwrap_or_default());
+                        let is_shared = second.ends_with(b"s");
+                        let may_be_read = second.starts_with(if is_shared { b"rw" } else { b"r" });
+                        mapping = Mapping { range, is_shared, may_be_read, ..Mapping::default() };
+                    }
+                }
+            }
+            Ok(())
+        })?;
+        all.add(&mapping, page_map.as_ref())?;
+        // The list can repeat itself when it changes between two reads.
+        all.written.sort();
+        Ok(all)
+    }
+
+    fn note_name(&mut self, range: &Range<usize>, name: &[u8]) {
+        match name {
+            b"[heap]" if self.program_break.is_empty() => self.program_break = range.clone(),
+            b"[heap]" => self.program_break.end = range.end,
+            b"[stack]" => self.main_stack = range.clone(),
+            _ => {}
+        }
+    }
+
+    fn add(&mut self, mapping: &Mapping, page_map: Option<&Fd>) -> Result<(), Obstacle> {
+        if !mapping.may_be_read || !mapping.has_pages && !mapping.has_swap {
+            return Ok(());
+        }
+        // Shared pages that went to swap leave no trace in the page map.
+        if mapping.has_swap && (mapping.is_shared || page_map.is_none()) {
+            return self.written.add(mapping.range.clone());
+        }
+        let mut answers = [0; BATCH];
+        for start in mapping.range.clone().step_by(BATCH * PAGE) {
+            let answers = &mut answers[..BATCH.min((mapping.range.end - start) / PAGE)];
+            if page_map.and_then(|file| ask_page_map(file, start, mapping.is_shared, answers)).is_none() {
+                ask_residence(start, answers);
+            }
+            for (page, _) in answers.iter().enumerate().filter(|&(_, answer)| answer & 1 != 0) {
+                self.written.add(start + page * PAGE..start + (page + 1) * PAGE)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn ask_page_map(file: &Fd, start: usize, is_shared: bool, answers: &mut [u8]) -> Option<()> {
+    const PRESENT_OR_SWAPPED: u64 = 3 << 62;
+    const FROM_FILE: u64 = 1 << 61;
+    let mut entries = std::mem::MaybeUninit::<[u64; BATCH]>::uninit();
+    let bytes = answers.len().min(BATCH) * size_of::<u64>();
+    let arguments = [file.number() as usize, entries.as_mut_ptr() as usize, bytes, start / PAGE * size_of::<u64>()];
+    // SAFETY: the buffer has room for `bytes`, and only what the kernel filled is read.
+    let entries = unsafe {
+        sys::call(libc::SYS_pread64, arguments).ok().filter(|&read| read == bytes)?;
+        std::slice::from_raw_parts(entries.as_ptr().cast::<u64>(), bytes / size_of::<u64>())
+    };
+    for (answer, entry) in answers.iter_mut().zip(entries) {
+        *answer = u8::from(entry & PRESENT_OR_SWAPPED != 0 && (is_shared || entry & FROM_FILE == 0));
+    }
+    Some(())
+}
+
+/// For a process that changed its user, and so may not open its own page map.
+fn ask_residence(start: usize, answers: &mut [u8]) {
+    // SAFETY: the kernel writes one byte for each page.
+    if unsafe { sys::call(libc::SYS_mincore, [start, answers.len() * PAGE, answers.as_mut_ptr() as usize]) }.is_err() {
+        answers.fill(1);
+    }
+}
+
+fn parse_range(text: &[u8]) -> Option<Range<usize>> {
+    let (start, end) = str::from_utf8(text).ok()?.split_once('-')?;
+    Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
+}
+
+/// Visits each line, cut to what matters of it.
+fn each_line(file: &Fd, mut visit: impl FnMut(&[u8]) -> Result<(), Obstacle>) -> Result<(), Obstacle> {
+    let (mut buffer, mut line, mut length) = ([0; 4 * PAGE], [0; 256], 0);
+    loop {
+        let read = file.read(&mut buffer).map_err(|_| Obstacle::NoProc)?;
+        if read == 0 {
+            return Ok(());
+        }
+        for &byte in &buffer[..read] {
+            if byte == b'\n' {
+                visit(&line[..std::mem::take(&mut length)])?;
+            } else if let Some(slot) = line.get_mut(length) {
+                (*slot, length) = (byte, length + 1);
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Reading the program's memory through the kernel, which reports a page that has gone as an error and not as a fault.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use super::Obstacle;
+use super::ranges::Ranges;
+use crate::arch::PAGE;
+use crate::sys::{self, Fd, Pages};
+
+pub const WORD: usize = size_of::<usize>();
+const WINDOW_BYTES: usize = 128 << 10;
+
+enum Reader {
+    /// `process_vm_readv`, with this thread's id.
+    Call(u32),
+    File(Fd),
+}
+
+pub struct Memory {
+    reader: Reader,
+    written: Ranges,
+    /// A copy of `window`, so that reading in address order takes few system calls.
+    copy: Pages<usize>,
+    window: Range<usize>,
+}
+
+impl Reader {
+    /// Returns how many words it read, which is up to the first page that could not be.
+    fn read(&self, address: usize, words: &mut [usize]) -> usize {
+        let (local, remote) = ([words.as_mut_ptr() as usize, size_of_val(words)], [address, size_of_val(words)]);
+        // SAFETY: the kernel writes only to `words`. Each pair has the layout of an `iovec`.
+        let read = unsafe {
+            match self {
+                Self::Call(thread) => sys::call(
+                    libc::SYS_process_vm_readv,
+                    [*thread as usize, &raw const local as usize, 1, &raw const remote as usize, 1, 0],
+                ),
+                Self::File(file) => sys::call(libc::SYS_pread64, [file.number() as usize, local[0], local[1], address]),
+            }
+        };
+        read.unwrap_or(0) / WORD
+    }
+
+    fn works(&self) -> bool {
+        static PROBE: usize = 0;
+        self.read(&raw const PROBE as usize, &mut [1]) == 1
+    }
+}
+
+impl Memory {
+    /// Only what is in `written` will ever be read.
+    pub fn open(written: Ranges, thread: u32) -> Result<Self, Obstacle> {
+        let file = || Fd::open(c"/proc/thread-self/mem", libc::O_RDONLY, 0).ok().map(Reader::File);
+        let reader = Some(Reader::Call(thread)).filter(Reader::works).or_else(|| file().filter(Reader::works));
+        let copy = Pages::new(WINDOW_BYTES / WORD).ok_or(Obstacle::NoMemory)?;
+        Ok(Self { reader: reader.ok_or(Obstacle::UnreadableMemory)?, written, copy, window: 0..0 })
+    }
+
+    /// A few words from anywhere.
+    pub fn peek<const N: usize>(&self, address: usize) -> Option<[usize; N]> {
+        let mut words = [0; N];
+        self.peek_into(address, &mut words).then_some(words)
+    }
+
+    /// Returns whether all of `words` was filled.
+    pub fn peek_into(&self, address: usize, words: &mut [usize]) -> bool {
+        let run = self.written.at_or_after(address).filter(|run| run.start <= address);
+        run.is_some_and(|run| size_of_val(words) <= run.end - address)
+            && self.reader.read(address, words) == words.len()
+    }
+
+    /// An aligned word, for a caller that moves up through memory.
+    #[inline]
+    pub fn word(&mut self, address: usize) -> Option<usize> {
+        if !self.window.contains(&address) {
+            self.move_window(address..address + 1)?;
+        }
+        Some(self.copy[(address - self.window.start) / WORD])
+    }
+
+    /// Visits the aligned words of `range` that can be read, in runs, each with its address.
+    #[inline]
+    pub fn scan(
+        &mut self,
+        range: Range<usize>,
+        mut visit: impl FnMut(usize, &[usize]) -> Result<(), Obstacle>,
+    ) -> Result<(), Obstacle> {
+        let (mut at, end) = (range.start.next_multiple_of(WORD), range.end / WORD * WORD);
+        while at < end && (self.window.contains(&at) || self.move_window(at..end).is_some()) {
+            let run = at.max(self.window.start)..end.min(self.window.end);
+            visit(run.start, &self.copy[(run.start - self.window.start) / WORD..][..run.len() / WORD])?;
+            at = run.end;
+        }
+        Ok(())
+    }
+
+    /// The first written address at or after `address`.
+    pub fn next_written(&self, address: usize) -> Option<usize> {
+        self.written.at_or_after(address).map(|run| run.start.max(address))
+    }
+
+    /// Puts the window on the first page of `wanted` that can be read.
+    #[inline(never)]
+    fn move_window(&mut self, mut wanted: Range<usize>) -> Option<()> {
+        while !wanted.is_empty() {
+            let run = self.written.at_or_after(wanted.start).filter(|run| run.start < wanted.end)?;
+            let start = run.start.max(wanted.start / PAGE * PAGE);
+            let read = self.reader.read(start, &mut self.copy[..(run.end - start).min(WINDOW_BYTES) / WORD]);
+            if read > 0 {
+                self.window = start..start + read * WORD;
+                return Some(());
+            }
+            wanted.start = start + PAGE;
+        }
+        None
+    }
+}

@@ -1,0 +1,69 @@
+//! The dead parts of thread stacks: what lies below a stack pointer, and the stacks of threads that have ended.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use super::Obstacle;
+use super::memory::{Memory, WORD};
+use super::ranges::Ranges;
+use super::runtime::{Runtime, ThreadLists};
+use super::threads::Thread;
+use crate::arch::PAGE;
+use crate::sys::{self, process};
+use crate::unwind::stack::{self, __libc_stack_end};
+
+/// A thread that is on some other stack, such as a fiber's, may come back to its own: that one then stays a root.
+pub fn exclude_dead_parts(
+    excluded: &mut Ranges,
+    memory: &Memory,
+    threads: &[Thread],
+    main_stack: Range<usize>,
+    runtime: &Runtime,
+) -> Result<(), Obstacle> {
+    let dead_part = |id: u32, frames: Range<usize>| {
+        let thread = threads.binary_search_by_key(&id, |thread| thread.id).ok().map(|index| threads[index]);
+        let live = thread.map_or(frames.end, |thread| thread.live_stack_start);
+        if (frames.start..=frames.end).contains(&live) { frames.start..live } else { 0..0 }
+    };
+    // After a fork from another thread, the process's id is that thread's.
+    let main_frames = main_stack.start..__libc_stack_end as usize;
+    if let Some(id) = process::id().filter(|_| main_stack.contains(&main_frames.end)) {
+        excluded.add(dead_part(id, main_frames))?;
+    }
+
+    let Some(lists) = &runtime.threads else { return Ok(()) };
+    for head in [lists.on_own_stacks, lists.on_given_stacks, lists.cached] {
+        for descriptor in descriptors(memory, head, lists) {
+            let mut words = [0; PAGE / WORD];
+            memory.peek_into(descriptor, &mut words[..lists.descriptor_bytes.min(PAGE) / WORD]);
+            let word = |index: usize| words.get(index).copied().unwrap_or(0);
+            let Some((start, _)) = stack::described_stack(descriptor, lists.descriptor_bytes, word) else { continue };
+            let id = memory.peek(descriptor + lists.id_offset).map_or(0, |[word]| word as u32);
+            excluded.add(match id {
+                _ if head == lists.cached => start..descriptor + lists.descriptor_bytes,
+                // The program may have put its memory to another use.
+                0 if head == lists.on_given_stacks => 0..0,
+                // A thread that has ended and is not joined yet still has its result and its TLS.
+                _ => dead_part(id, start..descriptor.saturating_sub(lists.storage_bytes)),
+            })?;
+        }
+    }
+    Ok(())
+}
+
+/// A thread may have been stopped while it changed the list, so nothing in that is trusted.
+fn descriptors(memory: &Memory, head: usize, lists: &ThreadLists) -> impl Iterator<Item = usize> {
+    const MOST_THREADS: usize = 1 << 20;
+    let links = std::iter::successors(Some(head), |&link| memory.peek(link).map(|[next]| next)).skip(1);
+    let descriptors = links.take_while(move |&link| link != head).map(|link| link.wrapping_sub(lists.link_offset));
+    descriptors.take(MOST_THREADS).take_while(|&descriptor| memory.peek(descriptor) == Some([descriptor]))
+}
+
+/// Whether `sp` is on this thread's signal stack. That may be an array in a frame, with live frames below it.
+pub fn is_on_signal_stack(sp: usize) -> bool {
+    let mut signal_stack = libc::stack_t { ss_sp: std::ptr::null_mut(), ss_flags: 0, ss_size: 0 };
+    // SAFETY: the kernel writes one `stack_t`.
+    _ = unsafe { sys::call(libc::SYS_sigaltstack, [0, &raw mut signal_stack as usize]) };
+    sp.wrapping_sub(signal_stack.ss_sp as usize) < signal_stack.ss_size
+}

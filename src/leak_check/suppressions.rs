@@ -1,0 +1,157 @@
+//! LeakSanitizer's suppression files: a `leak:PATTERN` on each line, for a function, a source file or a module.
+
+use std::ffi::CString;
+
+use heapprof_format::units::printable;
+use heapprof_format::{LocationId, Profile};
+use spin::Once;
+
+use crate::lifecycle::family;
+use crate::report::names;
+use crate::sys::{Errno, Fd, Result};
+
+const LARGEST_FILE: usize = 16 << 20;
+const MOST_FAULTS_SHOWN: usize = 10;
+
+static PATTERNS: Once<Vec<String>> = Once::new();
+
+pub fn patterns() -> impl Iterator<Item = &'static str> {
+    PATTERNS.get().into_iter().flatten().map(String::as_str)
+}
+
+/// Reads the file now: by exit the program may be in a sandbox. Returns a line for each fault.
+pub fn load(path: &[u8]) -> Vec<String> {
+    let path = family::resolve(path);
+    let name = family::shorten(&path);
+    let (patterns, bad_lines) = match read(path) {
+        Ok(bytes) => parse(&decode(&bytes)),
+        Err(error) => return vec![format!("Cannot read the suppressions in {name}: {error}; nothing is suppressed")],
+    };
+    PATTERNS.call_once(|| patterns);
+    let describe = |(number, line): &(usize, String)| {
+        let line: String = line.chars().take(80).collect();
+        format!("{name}:{number}: \"{}\" is ignored; write a suppression as leak:PATTERN", printable(&line))
+    };
+    let mut messages: Vec<_> = bad_lines.iter().take(MOST_FAULTS_SHOWN).map(describe).collect();
+    if bad_lines.len() > MOST_FAULTS_SHOWN {
+        messages.push(format!("{name}: {} lines are ignored in all", bad_lines.len()));
+    }
+    messages
+}
+
+fn read(path: Vec<u8>) -> Result<Vec<u8>> {
+    let file = Fd::open(&CString::new(path).unwrap_or_default(), libc::O_RDONLY | libc::O_NONBLOCK, 0)?;
+    let (mut bytes, mut buffer) = (Vec::new(), [0; 4096]);
+    while bytes.len() <= LARGEST_FILE {
+        match file.read(&mut buffer)? {
+            0 => return Ok(bytes),
+            length => bytes.extend(&buffer[..length]),
+        }
+    }
+    Err(Errno(libc::EFBIG))
+}
+
+/// Editors on Windows may write UTF-16, and a byte order mark.
+fn decode(bytes: &[u8]) -> String {
+    let wide = |unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>())
+    };
+    let text = match bytes {
+        [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
+        [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
+        _ => String::from_utf8_lossy(bytes).into_owned(),
+    };
+    text.replace('\u{feff}', "").replace("\r\n", "\n")
+}
+
+/// Returns the patterns, and the other lines with their numbers. An empty pattern is refused: it would hide everything.
+fn parse(text: &str) -> (Vec<String>, Vec<(usize, String)>) {
+    let (mut patterns, mut bad_lines) = (Vec::new(), Vec::new());
+    for (number, line) in (1..).zip(text.split(['\n', '\r']).map(str::trim)) {
+        match line.strip_prefix("leak:").map(str::trim_start) {
+            _ if line.is_empty() || line.starts_with('#') => {}
+            None | Some("") => bad_lines.push((number, line.to_owned())),
+            Some(pattern) => patterns.push(pattern.to_owned()),
+        }
+    }
+    (patterns, bad_lines)
+}
+
+/// A pattern matches anywhere in a name. `*` is any text, a first `^` is the name's start, and `$` is its end.
+fn matches(pattern: &str, name: &str) -> bool {
+    let (pattern, is_at_start) = pattern.strip_prefix('^').map_or((pattern, false), |rest| (rest, true));
+    let (pattern, is_at_end) = pattern.split_once('$').map_or((pattern, false), |(before, _)| (before, true));
+    let (mut pieces, mut rest) = (pattern.split('*'), Some(name).filter(|name| !name.is_empty()));
+    if is_at_start {
+        rest = rest.zip(pieces.next()).and_then(|(rest, first)| rest.strip_prefix(first));
+    }
+    if is_at_end {
+        let last = pieces.next_back();
+        rest = rest.and_then(|rest| last.map_or(rest.is_empty().then_some(rest), |last| rest.strip_suffix(last)));
+    }
+    pieces.fold(rest, |rest, piece| Some(rest?.split_once(piece)?.1)).is_some()
+}
+
+/// For each sample that `is_wanted`, the first pattern that its innermost matching frame has.
+pub fn match_samples(profile: &Profile, is_wanted: &[bool]) -> Vec<Option<usize>> {
+    if patterns().next().is_none() {
+        return vec![None; is_wanted.len()];
+    }
+    let wanted = profile.samples.iter().zip(is_wanted).filter(|&(_, &is_wanted)| is_wanted);
+    let mut locations: Vec<_> = wanted.flat_map(|(sample, _)| sample.stack.iter().copied()).collect();
+    locations.sort_unstable();
+    locations.dedup();
+    // In a copy, so that the profile that is written does not depend on the suppressions.
+    let mut named = Profile {
+        locations: profile.locations.clone(),
+        functions: profile.functions.clone(),
+        mappings: profile.mappings.clone(),
+        ..Profile::default()
+    };
+    names::add_lines(&mut named, locations.clone());
+
+    let mut found = vec![None; profile.locations.len()];
+    for location in locations {
+        found[location.index()] = match_location(&named, location);
+    }
+    profile.samples.iter().map(|sample| sample.stack.iter().find_map(|location| found[location.index()])).collect()
+}
+
+fn match_location(profile: &Profile, location: LocationId) -> Option<usize> {
+    let first_match = |name: &str| patterns().position(|pattern| matches(pattern, name));
+    let module = profile.mapping_of(location).map(|mapping| mapping.path.as_str());
+    let module = module.unwrap_or(if profile[location].address == 0 { "" } else { "<unknown module>" });
+    first_match(module).or_else(|| {
+        profile[location].lines.iter().map(|line| &profile[line.function]).find_map(|function| {
+            // LeakSanitizer's names have their parameters, and the summary's do not. Users copy from either.
+            let signature = || first_match(&heapprof_symbols::signature(&function.system_name)?);
+            first_match(&function.name).or_else(signature).or_else(|| first_match(&function.file))
+        })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_have_wildcards_and_anchors() {
+        for pattern in ["cache", "^load", "cache$", "^load_cache$", "l*_*e", "^*cache", "load*$", "*", "^l*e$", "a*a"] {
+            assert!(matches(pattern, "load_cache") && !matches(pattern, ""), "{pattern}");
+        }
+        for pattern in ["Cache", "^cache", "load$", "^load$", "cache*load", "^$", "^load_c*cache$", "load.cache"] {
+            assert!(!matches(pattern, "load_cache"), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn a_file_reads_the_same_in_any_encoding_and_names_its_bad_lines() {
+        let text = "\u{feff}# why\r\n\r\n  leak:one \r\nrace:two\nleak:\rleak: a b\t";
+        let wide: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [text.as_bytes(), &wide] {
+            let (patterns, bad_lines) = parse(&decode(bytes));
+            assert_eq!(patterns, ["one", "a b"]);
+            assert_eq!(bad_lines, [(4, "race:two".into()), (5, "leak:".into())]);
+        }
+    }
+}

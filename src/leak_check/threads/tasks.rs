@@ -1,0 +1,74 @@
+//! The kernel's list of this process's threads.
+
+use std::ffi::CStr;
+use std::io::Write;
+
+use crate::leak_check::Obstacle;
+use crate::sys::{self, Fd, process};
+
+pub struct Tasks {
+    folder: Fd,
+    pub process_id: u32,
+    pub own_id: u32,
+}
+
+impl Tasks {
+    pub fn open() -> Result<Self, Obstacle> {
+        let open = || {
+            let folder = Fd::open(c"/proc/self/task", libc::O_RDONLY | libc::O_DIRECTORY, 0).ok()?;
+            // SAFETY: gettid takes no arguments.
+            let own_id = unsafe { sys::call(libc::SYS_gettid, []) }.ok()? as u32;
+            Some(Self { folder, process_id: process::id()?, own_id })
+        };
+        let mut tasks = open().ok_or(Obstacle::NoProc)?;
+        // The /proc of another pid namespace has other numbers, which here may be a stranger's. They are of no use, but
+        // nor are they needed by a thread that is alone.
+        if !tasks.runs_the_program(tasks.own_id) {
+            let mut count = 0;
+            tasks.each(|_| {
+                count += 1;
+                if count > 1 { Err(Obstacle::NoProc) } else { Ok(()) }
+            })?;
+            tasks.process_id = 0;
+        }
+        Ok(tasks)
+    }
+
+    pub fn each(&self, mut visit: impl FnMut(u32) -> Result<(), Obstacle>) -> Result<(), Obstacle> {
+        const LENGTH: usize = std::mem::offset_of!(libc::dirent64, d_reclen);
+        const NAME: usize = std::mem::offset_of!(libc::dirent64, d_name);
+        let (folder, mut buffer) = (self.folder.number() as usize, [0u8; 4096]);
+        // SAFETY: lseek takes no pointers.
+        unsafe { sys::call(libc::SYS_lseek, [folder, 0, libc::SEEK_SET as usize]) }.map_err(|_| Obstacle::NoProc)?;
+        loop {
+            // SAFETY: the kernel writes no more than the buffer's length.
+            let read = unsafe { sys::call(libc::SYS_getdents64, [folder, buffer.as_mut_ptr() as usize, buffer.len()]) };
+            let mut entries = &buffer[..read.map_err(|_| Obstacle::NoProc)?];
+            if entries.is_empty() {
+                return Ok(());
+            }
+            while let Some(name) = entries.get(NAME..) {
+                let id = CStr::from_bytes_until_nul(name).ok().and_then(|name| name.to_str().ok()?.parse().ok());
+                id.map_or(Ok(()), &mut visit)?;
+                entries = &entries[usize::from(u16::from_ne_bytes([entries[LENGTH], entries[LENGTH + 1]]))..];
+            }
+        }
+    }
+
+    /// False for a thread that has ended, and for the kernel's own workers.
+    pub fn runs_the_program(&self, id: u32) -> bool {
+        const EXITING_OR_IO_WORKER: u32 = 0x4 | 0x10;
+        let (mut path, mut text) = ([0u8; 32], [0u8; 256]);
+        _ = write!(&mut path[..], "{id}/stat");
+        let arguments = [self.folder.number() as usize, path.as_ptr() as usize, libc::O_CLOEXEC as usize];
+        // SAFETY: the path ends with a NUL.
+        let file = unsafe { sys::call(libc::SYS_openat, arguments) }.map(Fd::owning);
+        let text = match file.and_then(|file| file.read(&mut text)) {
+            Ok(length) => &text[..length],
+            Err(error) => return !matches!(error.0, libc::ENOENT | libc::ESRCH),
+        };
+        let after_name = text.rsplit(|&byte| byte == b')').next().and_then(|rest| str::from_utf8(rest).ok());
+        let flags = after_name.and_then(|rest| rest.split_ascii_whitespace().nth(6)?.parse::<u32>().ok());
+        self.process_id != 0 && flags.is_none_or(|flags| flags & EXITING_OR_IO_WORKER == 0)
+    }
+}

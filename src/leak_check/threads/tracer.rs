@@ -1,0 +1,152 @@
+//! Stopping threads with ptrace. No thread may trace its own process, so a child that shares our memory does it.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU8, Ordering::*};
+
+use super::{Roll, wait_until};
+use crate::arch::{self, Registers};
+use crate::leak_check::Obstacle;
+use crate::leak_check::ranges::push;
+use crate::sys::{self, PageVec, Pages, process, sandbox};
+
+const STACK_BYTES: usize = 256 << 10;
+
+const STARTING: u8 = 0;
+/// The tracer has the roll, and the thread that made it only waits.
+const STOPPING: u8 = 1;
+const HOLDING: u8 = 2;
+const RELEASING: u8 = 3;
+
+static STAGE: AtomicU8 = AtomicU8::new(STARTING);
+
+struct Job<'a> {
+    roll: &'a mut Roll,
+    outcome: Result<(), Obstacle>,
+}
+
+pub struct Tracer {
+    id: usize,
+    _stack: Pages<u8>,
+}
+
+impl Tracer {
+    /// Nothing if there can be no tracer.
+    pub fn stop(roll: &mut Roll) -> Result<Option<Self>, Obstacle> {
+        // Without an exit signal, the program hears nothing of the child, and its own `wait` does not find it.
+        const FLAGS: usize = (libc::CLONE_VM | libc::CLONE_FS | libc::CLONE_FILES | libc::CLONE_UNTRACED) as usize;
+        let mut stack = Pages::<u8>::new(STACK_BYTES).ok_or(Obstacle::NoMemory)?;
+        let (top, mut job) = (stack.as_mut_ptr_range().end as usize, Job { roll, outcome: Err(Obstacle::NoProc) });
+        let needed = [(libc::SYS_clone, FLAGS), (libc::SYS_ptrace, libc::PTRACE_SEIZE as usize), (libc::SYS_wait4, 0)];
+        if needed.into_iter().any(|(call, first)| sandbox::permit(call, [first, top, 0, 0, 0, 0]).is_err()) {
+            return Ok(None);
+        }
+        STAGE.store(STARTING, Release);
+        // SAFETY: the stack is new, and outlives the child. The child lets go of the job before this function returns.
+        let Ok(id) = usize::try_from(unsafe { arch::clone_onto(FLAGS, top, &raw mut job as usize, trace) }) else {
+            return Ok(None);
+        };
+        // SAFETY: it takes no pointers. Yama lets only an ancestor trace, unless it is told otherwise.
+        _ = unsafe { sys::call(libc::SYS_prctl, [libc::PR_SET_PTRACER as usize, id]) };
+        STAGE.store(STOPPING, Release);
+        while STAGE.load(Acquire) != HOLDING {
+            if reap(id, libc::WNOHANG) != Ok(None) {
+                // It was killed, and the kernel has let its threads go.
+                let own_id = job.roll.tasks.own_id;
+                for thread in job.roll.threads.iter_mut().filter(|thread| thread.id != own_id) {
+                    (thread.is_stopped, thread.live_stack_start) = (false, 0);
+                }
+                return Ok(None);
+            }
+            process::sleep(100_000);
+        }
+        let tracer = Self { id, _stack: stack };
+        job.outcome.map(|()| Some(tracer))
+    }
+}
+
+impl Drop for Tracer {
+    fn drop(&mut self) {
+        STAGE.store(RELEASING, Release);
+        while reap(self.id, 0) == Err(sys::Errno(libc::EINTR)) {}
+    }
+}
+
+/// The status of a child or a tracee, if it has a new one.
+fn reap(id: usize, options: i32) -> sys::Result<Option<i32>> {
+    let mut status = 0;
+    // SAFETY: the kernel writes one integer.
+    let found =
+        unsafe { sys::call(libc::SYS_wait4, [id, &raw mut status as usize, (options | libc::__WALL) as usize]) };
+    found.map(|found| (found != 0).then_some(status))
+}
+
+/// The tracer's whole life. It has the errand's signal mask, and must leave that thread's TLS as it is.
+extern "C" fn trace(job: usize) {
+    // SAFETY: it takes no pointers. Without it, a process that is killed now would leave the tracer behind.
+    _ = unsafe { sys::call(libc::SYS_prctl, [libc::PR_SET_PDEATHSIG as usize, libc::SIGKILL as usize]) };
+    if !wait_until(|| STAGE.load(Acquire) == STOPPING) {
+        return;
+    }
+    // Each is a thread, and the signal that it was about to take.
+    let mut held = PageVec::<[usize; 2]>::EMPTY;
+    // SAFETY: at this stage the job is ours.
+    let job = unsafe { &mut *(job as *mut Job) };
+    let stop_all = || job.roll.stop_all(|roll, index| stop(roll, index, &mut held));
+    job.outcome = catch_unwind(AssertUnwindSafe(stop_all)).unwrap_or(Err(Obstacle::NoProc));
+    STAGE.store(HOLDING, Release);
+    while STAGE.load(Acquire) == HOLDING {
+        process::sleep(500_000);
+    }
+    for &[thread, signal] in held.iter() {
+        // SAFETY: this request takes no pointers.
+        _ = unsafe { ptrace(libc::PTRACE_DETACH, thread, 0, signal) };
+    }
+}
+
+unsafe fn ptrace(request: u32, thread: usize, address: usize, data: usize) -> sys::Result<usize> {
+    // SAFETY: the caller vouches for the arguments.
+    unsafe { sys::call(libc::SYS_ptrace, [request as usize, thread, address, data]) }
+}
+
+fn stop(roll: &mut Roll, index: usize, held: &mut PageVec<[usize; 2]>) -> Result<(), Obstacle> {
+    let id = roll.threads[index].id;
+    let thread = id as usize;
+    // SAFETY: these requests take no pointers. The first call makes sure that the id is still of our process.
+    let interrupted = unsafe {
+        sys::call(libc::SYS_tgkill, [roll.tasks.process_id as usize, thread, 0])
+            .and_then(|_| ptrace(libc::PTRACE_SEIZE, thread, 0, 0))
+            .and_then(|_| ptrace(libc::PTRACE_INTERRUPT, thread, 0, 0))
+    };
+    let mut status = Ok(None);
+    let has_answered = || {
+        status = reap(thread, libc::WNOHANG);
+        status != Ok(None) || !roll.tasks.runs_the_program(id)
+    };
+    if interrupted.is_err() || !wait_until(has_answered) {
+        return Ok(());
+    }
+    let Some(status) = status.ok().flatten().filter(|&status| libc::WIFSTOPPED(status)) else { return Ok(()) };
+    let is_for_a_signal = status >> 16 == 0;
+    push(held, [thread, if is_for_a_signal { libc::WSTOPSIG(status) as usize } else { 0 }])?;
+
+    let mut vectors = [0; arch::VECTOR_WORDS];
+    // SAFETY: zeros are valid registers, and each request is given a buffer of the size that it fills.
+    let registers = unsafe {
+        let mut general: libc::user_regs_struct = std::mem::zeroed();
+        if ptrace(libc::PTRACE_GETREGS, thread, 0, &raw mut general as usize).is_err() {
+            return Ok(());
+        }
+        let registers = Registers::of_tracee(&general);
+        // Calls such as epoll_wait fail after any stop, and the program would see that.
+        if registers.was_interrupted() {
+            arch::restart_system_call(&mut general);
+            _ = ptrace(libc::PTRACE_SETREGS, thread, 0, &raw const general as usize);
+        }
+        _ = arch::VECTOR_SETS.into_iter().find(|&set| {
+            let mut buffer = [vectors.as_mut_ptr() as usize, size_of_val(&vectors)];
+            ptrace(libc::PTRACE_GETREGSET, thread, set, &raw mut buffer as usize).is_ok()
+        });
+        registers
+    };
+    roll.note_stop(index, &registers, &vectors)
+}

@@ -1,0 +1,105 @@
+//! From the graph of blocks to the figures of each stack.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use heapprof_format::table::Snapshot;
+use heapprof_format::{Profile, SampleType, Suppressed, summary, types};
+
+use super::census::{Census, NO_COUNTERS};
+use super::graph::State;
+use super::{HAS_FOUND_LOSS, Obstacle, suppressions};
+use crate::tables::blocks::Block;
+
+/// Each is a type for objects, then one for bytes.
+const COLUMNS: [[&str; 2]; 4] = [
+    [types::LOST_OBJECTS, types::LOST_SPACE],
+    [types::INDIRECT_OBJECTS, types::INDIRECT_SPACE],
+    [types::REACHABLE_OBJECTS, types::REACHABLE_SPACE],
+    [types::SUPPRESSED_OBJECTS, types::SUPPRESSED_SPACE],
+];
+const LOST: usize = 0;
+const INDIRECT: usize = 1;
+const REACHABLE: usize = 2;
+const SUPPRESSED: usize = 3;
+
+/// Objects and bytes, for each of [`COLUMNS`].
+type Figures = [[i64; 2]; COLUMNS.len()];
+
+/// Adds the check's sample types, or a note on why there are none. The samples must be named, and not merged yet.
+pub fn add(census: Result<Census, Obstacle>, snapshot: &mut Snapshot) {
+    if snapshot.heap.coverage.unfollowed.is_none()
+        && let Err(obstacle) = census.and_then(|census| judge(census, snapshot))
+    {
+        snapshot.heap.coverage.notes.push(format!("{}{obstacle}", summary::UNCHECKED));
+    }
+}
+
+fn judge(census: Census, snapshot: &mut Snapshot) -> Result<(), Obstacle> {
+    let Census { blocks, mut graph, doubt, running_thread } = census;
+    let (profile, stacks) = (&mut snapshot.heap, &snapshot.heap_stacks);
+    let is_runtime = heapprof_symbols::runtime_samples(profile);
+    let mut last = (NO_COUNTERS, None);
+    let mut sample_of = |block: &Block| {
+        let counters = block.counters();
+        if counters != last.0 {
+            let stack = Some(counters).filter(|&counters| counters != NO_COUNTERS).and_then(|found| found.stack());
+            last = (counters, stack.and_then(|stack| stacks.binary_search(&stack).ok()));
+        }
+        last.1.filter(|&sample| !is_runtime[sample])
+    };
+
+    graph.spread(|state| state == State::REACHABLE);
+    let mut has_loss = vec![false; profile.samples.len()];
+    for (block, state) in blocks.iter().zip(graph.states.iter_mut()).filter(|(_, state)| **state == State::UNREACHED) {
+        match sample_of(block) {
+            Some(sample) => has_loss[sample] = true,
+            None => *state = State::UNCOUNTED,
+        }
+    }
+    let patterns = suppressions::match_samples(profile, &has_loss);
+    for (block, state) in blocks.iter().zip(graph.states.iter_mut()).filter(|(_, state)| **state == State::UNREACHED) {
+        *state = sample_of(block).and_then(|sample| patterns[sample]).map_or(*state, State::suppressed);
+    }
+    graph.spread(|state| state.pattern().is_some());
+    graph.sort_the_lost();
+
+    let mut figures = vec![Figures::default(); profile.samples.len()];
+    let mut hidden: Vec<_> = suppressions::patterns().map(Suppressed::nothing).collect();
+    for (block, &state) in blocks.iter().zip(graph.states.iter()) {
+        let Some(sample) = sample_of(block) else { continue };
+        let columns: &[usize] = match state {
+            State::REACHABLE => &[REACHABLE],
+            State::DIRECT => &[LOST],
+            State::INDIRECT => &[LOST, INDIRECT],
+            _ => &[SUPPRESSED],
+        };
+        for &column in columns {
+            figures[sample][column][0] += 1;
+            figures[sample][column][1] += block.size() as i64;
+        }
+        if let Some(pattern) = state.pattern() {
+            hidden[pattern].objects += 1;
+            hidden[pattern].bytes += block.size() as i64;
+        }
+    }
+
+    let is_any_lost = figures.iter().any(|figures| figures[LOST][0] > 0);
+    if let Some(thread) = running_thread.filter(|_| is_any_lost) {
+        return Err(Obstacle::RunningThread(thread));
+    }
+    HAS_FOUND_LOSS.store(is_any_lost, Relaxed);
+    add_columns(profile, &figures);
+    profile.coverage.suppressed = hidden;
+    profile.coverage.notes.extend(doubt.map(|doubt| format!("{}{doubt}", summary::LOWER_BOUND)));
+    Ok(())
+}
+
+fn add_columns(profile: &mut Profile, figures: &[Figures]) {
+    for [objects, space] in COLUMNS {
+        profile.sample_types.extend([SampleType::new(objects, "count"), SampleType::new(space, "bytes")]);
+    }
+    profile.default_type = Some(types::LOST_SPACE.into());
+    for (sample, figures) in profile.samples.iter_mut().zip(figures) {
+        sample.values.extend(figures.as_flattened());
+    }
+}

@@ -1,0 +1,79 @@
+//! The list of our own mappings. The kernel merges them with the program's, and a leak check must tell them apart.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use crate::arch::PAGE;
+
+pub const MOST_MAPPINGS: usize = 8192;
+const LENGTH_BITS: u32 = 28;
+
+/// A first page above a number of pages, or zero. Being one word, an entry is whole in any fork child or signal handler.
+static SLOTS: [AtomicU64; MOST_MAPPINGS] = [const { AtomicU64::new(0) }; MOST_MAPPINGS];
+static SLOTS_USED: AtomicUsize = AtomicUsize::new(0);
+static HAS_OVERFLOWED: AtomicBool = AtomicBool::new(false);
+
+fn pack(range: Range<usize>) -> u64 {
+    let pages = range.len().div_ceil(PAGE).min((1 << LENGTH_BITS) - 1);
+    if pages == 0 { 0 } else { ((range.start / PAGE) << LENGTH_BITS | pages) as u64 }
+}
+
+fn unpack(slot: u64) -> Range<usize> {
+    let start = (slot >> LENGTH_BITS) as usize * PAGE;
+    start..start + slot as usize % (1 << LENGTH_BITS) * PAGE
+}
+
+fn used_slots() -> &'static [AtomicU64] {
+    &SLOTS[..SLOTS_USED.load(Relaxed)]
+}
+
+/// For a mapping that has just been made. Returns `start`.
+pub fn note(start: usize, bytes: usize) -> usize {
+    let entry = pack(start..start + bytes);
+    let claim = |slot: &AtomicU64| slot.load(Relaxed) == 0 && slot.compare_exchange(0, entry, Relaxed, Relaxed).is_ok();
+    match SLOTS.iter().position(claim) {
+        Some(index) => _ = SLOTS_USED.fetch_max(index + 1, Relaxed),
+        None => HAS_OVERFLOWED.store(true, Relaxed),
+    }
+    start
+}
+
+/// For a range that is about to be unmapped: afterwards the program may be given it. It may cut across mappings.
+pub fn forget(start: usize, bytes: usize) {
+    let end = (start + bytes).next_multiple_of(PAGE);
+    for slot in used_slots() {
+        let held = unpack(slot.load(Relaxed));
+        if held.start < end && start < held.end {
+            slot.store(pack(held.start..start), Relaxed);
+            if end < held.end {
+                note(end, held.end - end);
+            }
+        }
+    }
+}
+
+pub fn ranges() -> impl Iterator<Item = Range<usize>> {
+    used_slots().iter().map(|slot| unpack(slot.load(Relaxed))).filter(|range| !range.is_empty())
+}
+
+/// Whether [`ranges`] has every mapping.
+pub fn is_complete() -> bool {
+    !HAS_OVERFLOWED.load(Relaxed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unmapping_across_two_mappings_keeps_the_rest_of_each() {
+        let page = |number: usize| (1 << 40) + number * PAGE;
+        note(page(0), 4 * PAGE);
+        note(page(4), 3 * PAGE + 1);
+        forget(page(3), 2 * PAGE);
+        forget(page(1), 1);
+        let mut left: Vec<_> = ranges().filter(|range| (page(0)..page(9)).contains(&range.start)).collect();
+        left.sort_by_key(|range| range.start);
+        assert_eq!(left, [page(0)..page(1), page(2)..page(3), page(5)..page(8)]);
+    }
+}
