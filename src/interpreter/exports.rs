@@ -1,12 +1,13 @@
 //! A loaded module's exported symbols and thread-locals. `dlsym` and `__tls_get_addr` would lock and allocate.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::CStr;
 use std::ops::Range;
 
 use libc::Elf64_Sym;
 use spin::Once;
 
 use crate::arch;
+use crate::unwind::dynamic::Dynamic;
 use crate::unwind::loader::{self, Image};
 
 /// Where the loader keeps the number of a module's thread-local block, in its `struct link_map`.
@@ -22,48 +23,16 @@ pub fn prepare() {
 /// A module's dynamic symbols. Valid for as long as it stays loaded.
 pub struct Exports {
     image: Image,
-    hash_table: *const u32,
-    symbols: *const Elf64_Sym,
-    strings: *const c_char,
+    dynamic: Dynamic,
 }
 
 impl Exports {
     pub fn of(image: Image) -> Option<Self> {
-        let dynamic = image.contents(image.of_type(libc::PT_DYNAMIC).next()?)?;
-        let address = |wanted: usize| {
-            let entries = dynamic.as_chunks::<8>().0.as_chunks::<2>().0.iter();
-            let mut entries = entries.map(|entry| entry.map(usize::from_ne_bytes)).take_while(|&[tag, _]| tag != 0);
-            let [_, value] = entries.find(|&[tag, _]| tag == wanted)?;
-            // The loader has turned the entry into an address, unless the section is read-only.
-            Some(image.bytes_from(value).or_else(|| image.bytes_from(value.wrapping_add(image.bias)))?.as_ptr())
-        };
-        const DT_STRTAB: usize = 5;
-        const DT_SYMTAB: usize = 6;
-        const DT_GNU_HASH: usize = 0x6fff_fef5;
-        let (hash_table, symbols) = (address(DT_GNU_HASH)?.cast(), address(DT_SYMTAB)?.cast());
-        Some(Self { image, hash_table, symbols, strings: address(DT_STRTAB)?.cast() })
+        Some(Self { image, dynamic: Dynamic::of(image)? })
     }
 
     fn symbol(&self, name: &CStr) -> Option<&Elf64_Sym> {
-        let hash = object::elf::gnu_hash(name.to_bytes());
-        // SAFETY: this is the search that the loader makes in the same tables. The hash table is a header, a Bloom
-        // filter, the buckets, and then each symbol's hash, whose lowest bit marks the last of a bucket.
-        unsafe {
-            let [bucket_count, first_symbol, filter_words, _] = *self.hash_table.cast::<[u32; 4]>();
-            let buckets = self.hash_table.add(4 + 2 * filter_words as usize);
-            let start = Some(*buckets.add(hash.checked_rem(bucket_count)? as usize)).filter(|&start| start != 0)?;
-            for index in start.. {
-                let stored = *buckets.add((bucket_count + index - first_symbol) as usize);
-                let symbol = &*self.symbols.add(index as usize);
-                if stored | 1 == hash | 1 && CStr::from_ptr(self.strings.add(symbol.st_name as usize)) == name {
-                    return (symbol.st_shndx != 0).then_some(symbol);
-                }
-                if stored & 1 != 0 {
-                    break;
-                }
-            }
-        }
-        None
+        self.dynamic.definition(name.to_bytes())
     }
 
     /// Where a function or a variable lies.
@@ -86,10 +55,11 @@ impl Exports {
 
     /// A thread-local variable of one word.
     pub fn thread_local(&self, name: &CStr) -> Option<ThreadLocal> {
-        let field = loader::module_at(self.symbols as usize)?.link_map() + (*MODULE_NUMBER_OFFSET.get()?)?;
+        let symbol = self.symbol(name)?;
+        let field = loader::module_at(&raw const *symbol as usize)?.link_map() + (*MODULE_NUMBER_OFFSET.get()?)?;
         // SAFETY: a loaded module's link map is valid, and has a word there.
         let module_number = Some(unsafe { *(field as *const usize) }).filter(|&number| number != 0)?;
-        Some(ThreadLocal { module_number, offset: self.symbol(name)?.st_value as usize })
+        Some(ThreadLocal { module_number, offset: symbol.st_value as usize })
     }
 }
 

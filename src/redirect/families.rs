@@ -20,6 +20,8 @@ pub struct Family {
     pub groups: &'static [Group],
     /// The allocating functions that never call another, and so need no frame around them.
     pub innermost: &'static str,
+    /// Its C++ operators allocate without calling its malloc, though they may on failure.
+    pub has_own_operators: bool,
     pub traces: Option<Traces>,
 }
 
@@ -29,6 +31,8 @@ pub struct Traces {
     pub imports: &'static str,
     /// The least size of its thread-local variables that have a first value.
     pub thread_bytes: u64,
+    /// Whether programs without it rarely have all that, so that a long search for the text is in order.
+    pub is_telling: bool,
     pub text: &'static str,
 }
 
@@ -95,6 +99,7 @@ pub static FAMILIES: [Family; 4] = [
             group("moz_arena_free", Release { block: 1 }),
         ],
         innermost: "malloc moz_arena_malloc",
+        has_own_operators: false,
         traces: None,
     },
     Family {
@@ -108,7 +113,13 @@ pub static FAMILIES: [Family; 4] = [
             group("dallocx sdallocx", FREE),
         ],
         innermost: "malloc calloc realloc mallocx rallocx",
-        traces: Some(Traces { imports: "madvise pthread_mutex_trylock", thread_bytes: 1024, text: "<jemalloc>: " }),
+        has_own_operators: true,
+        traces: Some(Traces {
+            imports: "madvise pthread_mutex_trylock",
+            thread_bytes: 1024,
+            is_telling: true,
+            text: "<jemalloc>: ",
+        }),
     },
     Family {
         name: "tcmalloc",
@@ -126,6 +137,7 @@ pub static FAMILIES: [Family; 4] = [
             group("deletearray_sized_aligned deletearray_aligned_nothrow", FREE),
         ],
         innermost: "",
+        has_own_operators: true,
         // It always defines malloc and the operators, and its own names are mostly other names for those.
         traces: None,
     },
@@ -144,13 +156,46 @@ pub static FAMILIES: [Family; 4] = [
             throwing("new_n", Product(0, 1)),
         ],
         innermost: "",
-        traces: Some(Traces { imports: "madvise getrusage pthread_key_create", thread_bytes: 8, text: "mimalloc: " }),
+        has_own_operators: true,
+        traces: Some(Traces {
+            imports: "madvise getrusage pthread_key_create",
+            thread_bytes: 8,
+            is_telling: false,
+            text: "mimalloc: ",
+        }),
     },
 ];
 
 /// Each name of `groups` behind `prefix`, with its group.
 pub fn named(groups: &'static [Group], prefix: &str) -> impl Iterator<Item = (String, &'static Group)> {
     groups.iter().flat_map(move |group| group.names.split(' ').map(move |name| ([prefix, name].concat(), group)))
+}
+
+/// The name of every function that is looked for, without any prefix.
+pub fn bare_names() -> impl Iterator<Item = &'static str> {
+    let groups = [STANDARD, OPERATORS].into_iter().chain(FAMILIES.iter().map(|family| family.groups));
+    groups.flatten().flat_map(|group| group.names.split(' ')).chain(SANITIZERS)
+}
+
+/// What is left of `name` without each prefix that it has, the empty one among them.
+pub fn without_prefix(name: &[u8]) -> impl Iterator<Item = &[u8]> {
+    FAMILIES.iter().flat_map(|family| family.prefixes).filter_map(|prefix| name.strip_prefix(prefix.as_bytes()))
+}
+
+/// Whether calls to a library's function of this name are counted, other than through an operator.
+pub fn is_counted(name: &[u8]) -> bool {
+    let is_of = |family: &Family| {
+        let names = || STANDARD.iter().chain(family.groups).flat_map(|group| group.names.split(' '));
+        let mut bare = family.prefixes.iter().filter_map(|prefix| name.strip_prefix(prefix.as_bytes()));
+        bare.any(|bare| names().any(|known| known.as_bytes() == bare))
+    };
+    FAMILIES.iter().any(is_of)
+}
+
+impl Group {
+    pub fn has(&self, name: &str) -> bool {
+        self.names.split(' ').any(|known| known == name)
+    }
 }
 
 impl Family {

@@ -20,8 +20,7 @@ pub fn find<'a>(allocator: &'a Allocator, references: &[Instruction]) -> Option<
     let inside = own_code(allocator);
     let is_outside = |address: usize| !inside.iter().any(|function| function.contains(&address));
     let is_called = |function: &Function| {
-        let calls =
-            |reference: &Instruction| reference.referent().or(reference.constant) == Some(function.extent.start);
+        let calls = |reference: &Instruction| reference.target() == Some(function.extent.start);
         references.iter().any(|reference| calls(reference) && is_outside(reference.address))
     };
     let (releases, allocations): (Vec<_>, Vec<_>) = allocator.functions.iter().partition(|f| f.shape.size().is_none());

@@ -14,6 +14,7 @@ mod patch;
 mod rebind;
 mod refusal;
 mod survey;
+mod symtab;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -158,10 +159,13 @@ fn is_only_thread() -> bool {
     unsafe extern "C" {
         static __libc_single_threaded: std::sync::atomic::AtomicU8;
     }
-    // The folder has two links of its own, and one for each thread. libc's flag stays down after a thread has ended.
+    // The folder has two links of its own, and one for each thread. libc's flag misses a raw `clone`.
     let links = || Fd::open(c"/proc/self/task", libc::O_PATH, 0).and_then(|tasks| tasks.status()).map(|it| it.st_nlink);
-    // SAFETY: libc defines it as a byte.
-    unsafe { __libc_single_threaded.load(Relaxed) != 0 || links() == Ok(3) }
+    match links() {
+        Ok(links @ 3..) => links == 3,
+        // SAFETY: libc defines it as a byte.
+        _ => unsafe { __libc_single_threaded.load(Relaxed) != 0 },
+    }
 }
 
 fn runs_its_parents_program() -> bool {

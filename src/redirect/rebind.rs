@@ -1,10 +1,8 @@
 //! Following an allocator without touching its code, by changing the addresses that the loader hands out.
 //! Calls that a module makes straight to its own functions stay as they are.
 
-use object::LittleEndian as LE;
-
 use super::edits::Edits;
-use super::module::{self, Module, Symbol};
+use super::module::{self, Module};
 use super::survey::Function;
 
 /// A function, and where its callers are to go instead.
@@ -52,14 +50,9 @@ fn from_other_modules(edits: &mut Edits, modules: &[Module], home: &Module, bind
     for &(function, entrance) in bindings {
         for &symbol in &function.exports {
             let value = entrance.wrapping_sub(home.image.bias);
-            edits.replace_word(home.image, value_field(symbol), value);
+            edits.replace_word(home.image, &raw const symbol.st_value as usize, value);
         }
     }
-}
-
-fn value_field(symbol: &Symbol) -> usize {
-    let field: &object::U64<LE> = &symbol.st_value;
-    &raw const *field as usize
 }
 
 fn entrance_for(bindings: &[Binding], address: usize) -> Option<usize> {

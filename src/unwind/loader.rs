@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use findshlibs::{Segment, SharedLibrary, TargetSharedLibrary};
 use spin::Once;
 
+use super::dynamic::{DT_NEEDED, Dynamic};
 pub use super::image::Image;
 use crate::sys::{self, process};
 
@@ -46,6 +47,14 @@ pub fn prepare() {
 
 /// `dlsym`, without leaving an error for the program's next `dlerror`. Takes the loader's lock.
 pub fn symbol(scope: *mut c_void, name: &CStr) -> Option<usize> {
+    // A search that fails allocates, and the program's own malloc may not bear that: many call `dlsym` themselves.
+    let defines = |module: Dynamic| module.definition(name.to_bytes()).is_some();
+    let mut later = dynamic_sections().skip_while(|module| !module.is_own()).skip(1);
+    if scope == libc::RTLD_DEFAULT && !dynamic_sections().any(defines)
+        || scope == libc::RTLD_NEXT && !later.any(defines)
+    {
+        return None;
+    }
     // SAFETY: the name ends with a NUL, and callers pass a real or a pseudo handle.
     unsafe {
         let address = libc::dlsym(scope, name.as_ptr()) as usize;
@@ -82,8 +91,12 @@ pub fn code_around(address: usize) -> std::ops::Range<usize> {
 
 /// Whether a loaded module names a library that begins with `prefix` among those it needs. For start-up only.
 pub fn is_needed(prefix: &[u8]) -> bool {
-    const DT_NEEDED: usize = 1;
-    const DT_STRTAB: usize = 5;
+    // SAFETY: the offsets are from the module's own section.
+    dynamic_sections().any(|module| module.values(DT_NEEDED).any(|at| unsafe { module.string(at) }.starts_with(prefix)))
+}
+
+/// Those of the loaded modules, in order. For start-up only.
+fn dynamic_sections() -> impl Iterator<Item = Dynamic> {
     #[repr(C)]
     struct Rendezvous {
         version: c_int,
@@ -92,18 +105,10 @@ pub fn is_needed(prefix: &[u8]) -> bool {
     unsafe extern "C" {
         static _r_debug: Rendezvous;
     }
-    // SAFETY: no other thread changes the list yet. A dynamic section ends with a zero tag, and the loader has turned
-    // its string table's entry into an address, unless the section is read-only.
+    // SAFETY: no other thread changes the list yet.
     unsafe {
         let modules = std::iter::successors(_r_debug.first.as_ref(), |module| module.next.as_ref());
-        modules.filter(|module| !module.dynamic.is_null()).any(|module| {
-            let entries = (0..).map(|index| *module.dynamic.add(index)).take_while(|&[tag, _]| tag != 0);
-            let values = |wanted| entries.clone().filter(move |&[tag, _]| tag == wanted).map(|[_, value]| value);
-            let Some(strings) = values(DT_STRTAB).next() else { return false };
-            let strings = if strings < module.bias { strings + module.bias } else { strings };
-            values(DT_NEEDED)
-                .any(|name| CStr::from_ptr((strings + name) as *const c_char).to_bytes().starts_with(prefix))
-        })
+        modules.filter_map(|module| Dynamic::at(module.dynamic, module.bias))
     }
 }
 

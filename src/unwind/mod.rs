@@ -3,6 +3,7 @@
 //! Nothing here allocates or takes the loader's lock after start-up, so it may run in a signal handler.
 
 mod cache;
+pub mod dynamic;
 mod eh_frame;
 mod image;
 pub mod libgcc;
