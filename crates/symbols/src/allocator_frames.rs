@@ -34,5 +34,12 @@ fn is_allocator(name: &str) -> bool {
     const PREFIXES: [&str; 7] =
         ["moz_x", "__rust_alloc", "__rust_realloc", "__rdl_alloc", "__rdl_realloc", "__rg_alloc", "__rg_realloc"];
     let name = name.strip_prefix("__rustc::").unwrap_or(name);
-    NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix)) || is_rust_allocator(name)
+}
+
+/// The layers between a Rust collection and the allocator.
+pub(crate) fn is_rust_allocator(name: &str) -> bool {
+    const PATHS: [&str; 4] = ["alloc::alloc::", "alloc::raw_vec::", "std::alloc::", "std::sys::alloc::"];
+    let path = name.trim_start_matches('<');
+    PATHS.iter().any(|start| path.starts_with(start)) || name.contains(" as core::alloc::global::GlobalAlloc>::")
 }

@@ -3,6 +3,7 @@
 use heapprof_format::{Function, FunctionIndex, Line, LocationId, Profile};
 use rustc_hash::FxHashMap;
 
+use crate::allocator_frames::is_rust_allocator;
 use crate::{Elf, demangle, dwarf};
 
 /// Groups `locations` by mapping, without repeats. The result has one entry for each of the profile's mappings.
@@ -71,6 +72,9 @@ impl<'a> Namer<'a> {
             if frames.is_empty() {
                 continue;
             }
+            // Inlined, Rust's layers over the allocator would fill a printed stack before the program's own line.
+            let is_layer = |frame: &&dwarf::SourceFrame| is_rust_allocator(&demangle(&frame.symbol));
+            frames.drain(..frames.iter().take_while(is_layer).count().min(frames.len() - 1));
             let line = |frame: dwarf::SourceFrame| {
                 let name = names.entry(frame.symbol.clone()).or_insert_with_key(|symbol| demangle(symbol)).clone();
                 let function = Function { name, system_name: frame.symbol, file: frame.file };

@@ -15,7 +15,7 @@ const KEEPERS: &[&str] = &[
     "pthread_setspecific", "tss_set",
     // Locales, catalogues and time zones.
     "setlocale", "bindtextdomain", "bind_textdomain_codeset", "textdomain", "tzset", "mktime", "timelocal",
-    "strerror_l", "strsignal", "dlerror", "setenv",
+    "strerror_l", "strsignal", "dlerror", "dlsym", "dlvsym", "setenv",
     // The name service's configuration and static results.
     "__nss_database_get", "__nss_lookup_function", "__nss_next2", "__nss_lookup", "getpwnam", "getpwuid", "getgrnam",
     "getgrgid", "getpwent", "getgrent", "gethostbyname", "__resolv_context_get", "__resolv_context_get_preinit",
@@ -62,6 +62,8 @@ fn place(profile: &Profile, location: LocationId) -> Place {
     let place = match module {
         _ if module.starts_with("ld-linux") || module.starts_with("ld-2.") => return Place::Loader,
         _ if name == "_GLOBAL__sub_I_eh_alloc.cc" => return Place::Keeper,
+        // Rust keeps a table of its threads' guard pages.
+        _ if name.starts_with("std::sys::pal::unix::stack_overflow::") => return Place::Keeper,
         _ if ["libc.so", "libc-2.", "libpthread", "libdl"].iter().any(|lib| module.starts_with(lib)) => Place::Libc,
         _ if ["libstdc++.so", "libc++.so", "libc++abi.so"].iter().any(|lib| module.starts_with(lib)) => {
             Place::CppRuntime
