@@ -1,0 +1,3 @@
+// Uses whichever allocator it is given.
+#include "hazard.h"
+#include "user.h"
