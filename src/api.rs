@@ -3,14 +3,14 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_char, c_int, c_void};
 
 use crate::arch::{Caller, slow_stub, stub};
-use crate::dumps;
 use crate::hooks::entry::{Entry, Shape, Size::*};
 use crate::hooks::intercept::{Route, intercept_from};
 use crate::lifecycle::{self, Phase, exit};
 use crate::sampler::policy;
+use crate::{dumps, stats};
 
 /// Starts the profile if need be, since a constructor that runs before ours may call the API.
 fn is_profiled() -> bool {
@@ -30,6 +30,18 @@ unsafe extern "C" fn heapprof_dump(path: *const c_char) -> c_int {
 #[cfg_attr(not(test), unsafe(no_mangle))]
 extern "C" fn heapprof_set_active(active: c_int) -> c_int {
     (is_profiled() && policy::set_active(active != 0)).into()
+}
+
+/// `write` is the program's code, so it is called when our own work is done. It may allocate, or call the API.
+#[cfg_attr(not(test), unsafe(no_mangle))]
+unsafe extern "C-unwind" fn heapprof_stats_print(
+    write: Option<unsafe extern "C-unwind" fn(*mut c_void, *const c_char)>,
+    opaque: *mut c_void,
+) {
+    if let Some((text, write)) = stats::on_request(is_profiled(), write.is_some()).zip(write) {
+        // SAFETY: the text ends with a NUL, and the rest is the caller's own.
+        unsafe { write(opaque, text.as_ptr().cast()) }
+    }
 }
 
 /// Defines an allocator function of the API. It forwards to the function that the program itself would call, which is

@@ -17,6 +17,8 @@ const STACK_BYTES: usize = 1 << 20;
 
 /// The thread that runs an errand, as the address of its state, or zero.
 static RUNNER: AtomicUsize = AtomicUsize::new(0);
+/// How many threads are waiting for their turn.
+static WAITING: AtomicUsize = AtomicUsize::new(0);
 static WAY_BACK: AtomicUsize = AtomicUsize::new(0);
 /// Kept from one errand to the next, so that a program at its memory limit still has it at exit.
 static STACK: AtomicUsize = AtomicUsize::new(0);
@@ -40,11 +42,22 @@ impl fmt::Display for Failure {
 
 /// Runs `job` as an errand, or as part of the one that this thread is already on.
 pub fn run<T>(job: impl FnOnce() -> T) -> Result<T, Failure> {
-    if is_running() {
-        return Ok(job());
-    }
+    if is_running() { Ok(job()) } else { run_after(take_turn, job) }
+}
+
+/// Like [`run`], but fails at once where that would wait.
+pub fn run_if_free<T>(job: impl FnOnce() -> T) -> Result<T, Failure> {
+    run_after(try_turn, job)
+}
+
+/// Whether some thread is on an errand, or is waiting to be.
+pub fn is_taken() -> bool {
+    RUNNER.load(Relaxed) | WAITING.load(Relaxed) != 0
+}
+
+fn run_after<T>(turn: fn() -> Result<(), Failure>, job: impl FnOnce() -> T) -> Result<T, Failure> {
     let _blocked = signals::Blocked::all();
-    take_turn()?;
+    turn()?;
     let (mut job, mut result) = (Some(job), Err(Failure::OutOfMemory));
     let mut contained = || {
         let outcome = job.take().and_then(|job| catch_unwind(AssertUnwindSafe(job)).ok());
@@ -70,13 +83,14 @@ pub fn is_anybody_running() -> bool {
 
 fn take_turn() -> Result<(), Failure> {
     const MILLISECONDS_TO_WAIT: u32 = 60_000;
-    for _ in 0..MILLISECONDS_TO_WAIT {
-        if RUNNER.compare_exchange(0, this_thread(), Acquire, Relaxed).is_ok() {
-            return Ok(());
-        }
-        process::sleep(1_000_000);
-    }
-    Err(Failure::Busy)
+    WAITING.fetch_add(1, Relaxed);
+    let has_turn = (0..MILLISECONDS_TO_WAIT).any(|_| try_turn().inspect_err(|_| process::sleep(1_000_000)).is_ok());
+    WAITING.fetch_sub(1, Relaxed);
+    if has_turn { Ok(()) } else { Err(Failure::Busy) }
+}
+
+fn try_turn() -> Result<(), Failure> {
+    RUNNER.compare_exchange(0, this_thread(), Acquire, Relaxed).map(drop).map_err(|_| Failure::Busy)
 }
 
 fn on_own_stack(job: &mut dyn FnMut()) {
@@ -109,4 +123,5 @@ pub fn abandon() {
 /// In a fork child, forgets an errand that another thread of the parent was on.
 pub fn reset_in_child() {
     RUNNER.store(0, Relaxed);
+    WAITING.store(0, Relaxed);
 }

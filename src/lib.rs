@@ -24,6 +24,7 @@ mod redirect;
 mod report;
 mod sampler;
 mod settings;
+mod stats;
 mod sys;
 mod tables;
 mod thread;

@@ -44,6 +44,12 @@ unsafe impl GlobalAlloc for PrivateHeap {
     }
 }
 
+/// Gives the kernel back what is not in use, after an errand that is not the process's last.
+pub fn trim() {
+    // SAFETY: only free chunks are released.
+    unsafe { HEAP.lock().trim(0) };
+}
+
 /// In a fork child, starts a new heap if another thread of the parent was changing this one.
 ///
 /// # Safety

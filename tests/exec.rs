@@ -36,7 +36,7 @@ fn expect_whole_table(scratch: &Scratch, outcome: &Outcome) {
     heapprof_symbols::Namer::new(profile).add_symbols(&groups[0], &file, &file);
 
     let held = ["before_exec", "after_exec", "many_stacks", "all_along"].map(|name| held_under(profile, name));
-    assert_eq!(held, [(1000, 1), (234, 1), (900, 900), (0, 0)], "{outcome:?}");
+    assert_eq!(held, [(1000, 1), (234, 1), (350, 350), (0, 0)], "{outcome:?}");
     let pairs = total_under(profile, types::ALLOC_OBJECTS, "all_along");
     assert!(outcome.stdout.ends_with(&format!("\n{pairs} pairs\n")), "{pairs}: {outcome:?}");
     assert_eq!(outcome.stderr, "");

@@ -167,7 +167,7 @@ impl Allocation {
     #[inline(always)]
     fn locate_before_moving(&mut self) -> Option<CounterId> {
         self.rate.filter(|_| interpreter::is_present())?;
-        let located = policy::is_active().then(|| recorder::locate(self.caller)).flatten();
+        let located = policy::admits_sample().then(|| recorder::locate(self.caller)).flatten();
         self.rate = located.and(self.rate);
         located
     }
@@ -183,7 +183,7 @@ impl Allocation {
         let called_a_hook = thread::current().gap.resume(self.suspended);
         if let Some(rate) = self.rate
             && block != 0
-            && policy::is_active()
+            && policy::admits_sample()
         {
             recorder::allocated(block, self.size, rate, self.caller, located);
         }

@@ -68,4 +68,5 @@ pub fn resolve() {
     raw_calls::resolve();
     exec::resolve();
     crate::cpu::hooks::resolve();
+    crate::stats::allocator::resolve(familiar.map(|index| FAMILIAR[index]));
 }

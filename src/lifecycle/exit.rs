@@ -14,7 +14,7 @@ use crate::report::{self, log};
 use crate::sys::{Errno, Fd, process};
 use crate::tables::shared;
 use crate::thread::Guard;
-use crate::{errand, leak_check};
+use crate::{errand, leak_check, stats};
 
 static HAS_FINISHED: AtomicBool = AtomicBool::new(false);
 
@@ -34,6 +34,7 @@ pub fn register() {
     }
     // glibc lets a handler exit again. It then goes on where it was, flushing included, with the new status.
     extern "C-unwind" fn in_exit(status: c_int, _: usize, spilled: &Spilled) {
+        stats::prepare_for_exit();
         let changed = finish(status, Departure::InHandler(spilled));
         if changed != status {
             // SAFETY: see above.
@@ -82,6 +83,7 @@ pub fn finish(status: c_int, departure: Departure) -> c_int {
     let reported = errand::run(|| {
         if !HAS_FINISHED.swap(true, Relaxed) {
             free_a_descriptor();
+            stats::at_exit();
             report::at_exit(departure);
         }
     });
@@ -99,6 +101,10 @@ fn free_a_descriptor() {
             _ = process::set_limit(libc::RLIMIT_NOFILE, libc::rlimit { rlim_cur: limit.rlim_max, ..limit });
         }
     }
+}
+
+pub fn has_finished() -> bool {
+    HAS_FINISHED.load(Relaxed)
 }
 
 pub fn reset_in_child() {

@@ -31,6 +31,7 @@ extern "C" fn in_child() {
         GATE.0.store(UNSET, Release);
     }
     super::phase();
+    crate::stats::allocator::trust_this_process();
 }
 
 /// Returns whether the child is profiled.

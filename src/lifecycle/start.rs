@@ -14,7 +14,7 @@ use crate::sys::{process, sandbox};
 use crate::tables::backing::Backing;
 use crate::tables::{filter, shared};
 use crate::thread::{self, Guard};
-use crate::{errand, hooks, unwind};
+use crate::{dumps, errand, hooks, stats, unwind};
 
 #[used]
 #[cfg_attr(not(test), unsafe(link_section = ".init_array"))]
@@ -29,6 +29,7 @@ extern "C" fn construct() {
         if phase == Phase::Recording {
             exit::register();
             fork::register();
+            dumps::helper::start();
         }
     });
 }
@@ -60,6 +61,7 @@ pub fn start() -> bool {
         }
         let guard = Guard::enter();
         begin_profile(settings, settings.starts_active, &guard);
+        stats::allocator::trust_this_process();
         unwind::stack::prepare();
         crate::interpreter::prepare();
         let faults = crate::leak_check::start(settings);
@@ -98,4 +100,7 @@ pub fn begin_profile(settings: &Settings, is_active: bool, guard: &Guard) {
     thread.gap.discard();
     thread.slow_gap.discard();
     policy::start(settings.rate, is_active);
+    shared::header(Field::Partial).store((settings.scope == Scope::Explicit).into(), Relaxed);
+    stats::histogram::start(settings.prints_stats);
+    dumps::growth::start(settings);
 }

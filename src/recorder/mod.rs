@@ -8,8 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use heapprof_format::table::layout::Field;
 
 use crate::arch::Caller;
+use crate::dumps::growth;
 use crate::lifecycle;
 use crate::sampler::Rate;
+use crate::stats::histogram;
 use crate::tables::blocks::{self, Block};
 use crate::tables::ledger::{self, CounterId};
 use crate::tables::shared;
@@ -24,12 +26,16 @@ pub fn locate(caller: Caller) -> Option<CounterId> {
 /// Charges a block to the stack of `caller`, which may have been [`locate`]d already.
 #[inline(always)]
 pub fn allocated(address: usize, size: u64, rate: Rate, caller: Caller, located: Option<CounterId>) {
-    attempt(|guard| {
+    let has_reached_mark = attempt(|guard| {
         let counters = located.or_else(|| workspace::acquire(guard)?.counters_for(caller, guard))?;
         let block = Block::new(address, size, rate, counters)?;
-        ledger::charge(counters, block.weight(), guard)?;
-        keep(block, guard)
+        let has_reached_mark = ledger::charge(counters, block.weight(), guard)?;
+        histogram::count(size, rate);
+        keep(block, guard).map(|()| has_reached_mark)
     });
+    if has_reached_mark == Some(true) {
+        growth::mark_reached();
+    }
 }
 
 /// Takes a block's record away before its release: once it is freed, another thread may be handed the same address.

@@ -91,7 +91,11 @@ fn follow_all(modules: &[Module], may_redirect: bool) -> Result<(), String> {
             Some(allocator) => follow_ahead(&allocator, modules),
             None => Ok(()),
         };
-        survey::ahead(module).and_then(follow).map_err(|refusal| refusal.reason(module))?;
+        let found = survey::ahead(module);
+        if !matches!(found, Ok(None)) {
+            crate::stats::allocator::note_bypassed();
+        }
+        found.and_then(follow).map_err(|refusal| refusal.reason(module))?;
     }
     for module in &modules[ours + 1..] {
         let Ok(Some(allocator)) = survey::behind(module, &modules[ours]) else { continue };

@@ -8,8 +8,9 @@ use heapprof_format::file_name::{self, DumpKind};
 use heapprof_format::{Profile, write};
 
 use super::publish::{Existing, publish};
+use super::replace::replace;
 use crate::lifecycle::family;
-use crate::settings::{Format, Settings};
+use crate::settings::{Format, Naming, Settings};
 use crate::sys::{self, Errno};
 
 /// Anybody who may read the folder may read a profile, unless the program's umask says otherwise.
@@ -34,6 +35,9 @@ pub fn write_numbered(profile: &Profile, settings: &Settings, kind: DumpKind) ->
     contents.extend((settings.format != Format::Heap).then(|| (file_name::PPROF, write::pprof(profile))));
     contents.extend((settings.format != Format::Pprof).then(|| (file_name::HEAP, write::heap(profile))));
     let prefix = family::resolve(&settings.prefix);
+    if settings.naming == Naming::Gperftools {
+        return write_as_gperftools(&prefix, &contents);
+    }
     loop {
         let sequence = NEXT_SEQUENCE.fetch_add(1, Relaxed);
         let path = |extension| {
@@ -52,6 +56,20 @@ pub fn write_numbered(profile: &Profile, settings: &Settings, kind: DumpKind) ->
             return written.map(|()| path(contents[0].0));
         }
     }
+}
+
+/// `<prefix>.0001.heap` onwards, with `_<pid>` after the prefix in descendants. These replace an earlier run's files.
+fn write_as_gperftools(prefix: &[u8], contents: &[(&str, Vec<u8>)]) -> Result<CString, WriteFailure> {
+    let process = if family::is_first() { String::new() } else { format!("_{}", family::pid()) };
+    let sequence = NEXT_SEQUENCE.fetch_add(1, Relaxed).wrapping_add(1);
+    let path = |extension: &str| {
+        CString::new([prefix, format!("{process}.{sequence:04}.{extension}").as_bytes()].concat()).unwrap_or_default()
+    };
+    for (extension, bytes) in contents {
+        let path = path(extension);
+        replace(&path, bytes, MODE).map_err(|error| WriteFailure { path, error })?;
+    }
+    Ok(path(contents[0].0))
 }
 
 pub fn reset_in_child() {

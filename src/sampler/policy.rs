@@ -48,6 +48,16 @@ pub fn is_active() -> bool {
     shared::header(Field::Active).load(Relaxed) != 0 && window_end().is_none_or(|end| process::now() < end)
 }
 
+/// [`is_active`], for a sample that has fallen due. If it is turned away, the profile says so.
+#[inline(always)]
+pub fn admits_sample() -> bool {
+    let is_active = is_active();
+    if !is_active && shared::header(Field::Partial).load(Relaxed) == 0 {
+        shared::header(Field::Partial).store(1, Relaxed);
+    }
+    is_active
+}
+
 /// Switches sampling until further notice. Returns whether it was on.
 pub fn set_active(is_on: bool) -> bool {
     let has_lapsed = window_end().is_some_and(|end| process::now() >= end);

@@ -31,7 +31,7 @@ pub fn apply_item(settings: &mut Settings, item: &Item) -> Result<(), String> {
     let Some(text) = &item.value else {
         return Err(format!("{key} has no value and is ignored; write it as in {key}:{default}"));
     };
-    apply(settings, text).map_err(|Expected { kind, nearest }| {
+    apply(settings, text).map(|()| settings.given.push((key, text.clone()))).map_err(|Expected { kind, nearest }| {
         let nearest = nearest.map(|nearest| format!("; the nearest is {key}:{nearest}")).unwrap_or_default();
         format!("bad value \"{}\" for {key} is ignored: it takes {kind}{nearest}", shown(text))
     })

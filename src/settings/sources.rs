@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use heapprof_format::conf::Item;
 
-use super::{Settings, parse, table};
+use super::{Settings, foreign, parse, table};
 
 /// What the sources need to know of the process.
 pub trait Surroundings {
@@ -25,7 +25,7 @@ pub trait Surroundings {
 /// Changes the settings, and returns the lines to tell the user.
 type Source = fn(&mut Settings, &dyn Surroundings) -> Vec<String>;
 
-const SOURCES: &[Source] = &[exported_conf, cpu_variables, profile_conf];
+const SOURCES: &[Source] = &[exported_conf, foreign::malloc_conf, foreign::heap_profile, cpu_variables, profile_conf];
 
 pub fn read(surroundings: &dyn Surroundings) -> (Settings, Vec<String>) {
     let mut settings = table::defaults();

@@ -1,13 +1,15 @@
 //! Every setting: its key, its default as a user would write it, its meaning, and how it is stored.
 
 use super::value::{self, Expected};
-use super::{Format, Scope, Settings, Unwinder};
+use super::{Format, Naming, Scope, Settings, Unwinder, dump_value};
+
+pub type Apply = fn(&mut Settings, &[u8]) -> Result<(), Expected>;
 
 pub struct Setting {
     pub key: &'static str,
     pub default: &'static str,
     pub meaning: &'static str,
-    pub apply: fn(&mut Settings, &[u8]) -> Result<(), Expected>,
+    pub apply: Apply,
 }
 
 macro_rules! setting {
@@ -27,16 +29,20 @@ pub static TABLE: &[Setting] = &[
     setting!("prof_active" = "true", starts_active: value::flag, "sampling is on at the start; it can be switched while the program runs"),
     setting!("lg_prof_sample" = "auto", rate: value::rate,
         "log2 of the mean bytes between samples, up to 40; 0 and 1 record everything. `auto` records each process's first 4,096 allocations exactly, then widens to 19 (512 KiB)"),
-    setting!("prof_prefix" = "heapprof", prefix: value::prefix,
-        "path prefix of the files, resolved against the first process's starting directory; missing folders are made"),
+    Setting { key: "prof_prefix", default: "heapprof",
+        meaning: "path prefix of the files, resolved against the first process's starting directory; missing folders are made",
+        apply: |settings, text| value::prefix(text).map(|prefix| (settings.prefix, settings.naming) = (prefix, Naming::Numbered)) },
     setting!("prof_final" = "true", writes_final: value::flag, "write a profile at exit"),
     setting!("prof_leak" = "true", prints_summary: value::flag, "print the leak summary at exit"),
     setting!("prof_leak_error" = "false", fails_on_leak: value::flag,
         "implies `leak_check`; exit with status 1 if something is lost and the program would have exited 0. Descendants keep their status, and `heapprof run` fails for them"),
+    setting!("lg_prof_interval" = "off", interval: dump_value::interval, "dump each time 2^N more bytes have been allocated"),
+    setting!("prof_gdump" = "false", dumps_at_peaks: value::flag, "dump at each new high-water mark from 64 KiB on, at most once for each 10% of growth"),
     Setting { key: "prof_accum", default: "true", meaning: "accepted; cumulative totals are always kept", apply: |_, text| value::flag(text).map(drop) },
     setting!("prof_bt_max" = "128", deepest_stack: value::number::<1, 4096>, "the deepest stack kept, up to 4,096 frames"),
     setting!("unwinder" = "cached", unwinder: value::choice(&[("cached", Unwinder::Cached), ("libgcc", Unwinder::Libgcc)]),
         "`libgcc` uses the system's unwinder: slower, and able to deadlock, but it knows frames that a JIT registered"),
+    setting!("stats_print" = "false", prints_stats: value::flag, "print statistics at exit"),
     setting!("format" = "both", format: value::choice(&[("heap", Format::Heap), ("pprof", Format::Pprof), ("both", Format::Both)]),
         "`heap`, `pprof` or `both`"),
     setting!("top" = "5", stacks_shown: value::number::<0, 1_000_000>, "stacks shown under the summary"),
@@ -45,6 +51,8 @@ pub static TABLE: &[Setting] = &[
     setting!("children_summary" = "true", children_print: value::flag, "false keeps descendants quiet at exit, as under `heapprof run`, which lists them itself"),
     setting!("launcher_stacks" = "true", launcher_shows_stacks: value::flag,
         "false leaves the stacks out of the summary of a first process, such as `make`, whose descendants had over five times its page faults"),
+    setting!("dump_every" = "off", period: dump_value::period, "dump on a period, such as `30s` or `1h`"),
+    setting!("dump_signal" = "off", signal: dump_value::signal, "dump on this signal, by name or number"),
     setting!("persist" = "false", persists: value::flag,
         "keep the table in `<prefix>.<pid>.<seq>.live`, which outlives a crash or SIGKILL"),
     setting!("scope" = "all", scope: value::choice(&[("all", Scope::All), ("explicit", Scope::Explicit)]),

@@ -8,7 +8,7 @@ use super::*;
 fn parsed(text: &str) -> (Settings, Vec<String>) {
     let mut settings = defaults();
     let messages = parse::apply(&mut settings, "PROFILE_CONF", text.as_bytes());
-    (settings, messages)
+    (Settings { given: Vec::new(), ..settings }, messages)
 }
 
 #[test]

@@ -16,10 +16,33 @@ pub fn parent_id() -> Option<u32> {
 
 /// Nanoseconds since 1970, or zero if a sandbox will not say.
 pub fn now() -> u64 {
+    read_clock(libc::CLOCK_REALTIME)
+}
+
+/// Nanoseconds on a clock that nobody can set, or zero if a sandbox will not say.
+pub fn uptime() -> u64 {
+    read_clock(libc::CLOCK_MONOTONIC)
+}
+
+fn read_clock(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the buffer is a whole `timespec`.
-    _ = unsafe { call(libc::SYS_clock_gettime, [libc::CLOCK_REALTIME as usize, &raw mut time as usize]) };
+    _ = unsafe { call(libc::SYS_clock_gettime, [clock as usize, &raw mut time as usize]) };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+pub fn timespec(nanoseconds: u64) -> libc::timespec {
+    libc::timespec { tv_sec: (nanoseconds / 1_000_000_000) as i64, tv_nsec: (nanoseconds % 1_000_000_000) as i64 }
+}
+
+/// What `pthread_create` passes to `clone`.
+#[rustfmt::skip]
+pub const THREAD_FLAGS: i32 = libc::CLONE_VM | libc::CLONE_FS | libc::CLONE_FILES | libc::CLONE_SIGHAND | libc::CLONE_THREAD
+    | libc::CLONE_SYSVSEM | libc::CLONE_SETTLS | libc::CLONE_PARENT_SETTID | libc::CLONE_CHILD_CLEARTID;
+
+/// Fails if the program's sandbox would punish a `clone` with these flags.
+pub fn permit_clone(flags: i32) -> Result<()> {
+    super::sandbox::permit(libc::SYS_clone, [flags as usize, 0, 0, 0, 0, 0])
 }
 
 pub fn yield_processor() {

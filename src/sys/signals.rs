@@ -1,6 +1,6 @@
 //! Keeping the program's signal handlers out of our longer work, and our signals out of the program.
 
-use super::call;
+use super::{Errno, Result, call, process};
 
 type Set = u64;
 
@@ -33,6 +33,37 @@ impl Drop for Blocked {
         }
         change_mask(libc::SIG_SETMASK, previous_mask);
     }
+}
+
+/// For a thread of our own: it keeps only the signals by which libc cancels threads and changes their user, and SIGSYS.
+pub fn block_the_programs() {
+    const LIBC_SIGNALS: Set = only(32) | only(33);
+    change_mask(libc::SIG_SETMASK, !(LIBC_SIGNALS | only(libc::SIGSYS)));
+}
+
+/// The address of the signal's handler, `SIG_DFL` or `SIG_IGN`.
+pub fn handler_of(signal: i32) -> Result<usize> {
+    let mut action = [0usize; 4];
+    // SAFETY: the buffer is the kernel's `sigaction`, which begins with the handler.
+    unsafe { call(libc::SYS_rt_sigaction, [signal as usize, 0, action.as_mut_ptr() as usize, size_of::<Set>()]) }?;
+    Ok(action[0])
+}
+
+/// Takes a signal that this thread blocks. It may come back empty-handed before the time is up.
+pub fn wait_for(signal: Option<i32>, nanoseconds: Option<u64>) -> Option<libc::siginfo_t> {
+    const NAP_NANOSECONDS: u64 = 100_000_000;
+    let (set, time) = (signal.map_or(0, only), process::timespec(nanoseconds.unwrap_or(u64::MAX)));
+    let mut received = std::mem::MaybeUninit::<libc::siginfo_t>::zeroed();
+    let arguments =
+        [&raw const set as usize, received.as_mut_ptr() as usize, &raw const time as usize, size_of::<Set>()];
+    // SAFETY: the pointers are to locals of the right types.
+    match unsafe { call(libc::SYS_rt_sigtimedwait, arguments) } {
+        // SAFETY: the kernel has filled it.
+        Ok(_) => return Some(unsafe { received.assume_init() }),
+        Err(Errno(libc::EAGAIN | libc::EINTR)) => {}
+        Err(_) => process::sleep(nanoseconds.unwrap_or(u64::MAX).min(NAP_NANOSECONDS) as u32),
+    }
+    None
 }
 
 const fn only(signal: i32) -> Set {

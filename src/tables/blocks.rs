@@ -105,6 +105,14 @@ pub fn remove(address: usize, guard: &Guard) -> Result<Option<Block>, Unavailabl
     Ok(removed)
 }
 
+/// Visits every block, one shard at a time.
+pub fn each(guard: &Guard, mut visit: impl FnMut(Block)) -> Result<(), Unavailable> {
+    for shard in &SHARDS {
+        shard.lock(guard).ok_or(Unavailable)?.iter().copied().for_each(&mut visit);
+    }
+    Ok(())
+}
+
 /// Forgets the inherited blocks, which are in the parent's profile. Their marks stay in the filter, harmlessly.
 ///
 /// # Safety

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 
 use heapprof_format::table::layout::{Field, Kind, MAX_BYTES, RecordId, heap};
 
+use super::marks::Allowance;
 use super::shared;
 use crate::lock::Lock;
 use crate::sampler::Weight;
@@ -18,7 +19,7 @@ pub const STRIPES: usize = 64;
 const RECORD_WORDS: u32 = heap::WORDS as u32 + 1;
 
 /// How far a stripe's share of the live bytes may drift before it is added to the total.
-const LAG_BYTES: i64 = 64 << 10;
+pub const LAG_BYTES: i64 = 64 << 10;
 
 /// A record of heap counters, as its index among the table's cache lines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,10 +42,11 @@ impl CounterId {
 struct Stripe {
     /// Live bytes that [`LIVE_BYTES`] does not have yet.
     unsettled: i64,
+    allowance: Allowance,
 }
 
 impl Stripe {
-    const EMPTY: Self = Self { unsettled: 0 };
+    const EMPTY: Self = Self { unsettled: 0, allowance: Allowance::SPENT };
 }
 
 static LOCKS: [Lock<Stripe>; STRIPES] = [const { Lock::new(Stripe::EMPTY) }; STRIPES];
@@ -68,9 +70,9 @@ pub fn open(stack: RecordId, stripe: usize, guard: &Guard) -> Option<CounterId> 
     Some(CounterId(id.0 / RECORD_WORDS))
 }
 
-/// Counts an allocation.
+/// Counts an allocation. Returns whether it reached one of the [`marks`](super::marks).
 #[inline(always)]
-pub fn charge(id: CounterId, weight: Weight, guard: &Guard) -> Option<()> {
+pub fn charge(id: CounterId, weight: Weight, guard: &Guard) -> Option<bool> {
     let words = id.words()?;
     let mut stripe = stripe_of(words).lock(guard)?;
     keep_share_of_peak(words);
@@ -85,7 +87,13 @@ pub fn charge(id: CounterId, weight: Weight, guard: &Guard) -> Option<()> {
     } else if !HAS_SEVERAL_STRIPES.load(Relaxed) {
         note_total(LIVE_BYTES.0.load(Relaxed) + stripe.unsettled);
     }
-    Some(())
+    let Stripe { unsettled, allowance } = &mut *stripe;
+    Some(allowance.spend(weight.bytes, || LIVE_BYTES.0.load(Relaxed) + *unsettled))
+}
+
+/// The live bytes, give or take [`LAG_BYTES`] for each stripe.
+pub fn settled_live_bytes() -> i64 {
+    LIVE_BYTES.0.load(Relaxed)
 }
 
 /// Counts a free.

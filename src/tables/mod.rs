@@ -7,6 +7,7 @@ pub mod blocks;
 pub mod filter;
 pub mod inherited;
 pub mod ledger;
+pub mod marks;
 pub mod probe_table;
 pub mod shared;
 pub mod stacks;

@@ -10,12 +10,14 @@ pub mod libgcc;
 pub mod loader;
 mod memo;
 pub mod modules;
+mod signal_frames;
 pub mod stack;
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use heapprof_format::table::layout::{Field, Frame, FrameContent};
 pub use memo::Memo;
+pub use signal_frames::is_outside_signal_handlers;
 
 use crate::arch::rule::{Cursor, End, Rule};
 use crate::tables::shared;

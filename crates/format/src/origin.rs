@@ -24,6 +24,8 @@ pub struct Origin {
 pub struct Coverage {
     /// The figures come from sampling, and are shown with a tilde.
     pub estimated: bool,
+    /// Allocations were left out on purpose: sampling was off for a time, or the scope was `explicit`.
+    pub partial: bool,
     /// Samples that could not be recorded, and are missing from the figures.
     pub dropped_samples: u64,
     /// Why the program's allocator was not followed. The figures then say nothing of its heap.
@@ -94,6 +96,7 @@ impl Coverage {
     pub fn comments(&self) -> Vec<String> {
         let mut lines = Vec::new();
         lines.extend(self.estimated.then(|| "estimated: true".to_owned()));
+        lines.extend(self.partial.then(|| "partial: true".to_owned()));
         lines.extend((self.dropped_samples > 0).then(|| format!("dropped_samples: {}", self.dropped_samples)));
         lines.extend(self.unfollowed.iter().map(|reason| format!("unfollowed: {reason}")));
         lines.extend(self.notes.iter().map(|note| format!("note: {note}")));
@@ -105,6 +108,7 @@ impl Coverage {
     pub fn read_comment(&mut self, comment: &str) {
         match comment.split_once(": ") {
             Some(("estimated", value)) => self.estimated = value == "true",
+            Some(("partial", value)) => self.partial = value == "true",
             Some(("dropped_samples", value)) => self.dropped_samples = value.parse().unwrap_or(0),
             Some(("unfollowed", value)) => self.unfollowed = Some(value.into()),
             Some(("suppressed", value)) => self.suppressed.extend(Suppressed::parse(value)),

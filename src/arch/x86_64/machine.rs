@@ -69,6 +69,12 @@ pub unsafe fn run_on_stack(mut job: &mut dyn FnMut(), top: usize, way_back: *mut
     unsafe { call_on_stack((&raw mut job).cast(), start, top, way_back) }
 }
 
+/// Runs `job` with the stack and frame pointers that make up a [`Caller`](super::Caller) for whoever calls this.
+#[unsafe(naked)]
+pub extern "C" fn with_caller(job: extern "C" fn(usize, usize) -> bool) -> bool {
+    naked_asm!(".cfi_startproc", "mov rax, rdi", "mov rdi, rsp", "mov rsi, rbp", "jmp rax", ".cfi_endproc")
+}
+
 /// Calls `job(argument)` on the stack that ends at `top`, after storing in `way_back` what [`abandon_stack`] needs.
 /// Returns false if the job was abandoned.
 ///

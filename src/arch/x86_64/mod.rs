@@ -9,7 +9,9 @@ mod roots;
 pub mod rule;
 mod stubs;
 
-pub use machine::{abandon_stack, return_from_signal, run_on_stack, syscall, thread_control_block, thread_state};
+pub use machine::{
+    abandon_stack, return_from_signal, run_on_stack, syscall, thread_control_block, thread_state, with_caller,
+};
 pub(crate) use roots::spilling_stub;
 pub use roots::{
     Registers, Spilled, VECTOR_SETS, VECTOR_WORDS, clone_onto, restart_system_call, vectors_of, wiping_stub,

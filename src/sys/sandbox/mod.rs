@@ -22,6 +22,9 @@ static FILTERS_USED: AtomicUsize = AtomicUsize::new(0);
 static HAS_UNKNOWN_FILTER: AtomicBool = AtomicBool::new(false);
 /// The thread that started the process, as the address of its state.
 static MAIN_THREAD: AtomicUsize = AtomicUsize::new(0);
+/// Our own helper thread, likewise, and how many filters there were when it was made.
+static OWN_THREAD: AtomicUsize = AtomicUsize::new(0);
+static OWN_THREAD_INHERITS: AtomicUsize = AtomicUsize::new(0);
 
 pub struct Filter {
     start: AtomicUsize,
@@ -67,6 +70,17 @@ fn is_main_thread() -> bool {
     MAIN_THREAD.load(Relaxed) == arch::thread_state() as usize
 }
 
+/// Before our own thread is made.
+pub fn expect_own_thread() {
+    OWN_THREAD.store(0, Relaxed);
+    OWN_THREAD_INHERITS.store(FILTERS_USED.load(Acquire), Relaxed);
+}
+
+/// On that thread. Later filters reach it only if one is installed for every thread, and brings the others along.
+pub fn note_own_thread() {
+    OWN_THREAD.store(arch::thread_state() as usize, Relaxed);
+}
+
 /// Copies a filter that is about to be installed, given as the words of its instructions.
 pub fn expect(program: impl ExactSizeIterator<Item = u64>, reach: Reach) -> Option<&'static Filter> {
     let length = program.len();
@@ -80,6 +94,9 @@ pub fn expect(program: impl ExactSizeIterator<Item = u64>, reach: Reach) -> Opti
     copy.iter().zip(program).for_each(|(word, instruction)| word.store(instruction, Relaxed));
     filter.start.store(start, Relaxed);
     filter.spares_main_thread.store(reach == Reach::ThisThread && !is_main_thread(), Relaxed);
+    if reach == Reach::EveryThread {
+        OWN_THREAD_INHERITS.store(usize::MAX, Relaxed);
+    }
     filter.length.store(length, Release);
     Some(filter)
 }
@@ -97,6 +114,8 @@ pub fn permit(number: i64, arguments: [usize; 6]) -> Result<()> {
 
 #[cold]
 fn is_allowed(number: i64, arguments: [usize; 6]) -> bool {
-    let mut filters = FILTERS.iter().take(FILTERS_USED.load(Acquire));
+    let is_own_thread = OWN_THREAD.load(Relaxed) == arch::thread_state() as usize;
+    let reaching = if is_own_thread { OWN_THREAD_INHERITS.load(Relaxed) } else { usize::MAX };
+    let mut filters = FILTERS.iter().take(FILTERS_USED.load(Acquire).min(reaching));
     !HAS_UNKNOWN_FILTER.load(Acquire) && filters.all(|filter| filter.allows(number, arguments))
 }

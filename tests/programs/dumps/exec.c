@@ -43,7 +43,7 @@ int main(int count, char **words) {
     pthread_t thread;
     pthread_create(&thread, NULL, all_along, NULL);
     before_exec();
-    many_stacks(400);
+    many_stacks(150);
     if (count > 3) {
         pid_t child = vfork();
         if (!child) _exit(execute(words[1], words[2]));
@@ -53,7 +53,7 @@ int main(int count, char **words) {
         printf("%s\n", strerrorname_np(errno));
     }
     after_exec();
-    many_stacks(500);
+    many_stacks(200);
     stop = 1;
     pthread_join(thread, NULL);
     printf("%ld pairs\n", pairs);

@@ -76,7 +76,11 @@ pub fn lines(profile: &Profile, options: &Options) -> Vec<String> {
         lines.extend(leaks.iter().take(options.top).flat_map(|leak| stack_lines(profile, leak, "")));
     }
     lines.extend(profile.coverage.warnings().iter().map(|warning| printable(warning).into_owned()));
-    lines.extend(resident_elsewhere(profile));
+    match profile.coverage.partial {
+        true => lines
+            .push("Only part of the heap was recorded: sampling was off for a time, or the scope was explicit".into()),
+        false => lines.extend(resident_elsewhere(profile)),
+    }
     if let Some(detail) = options.detail.filter(|_| !leaks.is_empty()) {
         lines.push(format!("Run `heapprof top {}` for leak detail", shell_word(detail)));
     }
@@ -173,12 +177,17 @@ pub fn frame_names(profile: &Profile, sample: &Sample, limit: usize) -> Vec<Stri
     frames.iter().map(|frame| printable(frame).into_owned()).collect()
 }
 
-/// A line for when most of a large resident size lies outside live blocks.
-fn resident_elsewhere(profile: &Profile) -> Option<String> {
+/// Whether most of a large resident size lies outside live blocks.
+pub fn is_mostly_elsewhere(resident: i64, live: i64) -> bool {
     const LARGE: i64 = 64 << 20;
+    resident >= LARGE && live < resident / 2
+}
+
+/// A line for when [`is_mostly_elsewhere`] holds.
+fn resident_elsewhere(profile: &Profile) -> Option<String> {
     let resident = i64::try_from(profile.origin.resident_bytes?).ok()?;
     let live = profile.total(profile.column(types::INUSE_SPACE)?);
-    if resident < LARGE || live >= resident / 2 || profile.coverage.dropped_samples > 0 {
+    if !is_mostly_elsewhere(resident, live) || profile.coverage.dropped_samples > 0 {
         return None;
     }
     let free = profile.origin.allocator_free_bytes.filter(|&free| free >= resident as u64 / 10);

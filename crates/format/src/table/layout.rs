@@ -61,6 +61,8 @@ pub enum Field {
     AllocatorFreeBytes = 21,
     /// When the program last noted its resident size, in nanoseconds since 1970.
     Updated = 22,
+    /// Not zero once an allocation has been left out on purpose: sampling was off, or it was out of scope.
+    Partial = 23,
 
     /// Rises at each new peak of live bytes. See [`heap`].
     PeakEpoch = 24,

@@ -168,6 +168,7 @@ impl<'a> Parser<'a> {
         heap.period = Some((SampleType::new("space", "bytes"), header.get(Field::SamplePeriod) as i64));
         heap.coverage = Coverage {
             estimated: header.get(Field::Estimated) != 0,
+            partial: header.get(Field::Partial) != 0,
             dropped_samples: header.get(Field::DroppedSamples),
             ..definitions.coverage.clone()
         };

@@ -1,0 +1,125 @@
+//! The thread that dumps on a period and on a signal, even while the program is idle. Only those settings start it.
+//!
+//! It is one of libc's threads, because a raw one would keep its privileges when the program calls `setuid`.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use spin::Once;
+
+use super::{Reason, signal};
+use crate::lifecycle::exit;
+use crate::report::log;
+use crate::settings::{self, Settings};
+use crate::stats::allocator;
+use crate::sys::{self, Errno, process, sandbox, signals};
+use crate::unwind::loader;
+use crate::{errand, thread};
+
+/// The work is done on the errands' stack. This is mostly for the program's thread-local storage.
+const STACK_BYTES: usize = 256 << 10;
+
+/// glibc's count of threads. The one that takes it to zero calls `exit`, so ours is taken out of it.
+static PROGRAM_THREADS: Once<&AtomicU32> = Once::new();
+
+/// For the constructor's errand.
+pub fn start() {
+    let Some(settings) = settings::get().filter(|settings| settings.period.is_some() || settings.signal.is_some())
+    else {
+        return;
+    };
+    settings.signal.into_iter().for_each(signal::install);
+    let Some(count) = loader::symbol(libc::RTLD_DEFAULT, c"__nptl_nthreads") else {
+        return log::say("There will be no timed or signalled dumps: they need glibc 2.34 or later");
+    };
+    // SAFETY: glibc publishes this counter for debuggers, and changes it atomically.
+    PROGRAM_THREADS.call_once(|| unsafe { AtomicU32::from_ptr(count as *mut u32) });
+    spawn_or_say();
+    // Starting a thread has woken the allocator, so its fork handlers come before this one, which may allocate.
+    // SAFETY: the handler stays loaded.
+    unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+}
+
+extern "C" fn in_child() {
+    if exit::has_own_profile() {
+        _ = errand::run(spawn_or_say);
+    }
+}
+
+/// Fails if a sandbox would punish a call that libc makes for a new thread.
+fn permit_spawning() -> sys::Result<()> {
+    let others = [libc::SYS_clone3, libc::SYS_mmap, libc::SYS_mprotect, libc::SYS_rseq, libc::SYS_set_robust_list];
+    others.into_iter().try_for_each(|number| sandbox::permit(number, [0; 6]))?;
+    process::permit_clone(process::THREAD_FLAGS)
+}
+
+fn spawn_or_say() {
+    sandbox::expect_own_thread();
+    // libc refuses a stack that the program's thread-local storage does not fit in, but not its default one.
+    match permit_spawning().and_then(|()| spawn(Some(STACK_BYTES)).or_else(|_| spawn(None))) {
+        Ok(()) => _ = PROGRAM_THREADS.get().map(|count| count.fetch_sub(1, Relaxed)),
+        Err(error) => log::say(&format!("There will be no timed or signalled dumps: cannot start a thread: {error}")),
+    }
+}
+
+/// The thread inherits the errand's mask, and so takes no signal from its first instruction on.
+fn spawn(stack_bytes: Option<usize>) -> sys::Result<()> {
+    let (mut attributes, mut id) = (MaybeUninit::uninit(), 0);
+    // SAFETY: the attributes are initialised before use, and the thread takes no argument.
+    let status = unsafe {
+        libc::pthread_attr_init(attributes.as_mut_ptr());
+        _ = stack_bytes.map(|bytes| libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), bytes));
+        let status = libc::pthread_create(&mut id, attributes.as_ptr(), main, std::ptr::null_mut());
+        libc::pthread_attr_destroy(attributes.as_mut_ptr());
+        status
+    };
+    if status == 0 { Ok(()) } else { Err(Errno(status)) }
+}
+
+extern "C" fn main(_: *mut c_void) -> *mut c_void {
+    sandbox::note_own_thread();
+    signals::block_the_programs();
+    // SAFETY: the name ends with a NUL.
+    _ = unsafe { sys::call(libc::SYS_prctl, [libc::PR_SET_NAME as usize, c"heapprof".as_ptr() as usize]) };
+    thread::current().own_work(|| settings::get().map(serve));
+    std::ptr::null_mut()
+}
+
+fn serve(settings: &Settings) -> ! {
+    let mut listener = signal::Listener::new();
+    let mut pace = allocator::Pace::default();
+    let mut dump = |reason| {
+        // A program without threads may allocate in a child of `_Fork` or `clone`, and must find no lock of ours there.
+        let has_threads = PROGRAM_THREADS.get().is_some_and(|count| count.load(Relaxed) > 1);
+        let usage = has_threads.then(|| pace.ask()).flatten();
+        super::unattended(errand::run, || super::write_or_say(reason, usage));
+    };
+    let mut deadline = settings.period.map(|period| process::uptime().saturating_add(period));
+    loop {
+        let is_requested = listener.wait(deadline.map(|deadline| deadline.saturating_sub(process::uptime())));
+        let began = process::uptime();
+        if is_requested {
+            dump(Reason::Manual);
+        }
+        if let Some((due, period)) = deadline.zip(settings.period).filter(|&(due, _)| began >= due) {
+            dump(Reason::Interval);
+            // Missed periods are not made up for.
+            deadline = Some(due.saturating_add(((began - due) / period + 1).saturating_mul(period)));
+        }
+        // Threads that wait for an errand look once a millisecond, and must get a turn however fast dumps fall due.
+        process::sleep(2_000_000);
+        leave_if_unable_to_sleep();
+    }
+}
+
+/// A sandbox has closed around this thread, which would otherwise spin. libc's way out would count it off once more.
+fn leave_if_unable_to_sleep() {
+    let wait = (libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG) as usize;
+    if sandbox::permit(libc::SYS_futex, [0, wait, 0, 0, 0, 0]).is_err() {
+        // SAFETY: the thread holds nothing, and nobody joins it.
+        _ = unsafe { sys::call(libc::SYS_exit, [0]) };
+    }
+}

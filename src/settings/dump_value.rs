@@ -1,0 +1,104 @@
+//! The values that say when to dump: intervals, periods and signals. Each is nothing when it is off.
+
+use libc::*;
+
+use super::value::{self, Expected};
+
+/// A number of bytes, given as its logarithm. jemalloc writes -1 for off.
+pub fn interval(text: &[u8]) -> Result<Option<u64>, Expected> {
+    if text == b"-1" || text != b"0" && is_off(text) {
+        return Ok(None);
+    }
+    let widen = |Expected { kind, nearest }| Expected { kind: format!("off or {kind}"), nearest };
+    value::logarithm::<62>(text).map(|exponent| Some(1 << exponent)).map_err(widen)
+}
+
+fn is_off(text: &[u8]) -> bool {
+    value::flag(text) == Ok(false)
+}
+
+/// Nanoseconds, given as in `30s`, `1.5m` or `1h30m`. A bare number is seconds.
+pub fn period(text: &[u8]) -> Result<Option<u64>, Expected> {
+    if is_off(text) {
+        return Ok(None);
+    }
+    let nanoseconds = str::from_utf8(text).ok().and_then(|text| duration(&text.to_ascii_lowercase()));
+    let expected = || Expected::new("off or a time such as 500ms, 30s, 5m, 2h or 1d");
+    nanoseconds.map(|nanoseconds| (nanoseconds > 0).then_some(nanoseconds)).ok_or_else(expected)
+}
+
+fn duration(text: &str) -> Option<u64> {
+    const SECOND: u128 = 1_000_000_000;
+    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
+    let (number, rest) = text.split_at(text.find(|c| !is_numeric(c)).unwrap_or(text.len()));
+    let (unit, rest) = rest.split_at(rest.find(is_numeric).unwrap_or(rest.len()));
+    let unit = match unit.trim() {
+        "ms" => SECOND / 1000,
+        "" if rest.is_empty() => SECOND,
+        "s" | "sec" => SECOND,
+        "m" | "min" => 60 * SECOND,
+        "h" => 3600 * SECOND,
+        "d" => 86_400 * SECOND,
+        _ => return None,
+    };
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let digits: u64 = [whole, fraction].concat().parse().ok()?;
+    let first = u64::try_from(u128::from(digits) * unit / 10u128.checked_pow(fraction.len() as u32)?).ok()?;
+    if rest.is_empty() { Some(first) } else { first.checked_add(duration(rest)?) }
+}
+
+/// The signals that can be caught, and that neither a fault nor a write of ours raises.
+#[rustfmt::skip]
+const SIGNALS: [(&str, c_int); 20] = [
+    ("USR1", SIGUSR1), ("USR2", SIGUSR2), ("HUP", SIGHUP), ("INT", SIGINT), ("QUIT", SIGQUIT), ("ALRM", SIGALRM),
+    ("TERM", SIGTERM), ("STKFLT", SIGSTKFLT), ("CHLD", SIGCHLD), ("CONT", SIGCONT), ("TSTP", SIGTSTP),
+    ("TTIN", SIGTTIN), ("TTOU", SIGTTOU), ("URG", SIGURG), ("XCPU", SIGXCPU), ("VTALRM", SIGVTALRM), ("PROF", SIGPROF),
+    ("WINCH", SIGWINCH), ("IO", SIGIO), ("PWR", SIGPWR),
+];
+
+/// A signal's number, or its name with or without `SIG`.
+pub fn signal(text: &[u8]) -> Result<Option<c_int>, Expected> {
+    if is_off(text) {
+        return Ok(None);
+    }
+    let text = String::from_utf8_lossy(text).to_ascii_uppercase();
+    let name = text.strip_prefix("SIG").unwrap_or(&text);
+    let from = |base: &str, number: c_int| match name.strip_prefix(base)? {
+        "" => Some(number),
+        offset => number.checked_add(offset.parse().ok().filter(|_| offset.starts_with(['+', '-']))?),
+    };
+    let real_time = from("RTMIN", SIGRTMIN()).or(from("RTMAX", SIGRTMAX())).or(text.parse().ok());
+    let ordinary = SIGNALS.iter().find(|&&(known, number)| known == name || text.parse() == Ok(number));
+    let found = ordinary.map(|&(_, number)| number).or(real_time.filter(|n| (SIGRTMIN()..=SIGRTMAX()).contains(n)));
+    found.map(Some).ok_or_else(|| Expected {
+        kind: "off, or the name or number of a signal that can be caught and is no fault".into(),
+        nearest: value::nearest(name.as_bytes(), ["usr2", "usr1", "hup", "rtmin"].into_iter()).map(str::to_uppercase),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn periods_are_read_in_every_unit() {
+        let milliseconds = |text: &str| period(text.as_bytes()).ok().map(|period| period.map_or(0, |n| n / 1_000_000));
+        let good = ["250ms", "30", "30 S", "1.5m", ".5s", "1h30m", "1d", "0s", "off"];
+        assert_eq!(good.map(milliseconds), [250, 30_000, 30_000, 90_000, 500, 5_400_000, 86_400_000, 0, 0].map(Some));
+        assert_eq!(["", "s", "-1s", "1.2.3s", "5x", "1 2", "99999999999d"].map(milliseconds), [None; 7]);
+    }
+
+    #[test]
+    fn signals_are_read_by_name_or_number_unless_they_are_unfit() {
+        let number = |text: &str| signal(text.as_bytes()).ok().map(Option::unwrap_or_default);
+        let good = ["SIGUSR2", "usr1", "12", "RTMIN+3", "sigrtmax-1", "40", "0"];
+        assert_eq!(good.map(number), [12, 10, 12, 37, 63, 40, 0].map(Some));
+        assert_eq!(["KILL", "9", "SEGV", "32", "65", "RTMIN-1", "RTMIN3", ""].map(number), [None; 8]);
+    }
+
+    #[test]
+    fn an_interval_is_a_logarithm_or_a_size() {
+        let read = ["24", "16M", "0", "-1", "off"].map(|text| interval(text.as_bytes()).unwrap());
+        assert_eq!(read, [Some(1 << 24), Some(1 << 24), Some(1), None, None]);
+    }
+}

@@ -1,0 +1,79 @@
+//! The variables of jemalloc and gperftools, so that people who switch keep their command lines.
+
+use heapprof_format::units::printable;
+
+use super::parse::{self, Item};
+use super::table::Apply;
+use super::value::{self, Expected};
+use super::{Naming, Settings, Surroundings, dump_value};
+
+/// jemalloc's `MALLOC_CONF`, unless jemalloc is there to read it.
+pub fn malloc_conf(settings: &mut Settings, surroundings: &dyn Surroundings) -> Vec<String> {
+    let text = surroundings.given("MALLOC_CONF").filter(|_| surroundings.given("PROFILE_CONF").is_none());
+    let is_ours =
+        |Item { key, .. }: &Item| key.starts_with(b"prof") || key.starts_with(b"lg_prof") || key == b"stats_print";
+    let items: Vec<_> = text.map(parse::items).unwrap_or_default().into_iter().filter(is_ours).collect();
+    if items.is_empty() || surroundings.has_symbol(c"mallctl") {
+        return Vec::new();
+    }
+    if !settings.given.iter().any(|&(key, _)| key == "prof_prefix") {
+        set(settings, "prof_prefix", b"jeprof");
+    }
+    let faults = items.iter().filter_map(|item| parse::apply_item(settings, item).err());
+    faults.map(|fault| format!("MALLOC_CONF: {fault}")).collect()
+}
+
+pub const INTERVAL: &str = "HEAP_PROFILE_ALLOCATION_INTERVAL";
+pub const PEAK_STEP: &str = "HEAP_PROFILE_INUSE_INTERVAL";
+
+const GPERFTOOLS: [(&str, Apply); 4] = [
+    (INTERVAL, |settings, text| byte_count(text).map(|bytes| settings.interval = bytes)),
+    (PEAK_STEP, |settings, text| byte_count(text).map(|bytes| settings.peak_step = bytes)),
+    ("HEAP_PROFILE_TIME_INTERVAL", |settings, text| {
+        dump_value::period(text).map(|_| set(settings, "dump_every", text))
+    }),
+    ("HEAPPROFILESIGNAL", |settings, text| dump_value::signal(text).map(|_| set(settings, "dump_signal", text))),
+];
+
+/// Those that would change what is recorded or when, and have no counterpart.
+const UNSUPPORTED: [&str; 3] = ["HEAP_PROFILE_DEALLOCATION_INTERVAL", "HEAP_PROFILE_MMAP", "HEAP_PROFILE_ONLY_MMAP"];
+
+/// gperftools' `HEAPPROFILE` and the variables that go with it, unless its profiler is there to read them.
+pub fn heap_profile(settings: &mut Settings, surroundings: &dyn Surroundings) -> Vec<String> {
+    let Some(prefix) = surroundings.given("HEAPPROFILE").filter(|_| !surroundings.has_symbol(c"HeapProfilerStart"))
+    else {
+        return Vec::new();
+    };
+    set(settings, "prof_prefix", prefix);
+    set(settings, "format", b"heap");
+    settings.naming = Naming::Gperftools;
+    settings.interval = settings.interval.or(Some(1 << 30));
+    settings.peak_step = Some(100 << 20);
+
+    let mut messages = Vec::new();
+    for (name, apply) in GPERFTOOLS {
+        let Some(text) = surroundings.given(name) else { continue };
+        match apply(settings, text) {
+            Ok(()) if name == INTERVAL => settings.given.retain(|&(key, _)| key != "lg_prof_interval"),
+            Ok(()) => {}
+            Err(Expected { kind, .. }) => {
+                let text = String::from_utf8_lossy(text);
+                messages.push(format!("{name}: bad value \"{}\" is ignored: it takes {kind}", printable(&text)));
+            }
+        }
+    }
+    let is_on = |name: &&str| surroundings.given(name).is_some_and(|text| value::flag(text) != Ok(false));
+    messages
+        .extend(UNSUPPORTED.into_iter().filter(is_on).map(|name| format!("{name} is not supported, and is ignored")));
+    messages
+}
+
+/// For a value that is known to be valid.
+fn set(settings: &mut Settings, key: &str, value: &[u8]) {
+    _ = parse::apply_item(settings, &Item { key: key.into(), value: Some(value.into()) });
+}
+
+fn byte_count(text: &[u8]) -> Result<Option<u64>, Expected> {
+    let bytes = value::size(text.trim_ascii()).ok_or_else(|| Expected::new("a number of bytes, or 0 for off"))?;
+    Ok((bytes > 0).then_some(bytes))
+}

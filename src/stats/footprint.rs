@@ -1,0 +1,23 @@
+//! How much memory our tables take.
+
+#![allow(unsafe_code)]
+
+use crate::arch::PAGE;
+use crate::sys::{self, own_memory};
+use crate::tables::filter::FILTER;
+
+/// The pages of our mappings and of the filter that are in memory. One that was only ever read counts, though it is free.
+pub fn resident_bytes() -> Option<u64> {
+    let filter = FILTER.as_ptr_range();
+    let ranges = own_memory::ranges().chain(std::iter::once(filter.start as usize & !(PAGE - 1)..filter.end as usize));
+    let pages = ranges.map(|range| {
+        let mut states = vec![0u8; range.len().div_ceil(PAGE)];
+        // SAFETY: the kernel writes one byte for each page.
+        match unsafe { sys::call(libc::SYS_mincore, [range.start, range.len(), states.as_mut_ptr() as usize]) } {
+            // Another thread has just unmapped it.
+            Ok(_) | Err(sys::Errno(libc::ENOMEM)) => Some(states.iter().filter(|&state| state & 1 != 0).count()),
+            Err(_) => None,
+        }
+    });
+    pages.sum::<Option<usize>>().filter(|_| own_memory::is_complete()).map(|pages| (pages * PAGE) as u64)
+}
