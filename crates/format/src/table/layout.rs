@@ -112,9 +112,11 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub const ALL: &[Self] =
+        &[Self::Padding, Self::Text, Self::Mapping, Self::Stack, Self::Heap, Self::Function, Self::Cpu];
+
     pub fn from_number(number: u8) -> Option<Self> {
-        let kinds = [Self::Padding, Self::Text, Self::Mapping, Self::Stack, Self::Heap, Self::Function, Self::Cpu];
-        kinds.into_iter().find(|&kind| kind as u8 == number)
+        Self::ALL.iter().copied().find(|&kind| kind as u8 == number)
     }
 
     /// How many of a record's payload words never change, and so are under its checksum.

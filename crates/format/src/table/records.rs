@@ -89,7 +89,13 @@ pub(super) fn parse(header: Header, image: &[u8]) -> Result<Snapshot, TableError
 impl<'a> Parser<'a> {
     fn record(&mut self, id: RecordId, head: RecordHead, mut payload: Payload<'a>) -> Result<(), Fault> {
         let Some(kind) = Kind::from_number(head.kind()) else {
-            return if head.kind() == 0 { Err("a record has no kind") } else { Ok(()) };
+            // A known record with a damaged kind must not pass for a newer one, and be skipped in silence.
+            let fits = |&kind: &Kind| RecordHead::new(kind, payload.0.len(), payload.words()).0 >> 8 == head.0 >> 8;
+            return if head.kind() == 0 || Kind::ALL.iter().any(fits) {
+                Err("a record's kind is wrong")
+            } else {
+                Ok(())
+            };
         };
         if head != RecordHead::new(kind, payload.0.len(), payload.words()) {
             return Err("a record's checksum is wrong");
