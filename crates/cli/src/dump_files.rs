@@ -41,11 +41,12 @@ impl Numbering {
             let kind = if is_final { DumpKind::Final } else { DumpKind::Manual(sequence) };
             let mut written = Vec::new();
             for (extension, bytes) in files {
-                let numbered = self.path(&file_name::dump_suffix(pid, sequence, kind, extension));
-                // As the library names a final CPU profile.
-                let plain =
-                    (is_final && *extension == CPU_EXTENSION).then(|| self.path(&format!(".{pid}.{extension}")));
-                let path = plain.filter(|path| path.symlink_metadata().is_err()).unwrap_or(numbered);
+                let path = if is_final && *extension == CPU_EXTENSION {
+                    let mut paths = (0..u32::MAX).map(|attempt| self.path(&file_name::cpu_suffix(pid, attempt)));
+                    paths.find(|path| path.symlink_metadata().is_err()).unwrap_or_default()
+                } else {
+                    self.path(&file_name::dump_suffix(pid, sequence, kind, extension))
+                };
                 if !output::write_new_file(&path, bytes)? {
                     break;
                 }

@@ -63,3 +63,28 @@ fn the_workers_of_a_daemonised_nginx_are_collected() {
     assert!(profiles.iter().any(|profile| total_under(profile, "alloc_space", "ngx_event_accept") > 0));
     assert!(files_in(&scratch.join("out"), ".live").is_empty());
 }
+
+#[test]
+fn firefoxs_sandboxed_content_processes_are_collected() {
+    require!("firefox-esr", "firefox-esr");
+    if !is_root() {
+        return;
+    }
+    let scratch = Scratch::new();
+    fs::create_dir(scratch.join("profile")).unwrap();
+    fs::write(scratch.join("page.html"), "<script>kept = new Uint8Array(40e6).fill(1)</script>").unwrap();
+    let mut run = scratch.command("unshare");
+    run.arg("-n").arg(heapprof_testkit::command()).args(["run", "-o", "out/", "--", "firefox-esr", "--headless"]);
+    run.args(["--no-remote", "--profile", "profile", "--screenshot"]).arg(scratch.join("page.png"));
+    run.arg(format!("file://{}", scratch.join("page.html").display())).env("HOME", scratch.path());
+    let stderr = run.run().expect_success().expect_stderr("-contentproc").stderr;
+    assert!(scratch.join("page.png").exists() && !stderr.contains("sandbox violation"), "{stderr}");
+
+    let has_the_array = |profile: &Profile| {
+        let allocated = profile.column("alloc_space").unwrap();
+        profile.origin.command.as_ref().unwrap().contains("-contentproc")
+            && profile.samples.iter().any(|sample| (40_000_000..42_000_000).contains(&sample.values[allocated]))
+    };
+    assert_eq!(finals_in(&scratch.join("out")).iter().filter(|profile| has_the_array(profile)).count(), 1);
+    assert!(files_in(&scratch.join("out"), ".live").is_empty());
+}

@@ -2,32 +2,12 @@
 
 mod subjects;
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::thread;
-use std::time::Duration;
 
-use heapprof_testkit::{Run, Running, Scratch, require, total_under, wait_until};
-use subjects::{Holder, dump, free_port, go_top, number_after, parse};
+use heapprof_testkit::{Run, Scratch, require, total_under, wait_until};
+use subjects::{Holder, dump, free_port, go_top, number_after, parse, request, serve};
 
 const OFF_AND_EXACT: &str = "prof_active:false,lg_prof_sample:0";
-
-fn serve(scratch: &Scratch, pid: &str) -> (Running, u16) {
-    let mut server = scratch.heapprof(&["serve", pid, "--listen", "127.0.0.1:0"]).start();
-    server.wait_for_output("/debug/pprof/");
-    let port = number_after(&server.stderr(), "http://127.0.0.1:") as u16;
-    (server, port)
-}
-
-fn request(port: u16, line: &str) -> (u32, Vec<u8>) {
-    let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
-    stream.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
-    write!(stream, "{line} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").unwrap();
-    let mut answer = Vec::new();
-    stream.read_to_end(&mut answer).unwrap();
-    let body = answer.split_off(answer.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap() + 4);
-    (number_after(&String::from_utf8_lossy(&answer), "HTTP/1.1 "), body)
-}
 
 fn is_sampling(scratch: &Scratch, pid: &str) -> bool {
     scratch.heapprof(&["watch", pid, "-n1"]).run().expect_success().stdout.contains("sampling is on")

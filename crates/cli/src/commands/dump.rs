@@ -20,7 +20,7 @@ use crate::symbolize::{Detail, Symbolizer, is_heap};
 pub struct Arguments {
     /// A pid, a .live file, a profile in any known format, or - for stdin
     source: PathBuf,
-    /// FILE.pb.gz, FILE.heap, FILE.cpu.pb.gz for CPU time, or - for stdout [default: the next numbered name]
+    /// FILE.pb.gz or FILE.heap; for CPU time FILE.cpu.pb.gz or FILE.prof; or - for stdout [default: the next numbered name]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// The program or a library that ran, if it is no longer in its place
@@ -37,6 +37,7 @@ enum Wanted {
     Pprof,
     CpuPprof,
     HeapText,
+    CpuBinary,
 }
 
 impl Wanted {
@@ -47,10 +48,14 @@ impl Wanted {
         match name.as_str() {
             "-" if io::stdout().is_terminal() => bail!("a pprof file is not for a terminal: redirect the output"),
             _ if ends_in(CPU_EXTENSION) => Ok(Self::CpuPprof),
+            _ if ends_in("prof") => Ok(Self::CpuBinary),
             _ if ends_in(HEAP) => Ok(Self::HeapText),
             "-" | "/dev/stdout" | "/dev/null" => Ok(Self::Pprof),
             _ if [PPROF, "pprof", "pprof.gz"].into_iter().any(ends_in) => Ok(Self::Pprof),
-            _ => bail!("cannot tell the format of {}: end its name in .pb.gz, .heap or .cpu.pb.gz", path.display()),
+            _ => bail!(
+                "cannot tell the format of {}: end its name in .pb.gz, .heap, .cpu.pb.gz or .prof",
+                path.display()
+            ),
         }
     }
 }
@@ -69,7 +74,11 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         profile.coverage.warnings().into_iter().for_each(output::warn);
         // The text has no names, but it takes them to tell which frames are the allocator's.
         symbolizer.symbolize(&mut profile, if wanted == Wanted::HeapText { Detail::Symbols } else { Detail::Lines });
-        if wanted == Wanted::HeapText { write::heap(&profile) } else { write::pprof(&profile) }
+        match wanted {
+            Wanted::Pprof | Wanted::CpuPprof => write::pprof(&profile),
+            Wanted::HeapText => write::heap(&profile),
+            Wanted::CpuBinary => write::cpu_binary(&profile),
+        }
     };
 
     let mut profiles = contents.profiles.into_iter();
@@ -83,13 +92,18 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         }
         return Ok(ExitCode::SUCCESS);
     };
-    let profile = profiles.find(|profile| wanted != Wanted::CpuPprof || !is_heap(profile));
+    let profile = profiles.find(|profile| !matches!(wanted, Wanted::CpuPprof | Wanted::CpuBinary) || !is_heap(profile));
     let profile = profile.with_context(|| match contents.format {
         Format::Table => format!("{source}: {NO_CPU}"),
         _ => format!("{source} is not a CPU profile"),
     })?;
     let fits_text = profile.column(types::INUSE_SPACE).is_some();
     ensure!(fits_text || wanted != Wanted::HeapText, "{source} has no bytes in use for a .heap file: write a .pb.gz");
+    let fits_binary = profile.column(types::SAMPLES).is_some() && profile.locations.iter().any(|at| at.address != 0);
+    ensure!(
+        fits_binary || profile.samples.is_empty() || wanted != Wanted::CpuBinary,
+        "{source} has no samples with addresses for a .prof file: write a .pb.gz"
+    );
     output::write_file(&path, &encode(profile, wanted))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -180,7 +180,7 @@ impl Collector<'_> {
         let (mut files, (as_pprof, as_text)) = (Vec::new(), self.settings.formats());
         files.extend(as_pprof.then(|| (PPROF, write::pprof(heap))));
         files.extend(as_text.then(|| (HEAP, write::heap(heap))));
-        files.extend(cpu.map(|cpu| (CPU_EXTENSION, write::pprof(cpu))));
+        files.extend(cpu.filter(|cpu| !cpu.samples.is_empty()).map(|cpu| (CPU_EXTENSION, write::pprof(cpu))));
         self.numbering.write(pid, fate != Fate::Running, &files)
     }
 }

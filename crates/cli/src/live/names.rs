@@ -1,11 +1,10 @@
 //! Naming snapshot after snapshot of one process, without reading debug information again for an address seen before.
 
 use heapprof_format::{Function, FunctionIndex, Line, Profile};
-use heapprof_symbols::{cut_allocator_frames, cut_profiler_frames};
 use rustc_hash::FxHashMap;
 
 use super::change::{Key, location_keys};
-use crate::symbolize::{Detail, Symbolizer, is_heap};
+use crate::symbolize::{Detail, Symbolizer, cut_inner_frames};
 
 pub struct Names {
     pub symbolizer: Symbolizer,
@@ -32,10 +31,7 @@ impl Names {
             };
             profile.locations[index].lines = self.known.get(key).into_iter().flatten().map(line).collect();
         }
-        if is_heap(profile) {
-            cut_profiler_frames(profile);
-            cut_allocator_frames(profile);
-        }
+        cut_inner_frames(profile);
         profile.merge_equal_samples();
         keys
     }

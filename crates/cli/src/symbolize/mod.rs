@@ -55,6 +55,14 @@ pub fn is_heap(profile: &Profile) -> bool {
     profile.sample_types.iter().any(|sample_type| sample_type.unit == "bytes")
 }
 
+/// Makes the stacks of a named heap profile begin at the allocator's caller.
+pub fn cut_inner_frames(profile: &mut Profile) {
+    if is_heap(profile) {
+        cut_profiler_frames(profile);
+        cut_allocator_frames(profile);
+    }
+}
+
 impl Symbolizer {
     /// `files` are what `--exe` gave: programs, libraries or their debug files. `folders` are searched for those too.
     pub fn with_files(files: &[PathBuf], folders: &[PathBuf]) -> Result<Self> {
@@ -91,10 +99,7 @@ impl Symbolizer {
     /// As [`Self::symbolize`], with a sighting for each mapping, and with every sample kept in its place.
     pub fn symbolize_in_place(&mut self, profile: &mut Profile, detail: Detail, sightings: &[Sighting]) {
         let problems = self.name_locations(profile, detail, sightings);
-        if is_heap(profile) {
-            cut_profiler_frames(profile);
-            cut_allocator_frames(profile);
-        }
+        cut_inner_frames(profile);
         self.explain(profile, &problems);
     }
 

@@ -2,10 +2,11 @@
 
 #![allow(dead_code, reason = "each test file uses a part")]
 
-use std::io::Write;
-use std::net::TcpListener;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use heapprof_format::{Profile, read};
 use heapprof_testkit::{Run, Running, Scratch, read_profile, wait_until};
@@ -85,4 +86,23 @@ pub fn files_in(folder: &Path, suffix: &str) -> Vec<PathBuf> {
 /// The final profiles in a folder.
 pub fn finals_in(folder: &Path) -> Vec<Profile> {
     files_in(folder, ".f.pb.gz").iter().map(|path| read_profile(path)).collect()
+}
+
+/// A server for `pid`, and its port.
+pub fn serve(scratch: &Scratch, pid: &str) -> (Running, u16) {
+    let mut server = scratch.heapprof(&["serve", pid, "--listen", "127.0.0.1:0"]).start();
+    server.wait_for_output("/debug/pprof/");
+    let port = number_after(&server.stderr(), "http://127.0.0.1:") as u16;
+    (server, port)
+}
+
+/// The status and the body.
+pub fn request(port: u16, line: &str) -> (u32, Vec<u8>) {
+    let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    stream.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+    write!(stream, "{line} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").unwrap();
+    let mut answer = Vec::new();
+    stream.read_to_end(&mut answer).unwrap();
+    let body = answer.split_off(answer.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap() + 4);
+    (number_after(&String::from_utf8_lossy(&answer), "HTTP/1.1 "), body)
 }
