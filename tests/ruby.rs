@@ -123,7 +123,9 @@ fn threads_fibers_ractors_fork_and_compaction_run_unchanged_and_are_named() {
     require!("ruby", "ruby");
     let scratch = Scratch::new();
     let bare = scratch.command("ruby").arg(script("crowd.rb")).run().expect_success();
-    assert_eq!(run(&scratch, EXACT, "crowd.rb", &[]).stdout, bare.stdout);
+    // glibc then overwrites what is freed, so that reading it shows.
+    let profiled = scratch.profiled("ruby", EXACT).env("MALLOC_PERTURB_", "85").arg(script("crowd.rb")).run();
+    assert_eq!(profiled.expect_success().stdout, bare.stdout);
 
     let mut profiles: Vec<_> = scratch.files(".f.pb.gz").iter().map(|path| read_profile(path)).collect();
     profiles.sort_by_key(|profile| profile.origin.started);

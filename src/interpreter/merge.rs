@@ -39,8 +39,12 @@ pub fn merge(native: &[Frame], interpreted: &[Entry], evaluator: Range<usize>, m
             runs.next().unwrap_or_default().iter().for_each(|entry| push(entry.frame));
         }
         push(frame);
+        // The way out of a JIT's code is a guess, which may pass over calls of the evaluator.
+        if !interpreted.is_empty() && matches!(frame.content(), FrameContent::Native { mapping: 0, .. }) {
+            break;
+        }
     }
-    // These belong further out than the native stack was followed, as when it ends in a JIT's code.
+    // These belong further out than the native stack was followed.
     runs.flatten().for_each(|entry| push(entry.frame));
     depth
 }
@@ -51,9 +55,10 @@ mod tests {
 
     use super::*;
 
-    /// Lower-case letters are native frames, of which `e` is the evaluator. Digits are interpreted, and `|` ends a run.
+    /// Lower-case letters are native frames: `e` is the evaluator and `j` a JIT's. Digits are interpreted, and `|` ends
+    /// a run.
     fn merged(native: &str, interpreted: &str, limit: usize) -> String {
-        let native: Vec<_> = native.bytes().map(|name| Frame::native(name.into(), 1)).collect();
+        let native: Vec<_> = native.bytes().map(|name| Frame::native(name.into(), (name != b'j').into())).collect();
         let mut entries = Vec::<Entry>::new();
         for name in interpreted.bytes() {
             match name {
@@ -74,7 +79,8 @@ mod tests {
 
     #[test]
     fn runs_beyond_a_short_native_stack_are_kept() {
-        assert_eq!(merged("aej", "1|23|4|", 128), "a1ej234");
+        assert_eq!(merged("aeb", "1|23|4|", 128), "a1eb234");
+        assert_eq!(merged("aejem", "1|23|4|", 128), "a1ej234");
     }
 
     #[test]
