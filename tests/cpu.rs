@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use heapprof_format::{LabelValue, Profile, types};
-use heapprof_testkit::{Run, Scratch, function_names, read_profile, require, total_under, wait_until};
+use heapprof_testkit::{Run, Scratch, function_names, hazards, read_profile, require, total_under, wait_until};
 
 const FAST: &str = "cpu:true,cpu_hz:1000";
 const GPERFTOOLS: &str = "/usr/lib/x86_64-linux-gnu/libprofiler.so.0";
@@ -132,7 +132,7 @@ fn samples_that_interrupt_the_profiler_are_kept_or_counted() {
     scratch.profiled(compile(&scratch, "busy_allocator"), &format!("{FAST},lg_prof_sample:0")).run().expect_success();
     let profile = cpu_profile(&scratch);
     let (kept, dropped) = (samples(&profile, "allocate"), profile.coverage.dropped_samples as i64);
-    assert!((880..=950).contains(&(kept + dropped)) && dropped < 90, "{kept} kept, {dropped} dropped");
+    assert!(total(&profile) + dropped >= 897 && (800..=950).contains(&kept), "{kept} kept, {dropped} dropped");
     assert_eq!(read_profile(&scratch.file(".f.pb.gz")).coverage.dropped_samples, 0);
 }
 
@@ -150,7 +150,7 @@ fn a_process_without_timers_runs_and_says_so() {
     let mut command = scratch.command("prlimit");
     command.args(["--sigpending=0", "env", &format!("LD_PRELOAD={}", heapprof_testkit::library().display())]);
     command.arg(compile(&scratch, "busy_allocator")).env("PROFILE_CONF", FAST);
-    command.run().expect_success().expect_stderr("Some threads have no CPU samples");
+    command.run().expect_success().expect_stderr("Some threads lack CPU samples");
 }
 
 #[test]
@@ -183,4 +183,16 @@ fn cpuprofile_is_left_to_gperftools_when_that_is_loaded() {
     let outcome = scratch.command("true").env("LD_PRELOAD", libraries).env("CPUPROFILE", "out").run().expect_success();
     assert!(!outcome.stderr.contains("CPU profile") && scratch.files(".cpu.pb.gz").is_empty(), "{}", outcome.stderr);
     assert!(scratch.join("out").exists());
+}
+
+#[test]
+fn a_sandbox_that_forbids_returning_from_a_signal_ends_the_sampling_and_not_the_program() {
+    let scratch = Scratch::new();
+    scratch.profiled(compile(&scratch, "no_signal_return"), FAST).run().expect_success().expect_stdout("done");
+}
+
+#[test]
+fn no_hazard_program_is_harmed_or_miscounted() {
+    require!("/usr/include/jemalloc/jemalloc.h", "libjemalloc-dev");
+    hazards::check_all(FAST, |_| true);
 }

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use heapprof_format::table::layout::Field;
 pub use signal::keep_handler;
+pub use timers::before_sandbox;
 
 use crate::settings::Settings;
 use crate::tables::shared;

@@ -81,12 +81,10 @@ pub fn interrupted(context: usize, thread: u32, samples: u64) {
 /// Charges samples whose stack is not known to the function that their thread began with, if that is not zero.
 pub fn without_stack(routine: usize, thread: u32, samples: u64) {
     attempt(samples, |desk, guard| {
-        let add = || shared::append(Kind::Function, string_words(UNSAMPLED).chain(string_words(b"")), guard);
-        desk.unsampled = desk.unsampled.or_else(add);
-        let unsampled = Frame::interpreted(desk.unsampled?, 0);
+        let unsampled = desk.unsampled(guard)?;
         let stack = match modules::look_up(routine, guard) {
-            Answer::Code(routine, _) => desk.record_of(&[unsampled, routine], guard),
-            _ => desk.record_of(&[unsampled], guard),
+            Answer::Code(routine, _) => record_of(&mut desk.stacks, &[unsampled, routine], guard),
+            _ => record_of(&mut desk.stacks, &[unsampled], guard),
         };
         desk.count(stack?, thread, samples, guard)
     });
@@ -118,15 +116,19 @@ impl Desk {
         // The interrupted stack pointer may be anything, but the signal's own frame is certainly there.
         let mut memory = CheckedStack::around(context);
         let mut cursor = Cursor::interrupted(context, &mut memory)?;
-        let mut frames = std::mem::replace(&mut self.frames, Pages::EMPTY);
-        let depth = unwind::walk(&mut cursor, &mut memory, &mut frames, guard);
-        let stack = (depth > 0).then(|| self.record_of(&frames[..depth], guard)).flatten();
-        self.frames = frames;
-        self.count(stack?, thread, samples, guard)
+        let depth = unwind::walk(&mut cursor, &mut memory, &mut self.frames, guard);
+        if depth == 0 {
+            // The signal found this thread reading a frame's rules, which the walk could then not do.
+            self.frames[0] = self.unsampled(guard)?;
+        }
+        let stack = record_of(&mut self.stacks, &self.frames[..depth.max(1)], guard)?;
+        self.count(stack, thread, samples, guard)
     }
 
-    fn record_of(&mut self, frames: &[Frame], guard: &Guard) -> Option<u32> {
-        self.stacks.get_or_add(Stack::new(frames), guard, |stack| Some(stack.0))
+    fn unsampled(&mut self, guard: &Guard) -> Option<Frame> {
+        let add = || shared::append(Kind::Function, string_words(UNSAMPLED).chain(string_words(b"")), guard);
+        self.unsampled = self.unsampled.or_else(add);
+        Some(Frame::interpreted(self.unsampled?, 0))
     }
 
     fn count(&mut self, stack: u32, thread: u32, samples: u64, guard: &Guard) -> Option<()> {
@@ -141,6 +143,10 @@ impl Desk {
         shared::payload(RecordId(record as u32), cpu::WORDS)?[cpu::SAMPLES].fetch_add(samples, Relaxed);
         Some(())
     }
+}
+
+fn record_of(stacks: &mut StackIndex, frames: &[Frame], guard: &Guard) -> Option<u32> {
+    stacks.get_or_add(Stack::new(frames), guard, |stack| Some(stack.0))
 }
 
 /// # Safety

@@ -9,8 +9,10 @@ use heapprof_format::table::layout::TextKey;
 use spin::Once;
 
 use super::{kernel, period, record, signal};
+use crate::arch;
 use crate::lifecycle::exit;
 use crate::lock::Lock;
+use crate::sys::sandbox::{self, Filter};
 use crate::sys::{self, process};
 use crate::tables::shared;
 use crate::thread::{self, Guard};
@@ -81,7 +83,7 @@ pub fn reserve(routine: usize, argument: usize, guard: &Guard) -> Option<&'stati
 
 fn note_missed_thread<T>(guard: &Guard) -> Option<T> {
     if !HAS_MISSED_A_THREAD.swap(true, Relaxed) {
-        let note = b"Some threads have no CPU samples: a sandbox or `ulimit -i` left no timer for them";
+        let note = b"Some threads lack CPU samples: a sandbox or `ulimit -i` left no timer for them";
         shared::append_text(TextKey::Note, note, guard);
     }
     None
@@ -115,13 +117,35 @@ pub fn finish_own() {
     }
 }
 
+/// Stops the timers if a filter that is about to be installed would not let their handler return.
+pub fn before_sandbox(filter: &Filter) {
+    let Some((timers, _)) = ALL.get().filter(|_| !filter.allows(libc::SYS_rt_sigreturn, [0; 6])) else { return };
+    if !crate::lifecycle::is_recording() {
+        return;
+    }
+    let stop = |timer: &Timer| {
+        let arguments = [timer.id.swap(NO_ID, Relaxed) as usize, 0, 0, 0, 0, 0];
+        if arguments[0] != NO_ID as usize && filter.others_allow(libc::SYS_timer_delete, arguments) {
+            // SAFETY: timer_delete takes no pointers. `sys::call` would already refuse it on the new filter's behalf.
+            unsafe { arch::syscall(libc::SYS_timer_delete, arguments) };
+        }
+    };
+    let guard = Guard::enter();
+    match filter.may_reach_other_threads().then(|| POOL.lock(&guard)).flatten() {
+        Some(pool) => timers.iter().take(pool.used).for_each(stop),
+        None => own().into_iter().for_each(stop),
+    }
+    note_missed_thread::<()>(&guard);
+}
+
 impl Timer {
     /// Starts sampling this thread, from when its clock read `since`.
     pub fn start(&'static self, since: u64, guard: &Guard) {
         // With a random phase, a thread that runs for a tenth of the period has a tenth of a chance of a sample.
         let first = since + 1 + thread::current().random.next() % period();
         self.due.store(first, Relaxed);
-        let started = kernel::thread_id().ok().filter(|_| set_own(self)).and_then(|thread| {
+        let can_return = sandbox::permit(libc::SYS_rt_sigreturn, [0; 6]).is_ok();
+        let started = kernel::thread_id().ok().filter(|_| can_return && set_own(self)).and_then(|thread| {
             self.thread.store(thread, Relaxed);
             kernel::start_timer(thread, signal::SIGNAL, first, period()).ok()
         });

@@ -82,6 +82,7 @@ unsafe fn call(next: &AtomicPtr<()>, first: c_long, [a, b, c, d, e, f]: [usize; 
 
 /// The copy is in force before the filter is, since that may take hold of every thread at once.
 fn installing<T: Copy + Into<i64>>(filter: Option<&Filter>, install: impl FnOnce() -> T) -> T {
+    filter.inspect(|filter| crate::cpu::before_sandbox(filter));
     let result = install();
     if let Some(filter) = filter.filter(|_| result.into() < 0) {
         filter.withdraw();

@@ -51,7 +51,18 @@ impl Filter {
         self.length.store(0, Release);
     }
 
-    fn allows(&self, number: i64, arguments: [usize; 6]) -> bool {
+    /// Whether other threads than this one may come under it.
+    pub fn may_reach_other_threads(&self) -> bool {
+        !self.spares_main_thread.load(Relaxed)
+    }
+
+    /// Whether a call may still be made while this filter is expected, but not yet installed.
+    pub fn others_allow(&self, number: i64, arguments: [usize; 6]) -> bool {
+        let mut filters = FILTERS.iter().take(FILTERS_USED.load(Acquire));
+        filters.all(|filter| std::ptr::eq(filter, self) || filter.allows(number, arguments))
+    }
+
+    pub fn allows(&self, number: i64, arguments: [usize; 6]) -> bool {
         let (length, start) = (self.length.load(Acquire), self.start.load(Relaxed));
         let program = INSTRUCTIONS.get(start..start + length).unwrap_or_default();
         let fetch = |index: usize| program.get(index).map(|word| Instruction::from_word(word.load(Relaxed)));
