@@ -84,7 +84,7 @@ fn figures(Snapshot { header, heap, .. }: &Snapshot, usage: Option<Usage>, own: 
     let answer = usage.map_or("its figures are not available here".into(), |Usage { mapped, free }| {
         format!("{} mapped, {} free", size(mapped), size(free))
     });
-    let own = own.map_or("unknown".into(), |own| format!("at most {} resident", size(own)));
+    let own = own.map_or("unknown".into(), |own| format!("about {} resident", size(own)));
     let rows = [
         ("Allocated", format!("{} in {}", total(types::ALLOC_SPACE, "byte"), total(types::ALLOC_OBJECTS, "object"))),
         ("In use", format!("{} in {}", total(types::INUSE_SPACE, "byte"), total(types::INUSE_OBJECTS, "object"))),
