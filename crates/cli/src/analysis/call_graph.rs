@@ -79,8 +79,8 @@ fn keep_most_telling(nodes: &mut Vec<Node>, paths: &[Path], figures: &Figures, c
         let meeting = if largest_in.contains_key(&node.name) { besides(&largest_in) } else { 0 };
         let is_named = sites[node.name.0 as usize].is_some_and(|site| site.is_named);
         let branching = besides(&largest_out) as f64 + meeting as f64 / 2.0;
-        let telling = if is_named { branching + all as f64 / 8.0 } else { branching / 4.0 };
-        Reverse((telling + 4.0 * node.share.flat.unsigned_abs() as f64) as u64)
+        let telling = if is_named { branching + all as f64 / 8.0 } else { branching / 2.0 };
+        Reverse((telling + node.share.flat.unsigned_abs() as f64) as u64)
     });
     nodes.truncate(count);
 }

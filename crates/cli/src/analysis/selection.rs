@@ -110,6 +110,8 @@ impl Selection {
         }
         subject.resident = resident_size(&self.processes).map(|now| match resident_size(&self.base) {
             Some(before) => format!("{} to {}", units::bytes(before), units::bytes(now)),
+            // Pages that they share count once for each.
+            None if self.processes.len() > 1 => format!("{} (summed)", units::bytes(now)),
             None => units::bytes(now),
         });
         subject.base = match &self.base[..] {

@@ -218,7 +218,7 @@ impl Stacks {
         let interpreted = find(&|site| site.is_scripted);
         let named = || find(&|site| site.is_named).filter(|_| !self[innermost].is_named);
         match interpreted.or_else(named).filter(|_| self[innermost].line == 0) {
-            Some(caller) => format!("{}, under {}", self.describe(innermost), self.describe(caller)),
+            Some(caller) => format!("{} under {}", &self[self[innermost].function], self.describe(caller)),
             None => self.describe(innermost),
         }
     }

@@ -76,8 +76,11 @@ fn escaped(text: &str) -> String {
     text.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")
 }
 
-/// Breaks a long name after `::` or a space.
+/// Breaks a long name after `::` or a space, and `module+0xoffset` in two.
 fn wrapped(name: &str) -> Vec<String> {
+    if let Some((module, offset)) = name.rsplit_once("+0x") {
+        return vec![module.into(), format!("+0x{offset}")];
+    }
     let mut lines: Vec<String> = Vec::new();
     for part in name.split_inclusive("::").flat_map(|part| part.split_inclusive(' ')) {
         match lines.last_mut() {

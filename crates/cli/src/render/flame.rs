@@ -17,6 +17,9 @@ const HEADING_CHARACTERS: usize = 135;
 /// A narrower box could not be clicked on, and thousands of them would make the file slow to show.
 const NARROWEST: f64 = 0.15;
 
+/// Of more boxes than this, the narrowest are left out.
+const MAX_BOXES: usize = 10_000;
+
 const SCRIPT: &str = include_str!("flame.js");
 
 /// A frame together with all those outside it.
@@ -49,9 +52,11 @@ pub fn svg(figures: &Figures) -> String {
 
     let top = 36 + ROW * notes.len();
     let height = top + ROW * (boxes.iter().map(|shown| shown.depth).max().unwrap_or(0) + 1) + 10;
+    // Without a title of its own, Chromium searches the whole picture for one at each box.
     let mut svg = format!(
         r#"<?xml version="1.0" encoding="UTF-8"?>
 <svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="DejaVu Sans Mono, Menlo, Consolas, monospace" font-size="11">
+<title>Flame graph</title>
 <style>g, #search {{ cursor: pointer }} g:hover rect {{ stroke: #222 }} .found rect {{ fill: #c9a0f5 }}</style>
 <rect width="100%" height="100%" fill="white"/>
 <text x="{MARGIN}" y="22" font-size="13" font-weight="bold">{}</text>
@@ -108,6 +113,10 @@ fn boxes(paths: &[(Vec<Name>, i64)]) -> Vec<FlameBox> {
             add(&mut shown.net, *value);
         }
         add(&mut start, value.saturating_abs());
+    }
+    if done.len() > MAX_BOXES {
+        done.sort_by_key(|shown| (std::cmp::Reverse(shown.size), shown.depth));
+        done.truncate(MAX_BOXES);
     }
     done
 }

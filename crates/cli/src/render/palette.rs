@@ -17,15 +17,19 @@ pub fn of_change(net: i64, gross: i64) -> String {
     tint(if net < 0 { SHRINKAGE } else { GROWTH }, 0.6 * net.unsigned_abs() as f64 / gross.max(1) as f64)
 }
 
-/// A hue for each module and a shade for each function. A script's lines are green, and unnamed frames grey.
+/// A hue for each module and a shade for each function. A script's lines are green, and unnamed frames greyish.
 pub fn of_frame(stacks: &Stacks, site: &Site) -> String {
     const MODULES: [[u8; 3]; 5] = [[240, 140, 40], [232, 184, 32], [232, 110, 84], [206, 150, 84], [226, 120, 150]];
     const SCRIPTED: [u8; 3] = [84, 178, 110];
-    const UNNAMED: [u8; 3] = [184, 180, 176];
+    const GREY: [u8; 3] = [184, 180, 176];
     let hash = |text: &str| crc32fast::hash(text.as_bytes()) as usize;
     let (module, function) = (&stacks[site.module], &stacks[site.function]);
     let colour = match module {
-        _ if !site.is_named => UNNAMED,
+        "" if !site.is_named => GREY,
+        _ if !site.is_named => {
+            let hue = MODULES[hash(module) % MODULES.len()];
+            std::array::from_fn(|at| hue[at] / 4 + GREY[at] / 4 * 3)
+        }
         "" if site.is_scripted => SCRIPTED,
         "" => MODULES[hash(function) % MODULES.len()],
         _ => MODULES[hash(module) % MODULES.len()],

@@ -6,7 +6,7 @@ mod debuginfod;
 mod elf_file;
 mod search;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -188,7 +188,7 @@ impl Symbolizer {
 
     /// Says why names are missing, with one line for each cause.
     fn explain(&mut self, profile: &Profile, problems: &[Option<Problem>]) {
-        let mut paths = BTreeMap::<Problem, BTreeSet<&str>>::new();
+        let mut paths = BTreeMap::<Problem, BTreeMap<&str, usize>>::new();
         for id in used_locations(profile, 0) {
             let is_named = !profile[id].lines.is_empty();
             let mapping = profile[id].mapping.filter(|&mapping| is_file(&profile[mapping]));
@@ -200,10 +200,10 @@ impl Symbolizer {
                 None if profile.mappings.iter().any(is_file) => continue,
                 None => (Problem::NoMappings, ""),
             };
-            paths.entry(problem).or_default().insert(path);
+            *paths.entry(problem).or_default().entry(path).or_default() += 1;
         }
         for (problem, mut paths) in paths {
-            paths.retain(|&path| self.warned.insert((path.into(), problem)));
+            paths.retain(|&path, _| self.warned.insert((path.into(), problem)));
             if !paths.is_empty() {
                 let message = problem.describe(&some_of(&paths));
                 match &mut self.kept_warnings {
@@ -237,9 +237,11 @@ fn used_locations(profile: &Profile, skipped: usize) -> impl Iterator<Item = Loc
     (0..).zip(used).filter_map(|(id, used)| used.then_some(LocationId(id)))
 }
 
-/// `a, b, c, d and 3 more`.
-fn some_of(names: &BTreeSet<&str>) -> String {
+/// `a, b, c, d and 3 more`, those with the most addresses first.
+fn some_of(addresses: &BTreeMap<&str, usize>) -> String {
     const SHOWN: usize = 4;
+    let mut names: Vec<_> = addresses.keys().copied().collect();
+    names.sort_by_key(|name| std::cmp::Reverse(addresses[name]));
     let shown = names.iter().take(SHOWN).copied().collect::<Vec<_>>().join(", ");
     if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }
 }
