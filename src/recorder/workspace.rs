@@ -14,29 +14,30 @@ use crate::lock::{Held, Lock};
 use crate::settings::{self, Unwinder};
 use crate::sys::Pages;
 use crate::tables::ledger::{self, CounterId, STRIPES};
-use crate::tables::stacks::{Stack, StackIndex};
+use crate::tables::stacks::{self, Stack, StackIndex};
 use crate::thread::{self, Guard};
 use crate::unwind::stack::CheckedStack;
 use crate::unwind::{self, Memo, StackMemory};
 
-/// How many samples a workspace takes before a [`Memo`] is worth its memory. This is more than `auto` takes exactly.
-const SAMPLES_WITHOUT_MEMO: u32 = 8192;
-/// At wider rates than this, unwinding is too rare to matter.
-const WIDEST_RATE_WITH_MEMO: u8 = 14;
+/// A [`Memo`] pays once stacks repeat: when known ones have come this far ahead of new ones, which count fourfold.
+const REPEATS_FOR_MEMO: u32 = 128;
+/// At wider rates than this, few stacks matter and the memo is a small one.
+const WIDEST_DENSE_RATE: u8 = 14;
 
 static WORKSPACES: [Lock<Workspace>; STRIPES] = [const { Lock::new(Workspace::EMPTY) }; STRIPES];
 
 pub struct Workspace {
     memo: Option<Memo>,
-    samples: u32,
     walker: Walker,
 }
 
 struct Walker {
     frames: Pages<Frame>,
+    /// Unused in the first workspace.
     counters: StackIndex,
     /// The workspace's index, which is also its stripe of the ledger.
     stripe: usize,
+    repeats: u32,
 }
 
 #[inline(always)]
@@ -58,8 +59,7 @@ fn acquire_another(busy: usize, guard: &Guard) -> Option<Held<'static, Workspace
 impl Workspace {
     const EMPTY: Self = Self {
         memo: None,
-        samples: 0,
-        walker: Walker { frames: Pages::EMPTY, counters: StackIndex::EMPTY, stripe: 0 },
+        walker: Walker { frames: Pages::EMPTY, counters: StackIndex::EMPTY, stripe: 0, repeats: 0 },
     };
 
     /// The counters of the stack that `caller` is on.
@@ -81,16 +81,16 @@ impl Workspace {
         }
         if interpreter::is_present() {
             // One native stack now stands for many.
-            (self.memo, self.samples) = (None, 0);
+            (self.memo, walker.repeats) = (None, 0);
         }
-        if let Some(memo) = &mut self.memo {
-            return memo.remember(caller, |memory| walker.walk(caller, memory, guard));
+        if self.memo.is_none() && walker.repeats >= REPEATS_FOR_MEMO {
+            let is_dense = settings.rate.is_some_and(|rate| rate.0 <= WIDEST_DENSE_RATE);
+            (self.memo, walker.repeats) = (Memo::new(if is_dense { Memo::LARGE } else { Memo::SMALL }), 0);
         }
-        self.samples = self.samples.wrapping_add(1);
-        if self.samples == SAMPLES_WITHOUT_MEMO && settings.rate.is_some_and(|rate| rate.0 <= WIDEST_RATE_WITH_MEMO) {
-            self.memo = Memo::new();
+        match &mut self.memo {
+            Some(memo) => memo.remember(caller, |memory| walker.walk(caller, memory, guard)),
+            None => walker.walk(caller, &mut CheckedStack::around(caller.sp), guard).map(|(counters, _)| counters),
         }
-        walker.walk(caller, &mut CheckedStack::around(caller.sp), guard).map(|(counters, _)| counters)
     }
 }
 
@@ -107,8 +107,17 @@ impl Walker {
         if interpreter::is_present() {
             depth = interpreter::add_frames(caller, &mut self.frames, depth, guard)?;
         }
-        let open = |stack| ledger::open(stack, self.stripe, guard).map(|counters| counters.0);
-        self.counters.get_or_add(Stack::new(self.frames.get(..depth)?), guard, open)
+        self.repeats = self.repeats.saturating_add(1);
+        let open = |stack| {
+            self.repeats = self.repeats.saturating_sub(5);
+            ledger::open(stack, self.stripe, guard).map(|counters| counters.0)
+        };
+        let stack = Stack::new(self.frames.get(..depth)?);
+        if self.stripe == 0 {
+            stacks::get_or_add(stack, guard, open)
+        } else {
+            self.counters.get_or_add(stack, guard, open)
+        }
     }
 }
 

@@ -47,13 +47,35 @@ impl<T: Slot> ProbeTable<T> {
         self.probe(hash, matches).ok().map(|index| self.slots[index])
     }
 
+    /// The item that `matches`. If there is none but there is room, the one from `make` is added.
+    #[inline(always)]
+    pub fn find_or_add(
+        &mut self,
+        hash: u64,
+        matches: impl Fn(&T) -> bool,
+        make: impl FnOnce() -> Option<T>,
+    ) -> Option<&mut T> {
+        let mut index = match self.probe(hash, matches) {
+            Ok(index) => return self.slots.get_mut(index),
+            Err(vacancy) => vacancy,
+        };
+        if self.is_full() {
+            self.make_room().ok()?;
+            index = self.probe(hash, |_| false).err()?;
+        }
+        self.slots[index] = make()?;
+        self.taken += 1;
+        self.slots.get_mut(index)
+    }
+
+    fn is_full(&self) -> bool {
+        self.taken * 8 >= self.slots.len() * 5
+    }
+
     /// Makes sure that the next insertion succeeds.
     #[inline(always)]
     pub fn make_room(&mut self) -> Result<(), NoMemory> {
-        if self.taken * 8 < self.slots.len() * 5 {
-            return Ok(());
-        }
-        self.resize((self.slots.len() * 2).max(SMALLEST_BYTES / size_of::<T>()))
+        if self.is_full() { self.resize((self.slots.len() * 2).max(SMALLEST_BYTES / size_of::<T>())) } else { Ok(()) }
     }
 
     /// Adds `item`, in place of the one that `matches` if there is one, and returns that. Fails if it cannot grow.
@@ -157,6 +179,13 @@ mod tests {
         for (key, value) in operations {
             let matches = |slot: &[u64; 2]| slot[0] == key;
             let (found, expected) = match value {
+                Some(value) if value % 2 == 0 && !model.contains_key(&key) => {
+                    assert_eq!(
+                        table.find_or_add([key, 0].hash(), matches, || Some([key, value])),
+                        Some(&mut [key, value])
+                    );
+                    (None, model.insert(key, value))
+                }
                 Some(value) => (table.insert([key, value], matches).unwrap(), model.insert(key, value)),
                 None => (table.remove([key, 0].hash(), matches), model.remove(&key)),
             };

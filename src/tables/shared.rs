@@ -39,6 +39,8 @@ struct Appender {
     has_spilled: bool,
     /// The bytes below this may be touched. It is a multiple of the page size.
     usable: u64,
+    /// Words that follow the last record, and may be touched.
+    unused: &'static [AtomicU64],
 }
 
 #[inline(always)]
@@ -142,6 +144,7 @@ pub fn append_text(key: TextKey, text: &[u8], guard: &Guard) -> Option<RecordId>
 }
 
 /// Appends a record at a multiple of `alignment` words. Nothing if the table is full, or cannot grow.
+#[inline(always)]
 pub fn append_aligned(
     kind: Kind,
     payload: impl Iterator<Item = u64> + Clone,
@@ -151,12 +154,18 @@ pub fn append_aligned(
     let length = payload.clone().count();
     let head = RecordHead::new(kind, length, payload.clone());
     let mut appender = APPENDER.lock(guard)?;
-    let (offset, record) = appender.make_room(length + 1, alignment * WORD as u64)?;
-    for (word, value) in record.iter().zip([head.0].into_iter().chain(payload)) {
-        word.store(value, Relaxed);
-    }
+    let (offset, record) = appender.take(length + 1, alignment)?;
+    let (first, rest) = record.split_first()?;
+    first.store(head.0, Relaxed);
+    rest.iter().zip(payload).for_each(|(word, value)| word.store(value, Relaxed));
     publish(offset + size_of_val(record) as u64);
     Some(RecordId((offset / WORD as u64) as u32))
+}
+
+fn pad(gap: &[AtomicU64]) {
+    if let [head, rest @ ..] = gap {
+        head.store(RecordHead::new(Kind::Padding, rest.len(), std::iter::empty()).0, Relaxed);
+    }
 }
 
 fn publish(used: u64) {
@@ -165,21 +174,35 @@ fn publish(used: u64) {
 }
 
 impl Appender {
-    const UNBACKED: Self = Self { backing: None, has_spilled: false, usable: layout::FIRST_CHUNK_BYTES };
+    const UNBACKED: Self = Self { backing: None, has_spilled: false, usable: layout::FIRST_CHUNK_BYTES, unused: &[] };
 
-    /// Pads the table up to the next place that can take `length` words, and returns that.
-    fn make_room(&mut self, length: usize, alignment: u64) -> Option<(u64, &'static [AtomicU64])> {
-        let bytes = Some((length * WORD) as u64).filter(|&bytes| bytes <= layout::FIRST_CHUNK_BYTES)?;
+    /// The offset and the words for the next record, after any padding.
+    #[inline(always)]
+    fn take(&mut self, length: usize, alignment: u64) -> Option<(u64, &'static [AtomicU64])> {
+        let gap_at = |used: u64| ((used / WORD as u64).wrapping_neg() % alignment) as usize;
+        if gap_at(USED.load(Relaxed)) + length > self.unused.len() {
+            self.make_room(length + alignment as usize)?;
+        }
         let used = USED.load(Relaxed);
-        let (aligned, chunk_end) = (used.next_multiple_of(alignment), layout::chunk_range(layout::chunk_of(used)).end);
-        let offset = if aligned + bytes <= chunk_end { aligned } else { chunk_end };
-        while self.usable < offset + bytes {
+        let gap = self.unused.split_off(..gap_at(used))?;
+        pad(gap);
+        Some((used + size_of_val(gap) as u64, self.unused.split_off(..length)?))
+    }
+
+    /// Makes at least `length` words unused, in the next chunk if this one has too few.
+    #[cold]
+    fn make_room(&mut self, length: usize) -> Option<()> {
+        let bytes = Some((length * WORD) as u64).filter(|&bytes| bytes <= layout::FIRST_CHUNK_BYTES)?;
+        let end_of_chunk = |offset| layout::chunk_range(layout::chunk_of(offset)).end;
+        let used = USED.load(Relaxed);
+        let start = if used + bytes <= end_of_chunk(used) { used } else { end_of_chunk(used) };
+        while self.usable < start + bytes {
             self.grow()?;
         }
-        if let [head, rest @ ..] = words(used, (offset - used) as usize / WORD, self.usable)? {
-            head.store(RecordHead::new(Kind::Padding, rest.len(), std::iter::empty()).0, Relaxed);
-        }
-        Some((offset, words(offset, length, self.usable)?))
+        pad(words(used, (start - used) as usize / WORD, self.usable)?);
+        publish(start);
+        self.unused = words(start, (self.usable.min(end_of_chunk(start)) - start) as usize / WORD, self.usable)?;
+        Some(())
     }
 
     #[cold]

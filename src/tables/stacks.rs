@@ -12,7 +12,7 @@ use crate::lock::Lock;
 use crate::sys::Zeroable;
 use crate::thread::Guard;
 
-/// Every stack in the table. Workspaces keep indexes of their own, so this is asked only about stacks new to one.
+/// Every stack in the table. Threads that sample at once keep indexes of their own, so they rarely meet here.
 static ALL: Lock<StackIndex> = Lock::new(StackIndex::EMPTY);
 
 #[derive(Clone, Copy)]
@@ -51,6 +51,7 @@ impl<'a> Stack<'a> {
         Self { frames, hash: (hash >> 32) as u32 }
     }
 
+    #[inline(always)]
     fn is(&self, entry: &Entry) -> bool {
         let same_frames = || {
             let stored = shared::payload(RecordId(entry.stack), self.frames.len())?;
@@ -67,39 +68,43 @@ impl StackIndex {
     pub const EMPTY: Self = Self(ProbeTable::EMPTY);
 
     /// The value for `stack`. If there is none, the stack is put in the table and `make` is given its record.
+    #[inline(always)]
     pub fn get_or_add(
         &mut self,
         stack: Stack,
         guard: &Guard,
         make: impl FnOnce(RecordId) -> Option<u32>,
     ) -> Option<u32> {
-        self.get(stack).or_else(|| {
-            let id = intern(stack, guard)?;
-            self.add(stack, id, || make(id))
-        })
+        let entry = self.entry(stack, || {
+            let id = RecordId(ALL.lock(guard)?.intern(stack, guard)?.stack);
+            Some((id, make(id)?))
+        });
+        entry.map(|entry| entry.value)
     }
 
-    fn get(&self, stack: Stack) -> Option<u32> {
-        self.0.find(u64::from(stack.hash) << 32, |entry| stack.is(entry)).map(|entry| entry.value)
+    #[inline(always)]
+    fn entry(&mut self, stack: Stack, make: impl FnOnce() -> Option<(RecordId, u32)>) -> Option<&mut Entry> {
+        let depth = stack.frames.len() as u32;
+        let make = || make().map(|(id, value)| Entry { hash: stack.hash, stack: id.0, depth, value });
+        self.0.find_or_add(u64::from(stack.hash) << 32, |entry| stack.is(entry), make)
     }
 
-    fn add(&mut self, stack: Stack, id: RecordId, make: impl FnOnce() -> Option<u32>) -> Option<u32> {
-        // Room comes first, or a full index would fill the table with copies of one record.
-        self.0.make_room().ok()?;
-        let entry = Entry { hash: stack.hash, stack: id.0, depth: stack.frames.len() as u32, value: make()? };
-        self.0.insert(entry, |_| false).ok().map(|_| entry.value)
+    #[inline(always)]
+    fn intern(&mut self, stack: Stack, guard: &Guard) -> Option<&mut Entry> {
+        self.entry(stack, || Some((shared::append(Kind::Stack, stack.frames.iter().map(|frame| frame.0), guard)?, 0)))
     }
 }
 
-/// The record of `stack`, which is added if it is new.
-pub fn intern(stack: Stack, guard: &Guard) -> Option<RecordId> {
+/// Like [`StackIndex::get_or_add`], for the one user whose values, never zero, are kept in the index of all stacks.
+/// Most programs have no other, and so pay for one index only.
+#[inline(always)]
+pub fn get_or_add(stack: Stack, guard: &Guard, make: impl FnOnce(RecordId) -> Option<u32>) -> Option<u32> {
     let mut all = ALL.lock(guard)?;
-    let added = |all: &mut StackIndex| {
-        all.0.make_room().ok()?;
-        let id = shared::append(Kind::Stack, stack.frames.iter().map(|frame| frame.0), guard)?;
-        all.add(stack, id, || Some(id.0))
-    };
-    all.get(stack).or_else(|| added(&mut all)).map(RecordId)
+    let entry = all.intern(stack, guard)?;
+    if entry.value == 0 {
+        entry.value = make(RecordId(entry.stack))?;
+    }
+    Some(entry.value)
 }
 
 /// # Safety

@@ -1,4 +1,4 @@
-//! Recognising a whole stack without unwinding it, for when nearly every allocation is recorded.
+//! Recognising a whole stack without unwinding it.
 //!
 //! A walk is decided by the caller's registers and by the stack words that it reads. So if an earlier walk began at the
 //! same stack pointer, and every word that it read is unchanged, this one would find the same frames. Those loads do
@@ -12,10 +12,8 @@ use crate::arch::Caller;
 use crate::sys::Pages;
 use crate::tables::spread;
 
-const SET_BITS: u32 = 12;
 const WAYS: usize = 8;
-/// When these are used up, everything is forgotten.
-const PAIRS: usize = 1 << 17;
+const PAIRS_PER_SET: usize = 32;
 /// A walk that reads more is not remembered.
 const MOST_READS: usize = 512;
 
@@ -25,7 +23,7 @@ const HEAD: usize = 3;
 pub struct Memo {
     /// Each way is a tag above an index into `pairs`, most recently used first. Zero is no walk.
     sets: Pages<[u64; WAYS]>,
-    /// After its head, a walk has an (address, value) for each read.
+    /// After its head, a walk has an (address, value) for each read. When these are used up, all is forgotten.
     pairs: Pages<[usize; 2]>,
     used: usize,
     unloads: u32,
@@ -39,24 +37,33 @@ pub struct Recording<'a> {
 }
 
 impl Memo {
-    pub fn new() -> Option<Self> {
-        Some(Self { sets: Pages::new(1 << SET_BITS)?, pairs: Pages::new(PAIRS)?, used: 1, unloads: modules::unloads() })
+    /// About 70 KiB and 2 MiB.
+    pub const SMALL: usize = 1 << 7;
+    pub const LARGE: usize = 1 << 12;
+
+    pub fn new(sets: usize) -> Option<Self> {
+        Some(Self {
+            sets: Pages::new(sets)?,
+            pairs: Pages::new(sets * PAIRS_PER_SET)?,
+            used: 1,
+            unloads: modules::unloads(),
+        })
     }
 
     /// The set and the tag of the walks that may match.
     #[inline(always)]
-    fn key(caller: Caller) -> (usize, u64) {
+    fn key(sets: usize, caller: Caller) -> (usize, u64) {
         // SAFETY: a caller's stack pointer points at its return address.
         let return_address = unsafe { *(caller.sp as *const usize) };
         let hash = spread((return_address ^ caller.sp.rotate_left(24)) as u64);
-        ((hash >> (u64::BITS - SET_BITS)) as usize, hash >> 20 << 32)
+        ((hash >> 52) as usize & (sets - 1), hash >> 20 << 32)
     }
 
     /// The result that was remembered for the stack that `caller` has now.
     #[inline(always)]
     pub fn recall(&mut self, caller: Caller) -> Option<u32> {
         let top = stack::own_top(caller.sp).filter(|_| self.unloads == modules::unloads())?;
-        let (set, tag) = Self::key(caller);
+        let (set, tag) = Self::key(self.sets.len(), caller);
         let ways = self.sets.get_mut(set)?;
         for way in 0..WAYS {
             let index = (ways[way] ^ tag) as usize;
@@ -82,7 +89,7 @@ impl Memo {
         caller: Caller,
         walk: impl FnOnce(&mut Recording) -> Option<(u32, bool)>,
     ) -> Option<u32> {
-        if self.used + HEAD + MOST_READS > PAIRS || self.unloads != modules::unloads() {
+        if self.used + HEAD + MOST_READS > self.pairs.len() || self.unloads != modules::unloads() {
             self.sets.fill([0; WAYS]);
             (self.used, self.unloads) = (1, modules::unloads());
         }
@@ -102,7 +109,7 @@ impl Memo {
                 [caller.bp & bp_mask, bp_mask],
                 [result as usize, reads.len()],
             ]);
-            let (set, tag) = Self::key(caller);
+            let (set, tag) = Self::key(self.sets.len(), caller);
             self.sets[set].copy_within(..WAYS - 1, 1);
             self.sets[set][0] = tag | self.used as u64;
             self.used += HEAD + reads.len();
