@@ -75,7 +75,7 @@ impl<T: Slot> ProbeTable<T> {
     /// Makes sure that the next insertion succeeds.
     #[inline(always)]
     pub fn make_room(&mut self) -> Result<(), NoMemory> {
-        if self.is_full() { self.resize((self.slots.len() * 2).max(SMALLEST_BYTES / size_of::<T>())) } else { Ok(()) }
+        if self.is_full() { self.grow() } else { Ok(()) }
     }
 
     /// Adds `item`, in place of the one that `matches` if there is one, and returns that. Fails if it cannot grow.
@@ -116,6 +116,13 @@ impl<T: Slot> ProbeTable<T> {
 
     pub fn iter(&self) -> impl Iterator<Item = &T> {
         self.slots.iter().filter(|slot| !slot.is_vacant())
+    }
+
+    /// While a table is small, moving its items costs more than the memory does.
+    #[cold]
+    fn grow(&mut self) -> Result<(), NoMemory> {
+        let factor = if size_of_val(&*self.slots) <= 8 * SMALLEST_BYTES { 4 } else { 2 };
+        self.resize((self.slots.len() * factor).max(SMALLEST_BYTES / size_of::<T>()))
     }
 
     #[cold]

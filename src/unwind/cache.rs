@@ -10,7 +10,7 @@ use crate::tables::spread;
 const SET_BITS: u32 = 14;
 const ADDRESS_MASK: u64 = (1 << Frame::ADDRESS_BITS) - 1;
 
-/// The frame is stored mixed with the rule, so halves from two different writers match no address.
+/// The frame is stored XORed with the rule, so halves from two different writers match no address of their set.
 struct Way {
     mixed_frame: AtomicU64,
     rule: AtomicU64,
@@ -26,18 +26,13 @@ impl Way {
     #[inline(always)]
     fn load(&self) -> (Frame, Rule) {
         let rule = self.rule.load(Relaxed);
-        (Frame(self.mixed_frame.load(Relaxed) ^ mix(rule)), Rule(rule))
+        (Frame(self.mixed_frame.load(Relaxed) ^ rule), Rule(rule))
     }
 
     fn store(&self, (frame, rule): (Frame, Rule)) {
-        self.mixed_frame.store(frame.0 ^ mix(rule.0), Relaxed);
+        self.mixed_frame.store(frame.0 ^ rule.0, Relaxed);
         self.rule.store(rule.0, Relaxed);
     }
-}
-
-#[inline(always)]
-fn mix(rule: u64) -> u64 {
-    spread(rule).rotate_left(24)
 }
 
 #[inline(always)]

@@ -140,7 +140,7 @@ impl StackMemory for Recording<'_> {
         Some(value)
     }
 
-    fn met_unknown_code(&mut self) {
+    fn depends_on_more(&mut self) {
         self.count += MOST_READS + 1;
     }
 }

@@ -10,6 +10,7 @@ pub mod libgcc;
 pub mod loader;
 mod memo;
 pub mod modules;
+mod other_register;
 mod signal_frames;
 pub mod stack;
 
@@ -27,8 +28,8 @@ use crate::thread::Guard;
 pub trait StackMemory {
     fn read(&mut self, address: usize) -> Option<usize>;
 
-    /// Told when the walk meets code of no module, whose rule may be another one next time.
-    fn met_unknown_code(&mut self) {}
+    /// Told when the words that were read do not alone decide the walk, as in code of no module, which may change.
+    fn depends_on_more(&mut self) {}
 }
 
 /// Fills `frames` from `cursor` outwards, leaving out our own, and returns how many there are.
@@ -44,10 +45,18 @@ pub fn walk(cursor: &mut Cursor, memory: &mut impl StackMemory, frames: &mut [Fr
         let Some(slot) = frames.get_mut(depth) else { break };
         *slot = frame;
         depth += usize::from(!modules::is_own(frame));
-        match cursor.step(rule, memory) {
+        let stepped = match cursor.step(rule, memory) {
+            Err(End::Needs(register)) => {
+                memory.depends_on_more();
+                let base = other_register::value(register, cursor.sp(), guard);
+                base.ok_or(End::Lost).and_then(|base| cursor.step_from(base, rule, memory))
+            }
+            stepped => stepped,
+        };
+        match stepped {
             Ok(()) => {}
             Err(End::Outermost) => break,
-            Err(End::Lost) => return cut_short(&frames[..depth]),
+            Err(End::Lost | End::Needs(_)) => return cut_short(&frames[..depth]),
         }
     }
     depth
@@ -62,12 +71,12 @@ fn learn(address: usize, memory: &mut impl StackMemory, guard: &Guard) -> Option
             Some((frame, rule))
         }
         modules::Answer::NoModule => {
-            memory.met_unknown_code();
+            memory.depends_on_more();
             let could_be_code = (crate::arch::PAGE..1 << Frame::ADDRESS_BITS).contains(&address);
             could_be_code.then_some((Frame::native(address as u64, 0), Rule::FRAME_POINTER))
         }
         modules::Answer::Unusable => {
-            memory.met_unknown_code();
+            memory.depends_on_more();
             None
         }
     }

@@ -59,9 +59,10 @@ pub enum Answer {
     Unusable,
 }
 
+/// `frame` must be a native one.
 #[inline(always)]
 pub fn is_own(frame: Frame) -> bool {
-    frame.0 >> Frame::ADDRESS_BITS == u64::from(OWN)
+    frame.0 >= Frame::native(0, OWN).0
 }
 
 /// Changes whenever a module is unloaded.
@@ -105,6 +106,12 @@ pub fn look_up(address: usize, guard: &Guard) -> Answer {
         None if module.is_none() => Answer::NoModule,
         None => Answer::Unusable,
     }
+}
+
+/// The module of an address that [`look_up`] has found to be code.
+pub fn image_at(address: usize, guard: &Guard) -> Option<Image> {
+    let link_map = loader::module_at(address).map_or(0, |module| module.link_map());
+    HISTORY.lock(guard)?.segment_at(address, link_map).map(|(image, _)| image)
 }
 
 /// Told of each free of a watched address. The loader frees a module's link map after unmapping it, and before it can

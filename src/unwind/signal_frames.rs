@@ -11,10 +11,12 @@ const MOST_FRAMES: usize = 1 << 16;
 
 /// True only if the stack can be followed to its very end, and has no signal's frame.
 pub fn is_outside_signal_handlers() -> bool {
-    extern "C" fn from(sp: usize, bp: usize) -> bool {
-        std::panic::catch_unwind(|| reaches_the_end(Caller { sp, bp }, &Guard::enter())).is_ok_and(|end| end.is_some())
-    }
-    arch::with_caller(from)
+    let mut is_outside = false;
+    arch::with_registers(&mut |caller, _| {
+        is_outside =
+            std::panic::catch_unwind(|| reaches_the_end(caller, &Guard::enter())).is_ok_and(|end| end.is_some());
+    });
+    is_outside
 }
 
 fn reaches_the_end(caller: Caller, guard: &Guard) -> Option<()> {
@@ -24,7 +26,7 @@ fn reaches_the_end(caller: Caller, guard: &Guard) -> Option<()> {
         let (_, rule) = cache::get(cursor.address).or_else(|| learn(cursor.address, memory, guard))?;
         match (rule.kind(), cursor.step(rule, memory)) {
             // A guess may have stepped over the signal's frame.
-            (Kind::Signal | Kind::FramePointer, _) | (_, Err(End::Lost)) => return None,
+            (Kind::Signal | Kind::FramePointer, _) | (_, Err(End::Lost | End::Needs(_))) => return None,
             (_, Err(End::Outermost)) => return Some(()),
             (_, Ok(())) => {}
         }

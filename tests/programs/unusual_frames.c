@@ -1,5 +1,5 @@
-// Realigned and huge frames, generated code with a frame pointer, and code whose frame pointer is rubbish.
-// leaks: 4096 4
+// Realigned and huge frames, frames found from rbx or r12, generated code with a frame pointer, and code whose frame pointer is rubbish.
+// leaks: 6144 6
 #include "hazard.h"
 #include <alloca.h>
 #include <sys/mman.h>
@@ -23,6 +23,16 @@ static __attribute__((noipa)) void deep(int depth, void (*last)(void)) { depth ?
 void with_frame_pointer(void (*function)(void), uintptr_t rubbish);
 __asm__(".text\nwith_frame_pointer: push %rbp\nmov %rsi, %rbp\ncall *%rdi\npop %rbp\nret");
 
+#define FOUND_FROM(name, base)                                                                                    \
+    void name(void (*function)(void));                                                                            \
+    __asm__(".text\n" #name ": .cfi_startproc\npush %" base "\n.cfi_def_cfa_offset 16\n.cfi_offset %" base ", -16\n" \
+            "mov %rsp, %" base "\n.cfi_def_cfa_register %" base "\nand $-256, %rsp\ncall *%rdi\n"                  \
+            "mov %" base ", %rsp\npop %" base "\nret\n.cfi_endproc")
+FOUND_FROM(from_rbx, "rbx");
+FOUND_FROM(from_r12, "r12");
+
+static __attribute__((noipa)) void again_from_r12(void) { from_r12(allocate), keep(NULL); }
+
 static void (*generated(void))(void (*)(void)) {
     static const unsigned char code[] = {0x55, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x5d, 0xc3}; /* frame, call *%rdi, leave */
     void *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -30,7 +40,8 @@ static void (*generated(void))(void (*)(void)) {
 }
 
 LEAK_SITE void leak_here(void) {
-    realigned(100, 0, 0, 0, 0, 0, 1), huge(), deep(100, allocate), generated()(allocate), keep(NULL);
+    realigned(100, 0, 0, 0, 0, 0, 1), huge(), deep(100, allocate), generated()(allocate);
+    from_rbx(allocate), from_r12(again_from_r12), keep(NULL);
 }
 
 int main(void) {

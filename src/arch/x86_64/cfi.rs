@@ -2,7 +2,7 @@
 
 use gimli::{Register, X86_64};
 
-use super::rule::{BP, BX, Kind, Rule, SP, Saved};
+use super::rule::{BP, Kind, Rule, SP, Saved};
 
 const RETURN_ADDRESS: u8 = X86_64::RA.0 as u8;
 
@@ -25,20 +25,20 @@ pub struct Row {
     offset: i64,
     base: u8,
     bp: Saved,
-    bx: Saved,
+    /// One more register that is tracked, and its number.
+    watched: Saved,
+    watched_number: u8,
     /// `Offset` if the return address is where `call` put it.
     kind: Kind,
 }
 
 impl Row {
-    pub const EMPTY: Self = Self {
-        expression: &[],
-        offset: 0,
-        base: SP,
-        bp: Saved::UNCHANGED,
-        bx: Saved::UNCHANGED,
-        kind: Kind::Outermost,
-    };
+    pub const EMPTY: Self = Self::watching(u8::MAX);
+
+    pub const fn watching(watched_number: u8) -> Self {
+        let (bp, watched) = (Saved::UNCHANGED, Saved::UNCHANGED);
+        Self { expression: &[], offset: 0, base: SP, bp, watched, watched_number, kind: Kind::Outermost }
+    }
 
     #[inline(always)]
     pub fn set_base(&mut self, register: u64) {
@@ -66,7 +66,7 @@ impl Row {
         };
         match (u8::try_from(register), location) {
             (Ok(BP), _) => self.bp = saved(),
-            (Ok(BX), _) => self.bx = saved(),
+            (Ok(number), _) if number == self.watched_number => self.watched = saved(),
             (Ok(RETURN_ADDRESS), Location::Offset(-8)) => self.kind = Kind::Offset,
             (Ok(RETURN_ADDRESS), Location::Undefined) => self.kind = Kind::Outermost,
             (Ok(RETURN_ADDRESS), _) => self.kind = Kind::Unsupported,
@@ -78,7 +78,7 @@ impl Row {
     pub fn restore(&mut self, register: u64, first: &Self) {
         match u8::try_from(register) {
             Ok(BP) => self.bp = first.bp,
-            Ok(BX) => self.bx = first.bx,
+            Ok(number) if number == self.watched_number => self.watched = first.watched,
             Ok(RETURN_ADDRESS) => self.kind = first.kind,
             _ => {}
         }
@@ -95,7 +95,7 @@ impl Row {
             [] => from_register(Kind::Offset, Register(self.base.into()), self.offset),
             code => from_expression(code, address),
         };
-        frame_address.map_or(Rule::plain(Kind::Unsupported), |rule| rule.saving(self.bp, self.bx))
+        frame_address.map_or(Rule::plain(Kind::Unsupported), |rule| rule.saving(self.bp, self.watched))
     }
 }
 

@@ -28,6 +28,29 @@ pub fn thread_control_block() -> usize {
     address
 }
 
+/// Calls `job` with the registers that the calling function has at this call.
+#[inline(always)]
+pub fn with_registers(mut job: &mut dyn FnMut(super::Caller, &super::KeptRegisters)) {
+    type Job<'a> = &'a mut dyn FnMut(super::Caller, &super::KeptRegisters);
+    extern "C-unwind" fn run(job: &mut Job, kept: &super::KeptRegisters, bp: usize) {
+        job(super::Caller { sp: kept.as_ptr_range().end as usize, bp }, kept);
+    }
+    #[unsafe(naked)]
+    extern "C-unwind" fn enter(job: &mut Job) {
+        naked_asm!(
+            ".cfi_startproc",
+            ".irp register, r15, r14, r13, r12, rbx", "push \\register", ".cfi_adjust_cfa_offset 8", ".endr",
+            "mov rsi, rsp", "mov rdx, rbp",
+            "call {run}",
+            "add rsp, 40", ".cfi_adjust_cfa_offset -40",
+            "ret",
+            ".cfi_endproc",
+            run = sym run,
+        )
+    }
+    enter(&mut job);
+}
+
 /// A raw system call: no errno, no cancellation point, and nobody's wrapper. Errors are small negative numbers.
 ///
 /// # Safety
@@ -67,12 +90,6 @@ pub unsafe fn run_on_stack(mut job: &mut dyn FnMut(), top: usize, way_back: *mut
     }
     // SAFETY: as the caller promises.
     unsafe { call_on_stack((&raw mut job).cast(), start, top, way_back) }
-}
-
-/// Runs `job` with the stack and frame pointers that make up a [`Caller`](super::Caller) for whoever calls this.
-#[unsafe(naked)]
-pub extern "C" fn with_caller(job: extern "C" fn(usize, usize) -> bool) -> bool {
-    naked_asm!(".cfi_startproc", "mov rax, rdi", "mov rdi, rsp", "mov rsi, rbp", "jmp rax", ".cfi_endproc")
 }
 
 /// Calls `job(argument)` on the stack that ends at `top`, after storing in `way_back` what [`abandon_stack`] needs.

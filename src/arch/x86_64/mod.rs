@@ -10,7 +10,7 @@ pub mod rule;
 mod stubs;
 
 pub use machine::{
-    abandon_stack, return_from_signal, run_on_stack, syscall, thread_control_block, thread_state, with_caller,
+    abandon_stack, return_from_signal, run_on_stack, syscall, thread_control_block, thread_state, with_registers,
 };
 pub(crate) use roots::spilling_stub;
 pub use roots::{
@@ -37,6 +37,9 @@ pub struct Caller {
     pub sp: usize,
     pub bp: usize,
 }
+
+/// The registers that calls preserve, apart from the two in [`Caller`]: rbx and r12 to r15.
+pub type KeptRegisters = [usize; 5];
 
 impl Caller {
     /// From the last two arguments that `slow_stub` passes.

@@ -2,11 +2,10 @@
 //!
 //! CFA is the canonical frame address: the caller's stack pointer before its `call`.
 
-use super::Caller;
+use super::{Caller, KeptRegisters};
 use crate::unwind::StackMemory;
 
 /// DWARF's numbers for the registers that are followed from frame to frame.
-pub const BX: u8 = 3;
 pub const BP: u8 = 6;
 pub const SP: u8 = 7;
 
@@ -36,7 +35,7 @@ impl Saved {
     pub const LOST: Self = Self(255);
 }
 
-/// From the low bits up: kind (4), base register (4), saved bp (8), saved bx (8), addend (8), offset (32).
+/// From the low bits up: kind (4), base register (4), saved bp (8), saved watched register (8), addend (8), offset (32).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rule(pub u64);
 
@@ -51,17 +50,24 @@ impl Rule {
         Self::new(kind, SP, 0)
     }
 
-    pub const fn saving(self, bp: Saved, bx: Saved) -> Self {
-        Self(self.0 | (bp.0 as u64) << 8 | (bx.0 as u64) << 16)
+    pub const fn saving(self, bp: Saved, watched: Saved) -> Self {
+        Self(self.0 | (bp.0 as u64) << 8 | (watched.0 as u64) << 16)
     }
 
     pub const fn adding(self, words: u8) -> Self {
         Self(self.0 | (words as u64) << 24)
     }
 
+    #[inline(always)]
     pub fn kind(self) -> Kind {
-        let kinds = [Kind::Offset, Kind::Indirect, Kind::Signal, Kind::FramePointer, Kind::Outermost];
-        kinds.get(self.0 as usize & 15).copied().unwrap_or(Kind::Unsupported)
+        match self.0 & 15 {
+            0 => Kind::Offset,
+            1 => Kind::Indirect,
+            2 => Kind::Signal,
+            3 => Kind::FramePointer,
+            4 => Kind::Outermost,
+            _ => Kind::Unsupported,
+        }
     }
 
     fn base(self) -> u8 {
@@ -89,6 +95,10 @@ impl Place {
     const LOST: Self = Self(0);
     /// The value that the register had on entry to the hook.
     const ON_ENTRY: Self = Self(1);
+
+    fn below(cfa: usize, saved: Saved) -> Self {
+        Self(cfa.wrapping_sub(usize::from(saved.0) * 8))
+    }
 }
 
 /// Why a step found no caller.
@@ -96,6 +106,8 @@ impl Place {
 pub enum End {
     Outermost,
     Lost,
+    /// The frame is found from this register, which is not followed. See [`Watch`].
+    Needs(u8),
 }
 
 /// The registers of one frame.
@@ -104,7 +116,6 @@ pub struct Cursor {
     pub address: usize,
     sp: usize,
     bp: Place,
-    bx: Place,
     entry_bp: usize,
     /// Whether the walk so far depended on the caller's frame pointer.
     pub used_entry_bp: bool,
@@ -115,8 +126,14 @@ pub struct Cursor {
 impl Cursor {
     pub fn at(caller: Caller, memory: &mut impl StackMemory) -> Option<Self> {
         let address = memory.read(caller.sp)?.checked_sub(1)?;
-        let (bp, bx) = (Place::ON_ENTRY, Place::LOST);
-        Some(Self { address, sp: caller.sp + 8, bp, bx, entry_bp: caller.bp, used_entry_bp: false, context: 0 })
+        Some(Self {
+            address,
+            sp: caller.sp + 8,
+            bp: Place::ON_ENTRY,
+            entry_bp: caller.bp,
+            used_entry_bp: false,
+            context: 0,
+        })
     }
 
     /// The frame that was interrupted, given the address of a signal's `ucontext_t`.
@@ -125,69 +142,70 @@ impl Cursor {
             address: memory.read(in_context(context, libc::REG_RIP))?,
             sp: memory.read(in_context(context, libc::REG_RSP))?,
             bp: Place(in_context(context, libc::REG_RBP)),
-            bx: Place(in_context(context, libc::REG_RBX)),
             entry_bp: 0,
             used_entry_bp: false,
             context,
         })
     }
 
+    pub fn sp(&self) -> usize {
+        self.sp
+    }
+
     /// Moves to the caller.
     #[inline(always)]
     pub fn step(&mut self, rule: Rule, memory: &mut impl StackMemory) -> Result<(), End> {
         const FROM_SP: u8 = Rule::plain(Kind::Offset).0 as u8;
-        let cfa = if rule.0 as u8 == FROM_SP {
-            self.sp.wrapping_add_signed(rule.offset())
-        } else {
-            match rule.kind() {
-                Kind::Outermost => return Err(End::Outermost),
-                Kind::Signal => {
-                    let interrupted = Self::interrupted(self.sp, memory).ok_or(End::Lost)?;
-                    *self = Self { used_entry_bp: self.used_entry_bp, ..interrupted };
-                    return Ok(());
-                }
-                _ => self.frame_address(rule, memory).ok_or(End::Lost)?,
+        if rule.0 as u8 == FROM_SP {
+            return self.enter(self.sp.wrapping_add_signed(rule.offset()), rule, memory);
+        }
+        match (rule.kind(), rule.base()) {
+            (Kind::Outermost, _) => Err(End::Outermost),
+            (Kind::Unsupported, _) => Err(End::Lost),
+            (Kind::Signal, _) => {
+                let interrupted = Self::interrupted(self.sp, memory).ok_or(End::Lost)?;
+                *self = Self { used_entry_bp: self.used_entry_bp, ..interrupted };
+                Ok(())
             }
+            (_, SP) => self.step_from(self.sp, rule, memory),
+            (_, BP) => self.bp(memory).ok_or(End::Lost).and_then(|bp| self.step_from(bp, rule, memory)),
+            (_, other) if self.context == 0 => Err(End::Needs(other)),
+            (_, other) => {
+                let base = memory.read(register_in_context(self.context, other)).ok_or(End::Lost)?;
+                self.step_from(base, rule, memory)
+            }
+        }
+    }
+
+    /// Moves to the caller, given the value of the rule's base register.
+    #[inline(always)]
+    pub fn step_from(&mut self, base: usize, rule: Rule, memory: &mut impl StackMemory) -> Result<(), End> {
+        let sum = base.wrapping_add_signed(rule.offset());
+        let cfa = match rule.kind() {
+            Kind::Indirect => memory.read(sum).map(|cfa| cfa.wrapping_add(rule.addend())),
+            // A rule may lead to another stack, but a guess must lead a plausible way up this one.
+            Kind::FramePointer => (16..1 << 20).contains(&sum.wrapping_sub(self.sp)).then_some(sum),
+            _ => (sum != self.sp).then_some(sum),
         };
-        let (bp, bx) = rule.saved();
-        self.bp = match bp {
-            Saved::AT_BP => self.register(BP, memory).map_or(Place::LOST, Place),
-            _ => restore(self.bp, bp, cfa),
-        };
-        self.bx = restore(self.bx, bx, cfa);
+        self.enter(cfa.ok_or(End::Lost)?, rule, memory)
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, cfa: usize, rule: Rule, memory: &mut impl StackMemory) -> Result<(), End> {
+        match rule.saved().0 {
+            Saved::UNCHANGED => {}
+            saved if saved.0 < Saved::AT_BP.0 => self.bp = Place::below(cfa, saved),
+            Saved::AT_BP => self.bp = self.bp(memory).map_or(Place::LOST, Place),
+            _ => self.bp = Place::LOST,
+        }
         self.address = memory.read(cfa.wrapping_sub(8)).ok_or(End::Lost)?.checked_sub(1).ok_or(End::Outermost)?;
         (self.sp, self.context) = (cfa, 0);
         Ok(())
     }
 
-    fn frame_address(&mut self, rule: Rule, memory: &mut impl StackMemory) -> Option<usize> {
-        let kind = rule.kind();
-        if kind == Kind::Unsupported {
-            return None;
-        }
-        let sum = self.register(rule.base(), memory)?.wrapping_add_signed(rule.offset());
-        match kind {
-            Kind::Indirect => memory.read(sum).map(|cfa| cfa.wrapping_add(rule.addend())),
-            // A rule may lead to another stack, but a guess must lead a plausible way up this one.
-            Kind::FramePointer => (16..1 << 20).contains(&sum.wrapping_sub(self.sp)).then_some(sum),
-            _ => (sum != self.sp).then_some(sum),
-        }
-    }
-
-    fn register(&mut self, number: u8, memory: &mut impl StackMemory) -> Option<usize> {
-        use libc::*;
-        const BY_DWARF_NUMBER: [i32; 16] = [
-            REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI, REG_RBP, REG_RSP, REG_R8, REG_R9, REG_R10, REG_R11,
-            REG_R12, REG_R13, REG_R14, REG_R15,
-        ];
-        let place = match number {
-            SP => return Some(self.sp),
-            BP => self.bp,
-            BX => self.bx,
-            _ if self.context != 0 => Place(in_context(self.context, BY_DWARF_NUMBER[usize::from(number & 15)])),
-            _ => Place::LOST,
-        };
-        match place {
+    #[inline(always)]
+    fn bp(&mut self, memory: &mut impl StackMemory) -> Option<usize> {
+        match self.bp {
             Place::LOST => None,
             Place::ON_ENTRY => {
                 self.used_entry_bp = true;
@@ -198,13 +216,41 @@ impl Cursor {
     }
 }
 
-#[inline(always)]
-fn restore(current: Place, saved: Saved, cfa: usize) -> Place {
-    match saved {
-        Saved::UNCHANGED => current,
-        Saved::LOST => Place::LOST,
-        Saved(words) => Place(cfa.wrapping_sub(usize::from(words) * 8)),
+/// Follows one more register from frame to frame, for the rare frame that is found from it.
+pub struct Watch {
+    number: u8,
+    place: Place,
+}
+
+impl Watch {
+    /// Nothing unless calls preserve that register.
+    pub fn new(number: u8, kept: &KeptRegisters) -> Option<Self> {
+        let index = [3, 12, 13, 14, 15].iter().position(|&kept| kept == number)?;
+        Some(Self { number, place: Place(&raw const kept[index] as usize) })
     }
+
+    /// Takes in the step that brought `cursor` to its frame. The rule must have been found for this register.
+    pub fn follow(&mut self, rule: Rule, cursor: &Cursor) {
+        self.place = match rule.saved().1 {
+            _ if cursor.context != 0 => Place(register_in_context(cursor.context, self.number)),
+            Saved::UNCHANGED => self.place,
+            Saved::AT_BP | Saved::LOST => Place::LOST,
+            saved => Place::below(cursor.sp, saved),
+        };
+    }
+
+    pub fn value(&self, memory: &mut impl StackMemory) -> Option<usize> {
+        memory.read(self.place.0)
+    }
+}
+
+fn register_in_context(context: usize, dwarf_number: u8) -> usize {
+    use libc::*;
+    const BY_DWARF_NUMBER: [i32; 16] = [
+        REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI, REG_RBP, REG_RSP, REG_R8, REG_R9, REG_R10, REG_R11,
+        REG_R12, REG_R13, REG_R14, REG_R15,
+    ];
+    in_context(context, BY_DWARF_NUMBER[usize::from(dwarf_number & 15)])
 }
 
 fn in_context(context: usize, register: i32) -> usize {

@@ -124,6 +124,7 @@ pub fn permit(number: i64, arguments: [usize; 6]) -> Result<()> {
 }
 
 #[cold]
+#[inline(never)]
 fn is_allowed(number: i64, arguments: [usize; 6]) -> bool {
     let is_own_thread = OWN_THREAD.load(Relaxed) == arch::thread_state() as usize;
     let reaching = if is_own_thread { OWN_THREAD_INHERITS.load(Relaxed) } else { usize::MAX };

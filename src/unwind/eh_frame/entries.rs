@@ -44,7 +44,12 @@ impl Tables {
 
     /// The CIE, the code range and the instructions of the function at `address`. `last` saves parsing a CIE again.
     #[inline(always)]
-    pub fn entry_for<'a>(&self, address: usize, last: &'a mut Option<Cie>) -> Option<(&'a Cie, Range<usize>, Bytes)> {
+    pub fn entry_for<'a>(
+        &self,
+        address: usize,
+        last: &'a mut Option<Cie>,
+        empty: &Row,
+    ) -> Option<(&'a Cie, Range<usize>, Bytes)> {
         let offsets = |pair: &[u8; 8]| (i64::from_le_bytes(*pair) as i32, (i64::from_le_bytes(*pair) >> 32) as i32);
         let wanted = i32::try_from(address.wrapping_sub(self.base) as isize).ok()?;
         let after = self.index.partition_point(|pair| offsets(pair).0 <= wanted);
@@ -53,7 +58,7 @@ impl Tables {
         let mut fde = self.entry_at(self.base.wrapping_add_signed(fde as isize))?;
         let cie = fde.address().wrapping_sub(u32::from_le_bytes(fde.array()?) as usize);
         if last.as_ref().is_none_or(|last| last.address != cie) {
-            *last = Cie::parse(cie, self.entry_at(cie)?);
+            *last = Cie::parse(cie, self.entry_at(cie)?, *empty);
         }
         let cie = last.as_ref()?;
         let (_, length) = (fde.encoded(cie.pointer_encoding)?, fde.encoded(cie.pointer_encoding)?);
@@ -76,7 +81,7 @@ impl Tables {
 
 impl Cie {
     #[inline(never)]
-    fn parse(address: usize, mut entry: Bytes) -> Option<Self> {
+    fn parse(address: usize, mut entry: Bytes, mut first_row: Row) -> Option<Self> {
         let [0, 0, 0, 0, 1 | 3] = entry.array()? else { return None };
         let letters = entry.take(entry.0.iter().position(|&byte| byte == 0)?)?.0;
         let (_, code_alignment, data_alignment) = (entry.byte()?, entry.unsigned()?, entry.signed()?);
@@ -88,7 +93,7 @@ impl Cie {
             pointer_encoding: gimli::DW_EH_PE_absptr.0,
             has_augmentation_data: !letters.is_empty(),
             is_signal_trampoline: letters.contains(&b'S'),
-            first_row: Row::EMPTY,
+            first_row,
         };
         if cie.has_augmentation_data {
             let mut data = entry.block()?;
@@ -102,7 +107,6 @@ impl Cie {
                 }
             }
         }
-        let mut first_row = Row::EMPTY;
         program::run(entry, &cie, &mut first_row, 0..usize::MAX, 0)?;
         Some(Self { first_row, ..cie })
     }

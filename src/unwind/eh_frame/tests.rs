@@ -8,9 +8,11 @@ use super::*;
 use crate::arch::cfi::{Location, Row};
 use crate::unwind::loader;
 
+const RBX: u8 = 3;
+
 fn convert(row: &gimli::UnwindTableRow<usize>, section: &'static [u8]) -> Row {
     let code = |at: gimli::UnwindExpression<usize>| &section[at.offset..][..at.length];
-    let mut converted = Row::EMPTY;
+    let mut converted = Row::watching(RBX);
     match *row.cfa() {
         CfaRule::RegisterAndOffset { register, offset } => {
             converted.set_base(register.0.into());
@@ -40,7 +42,7 @@ fn compare(image: Image) -> Vec<Rule> {
     let (bytes, bases) = (image.bytes_from(start as usize).unwrap(), bases.set_eh_frame(start));
     let section = EhFrame::new(bytes, LittleEndian);
 
-    let (mut finder, mut context, mut compared) = (RuleFinder::NEW, gimli::UnwindContext::new(), Vec::new());
+    let (mut finder, mut context, mut compared) = (RuleFinder::watching(RBX), gimli::UnwindContext::new(), Vec::new());
     let mut entries = section.entries(&bases);
     while let Ok(Some(entry)) = entries.next() {
         let CieOrFde::Fde(entry) = entry else { continue };
