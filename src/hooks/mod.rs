@@ -1,7 +1,7 @@
 //! The functions that the library exports in place of libc's and the C++ runtime's.
 
 pub mod bootstrap;
-mod c_family;
+pub mod c_family;
 pub mod ending;
 pub mod entry;
 mod exec;

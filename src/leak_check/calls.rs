@@ -4,15 +4,15 @@
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 
-use super::{glibc_heap, runtime, threads};
+use super::{glibc_heap, quarantine, runtime, threads};
 use crate::hooks::bootstrap;
 use crate::hooks::entry::{Arguments, Entry, Shape, argument};
 use crate::sampler::policy;
 use crate::sys::process;
-use crate::tables::blocks::Block;
+use crate::tables::filter::Mark;
 use crate::tables::inherited;
 use crate::thread::{self, Guard};
-use crate::{errand, lifecycle};
+use crate::{errand, lifecycle, recorder};
 
 /// A block has no record while it is being reallocated, so the pointers in it would be missed.
 static REALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
@@ -56,8 +56,11 @@ pub unsafe extern "C-unwind" fn intercept(
     match entry.shape {
         Shape::Resize { .. } => call(),
         Shape::Release { block } => {
-            disinherit(argument(&arguments, block));
-            call();
+            let block = argument(&arguments, block);
+            // SAFETY: the entry's function is glibc's free, and the block is as the caller promises.
+            if !(glibc.is_some() && unsafe { free_later(entry, block) }) {
+                call();
+            }
             0
         }
         Shape::Allocate { .. } => {
@@ -77,7 +80,7 @@ pub unsafe extern "C-unwind" fn intercept(
             let (old, size) = (argument(&arguments, block), size.of(&arguments) as usize);
             let kept = if bootstrap::owns(old) { size } else { room(old).min(size) };
             let _reallocating = Reallocating::begin();
-            let inherited = disinherit(old);
+            let inherited = inherited::remove(old, &Guard::enter());
             let block = call();
             if inherited.is_some_and(|old| block == 0 && size != 0 && !inherited::restore(old, &Guard::enter())) {
                 super::note_unrecorded_block();
@@ -88,9 +91,26 @@ pub unsafe extern "C-unwind" fn intercept(
     }
 }
 
+/// Returns false if the block still has to be freed in the usual way.
+///
+/// # Safety
+/// The entry's function must be glibc's free, and `block` valid for it.
 #[inline(always)]
-fn disinherit(block: usize) -> Option<Block> {
-    if inherited::has_any() { inherited::remove(block, &Guard::enter()) } else { None }
+unsafe fn free_later(entry: &Entry, block: usize) -> bool {
+    if block == 0 || Mark::of(block).may_be_watched() {
+        return false;
+    }
+    let inherited = inherited::remove(block, &Guard::enter());
+    let record = recorder::detach(block).inspect(|&record| recorder::freed(record)).or(inherited);
+    // SAFETY: as the caller promises. What comes out of the quarantine was freed by the program, and not yet by us.
+    unsafe {
+        match record {
+            Some(record) => _ = entry.forward([quarantine::hold(block, record.size()), 0, 0, 0]),
+            None if quarantine::take_back(block) => _ = entry.forward([block, 0, 0, 0]),
+            None => {}
+        }
+    }
+    record.is_some()
 }
 
 struct Reallocating;

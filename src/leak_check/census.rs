@@ -3,11 +3,12 @@
 //! Nothing here uses the private heap: running out of that would abandon the errand with the threads still stopped.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Obstacle;
 use super::calls::Bar;
 use super::departure::Departure;
-use super::glibc_heap::GlibcHeap;
+use super::glibc_heap::{self, GlibcHeap};
 use super::graph::Graph;
 use super::index::Index;
 use super::mappings::Mappings;
@@ -17,7 +18,7 @@ use super::threads::Stop;
 use super::{runtime, stacks};
 use crate::lifecycle::environment;
 use crate::sampler::Rate;
-use crate::sys::{Pages, own_memory};
+use crate::sys::{Pages, own_memory, process};
 use crate::tables::blocks::Block;
 use crate::tables::inherited::AllBlocks;
 use crate::tables::ledger::CounterId;
@@ -31,22 +32,30 @@ pub struct Census {
     pub(super) graph: Graph,
     /// Why memory that may be free had to count as a root.
     pub(super) doubt: Option<&'static str>,
-    pub(super) running_thread: Option<u32>,
+    /// Why a block that nothing seems to point to may yet not be lost.
+    pub(super) blind_spot: Option<Obstacle>,
+    /// From before the check took any memory.
+    pub(super) resident_bytes: Option<u64>,
 }
 
 pub fn take(departure: Departure) -> Result<Census, Obstacle> {
     let (guard, runtime) = (Guard::enter(), runtime::get().ok_or(Obstacle::NoMemory)?);
     let live_stack_start = departure.live_stack_start(runtime, &guard);
+    let resident_bytes = process::resident_bytes();
     let bar = Bar::lower();
     let records = AllBlocks::lock(&guard);
     let stop = Stop::other_threads(if stacks::is_on_signal_stack(live_stack_start) { 0 } else { live_stack_start })?;
-    let has_all_blocks = bar.is_clear && records.is_whole() && !super::has_unrecorded_blocks();
+    let is_redirected = super::HAS_REDIRECTED_CALLS.load(Relaxed);
+    let has_all_blocks = !is_redirected && bar.is_clear && records.is_whole() && !super::has_unrecorded_blocks();
 
     let index = Index::new(copy(&records)?)?;
     let graph = Graph::new(index.blocks.len())?;
-    let Mappings { written, program_break, main_stack } = Mappings::read()?;
+    let Mappings { written, module_data, program_break, main_stack } = Mappings::read()?;
     let mut memory = Memory::open(written, stop.own_id)?;
     let heap = GlibcHeap::find(&mut memory, program_break, runtime)?;
+    let has_unseen_calls = !is_redirected && glibc_heap::is_called_directly(&mut memory, &module_data, runtime)?;
+    let blind_spot =
+        stop.running_thread().map(Obstacle::RunningThread).or(has_unseen_calls.then_some(Obstacle::UnseenCalls));
 
     let mut excluded = Ranges::EMPTY;
     heap.exclude(&mut excluded, has_all_blocks)?;
@@ -61,13 +70,15 @@ pub fn take(departure: Departure) -> Result<Census, Obstacle> {
     reading.add_variables()?;
     let is_all_glibc = reading.read_all()?;
     let doubt = match () {
+        _ if is_redirected || !is_all_glibc => {
+            Some("only glibc's malloc has free memory that can be told from the program's")
+        }
         _ if !has_all_blocks => Some("not every block was recorded"),
-        _ if !is_all_glibc => Some("only glibc's malloc has free memory that can be told from the program's"),
         _ if !own_memory::is_complete() => Some("heapprof has too many mappings to tell them from the program's"),
         _ => None,
     };
     let graph = reading.graph;
-    Ok(Census { blocks: index.blocks, graph, doubt, running_thread: stop.running_thread() })
+    Ok(Census { blocks: index.blocks, graph, doubt, blind_spot, resident_bytes })
 }
 
 fn copy(records: &AllBlocks) -> Result<Pages<Block>, Obstacle> {

@@ -12,6 +12,8 @@ use super::memory::{Memory, WORD};
 use super::ranges::Ranges;
 use super::runtime::Runtime;
 use crate::arch::PAGE;
+use crate::hooks::c_family::{calloc, free, malloc, realloc};
+use crate::hooks::entry::Entry;
 
 const HEADER: usize = 2 * WORD;
 const SMALLEST_CHUNK: usize = 4 * WORD;
@@ -65,9 +67,7 @@ impl GlibcHeap {
 
     /// Adds what is never a root, and with `has_all_blocks` what is none if every block in it has a record.
     pub fn exclude(&self, excluded: &mut Ranges, has_all_blocks: bool) -> Result<(), Obstacle> {
-        let mut heaps =
-            std::iter::successors(self.other_heaps.at_or_after(0), |last| self.other_heaps.at_or_after(last.end));
-        heaps.try_for_each(|heap| if has_all_blocks { excluded.add(heap) } else { Ok(()) })?;
+        self.other_heaps.iter().filter(|_| has_all_blocks).try_for_each(|heap| excluded.add(heap))?;
         excluded.add(self.main_lists.clone())
     }
 
@@ -105,6 +105,20 @@ impl GlibcHeap {
         }
         [gap.start..heap.start, if chunk + HEADER == gap.end { 0..0 } else { chunk.max(gap.start)..gap.end }]
     }
+}
+
+/// Whether a module other than ours has the address of one of glibc's own functions, and so goes around the hooks.
+pub fn is_called_directly(memory: &mut Memory, module_data: &Ranges, runtime: &Runtime) -> Result<bool, Obstacle> {
+    let functions = [&malloc::ENTRY, &calloc::ENTRY, &realloc::ENTRY, &free::ENTRY].map(Entry::next);
+    let mut is_found = false;
+    for data in module_data.iter().filter(|_| functions.iter().all(|function| runtime.libc.contains(function))) {
+        memory.scan(data, |start, words| {
+            let is_foreign = |address| !runtime.own_module.contains(&address) && !runtime.libc.contains(&address);
+            is_found |= (start..).step_by(WORD).zip(words).any(|(at, word)| functions.contains(word) && is_foreign(at));
+            Ok(())
+        })?;
+    }
+    Ok(is_found)
 }
 
 /// An empty bin is two words that point two words before themselves, and the last bin is never used. Before the bins

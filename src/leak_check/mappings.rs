@@ -15,6 +15,8 @@ const BATCH: usize = 8192;
 pub struct Mappings {
     /// Readable pages that are in memory or in swap, but for those of files that were only read.
     pub written: Ranges,
+    /// The private mappings of files that have been written to: the data of modules.
+    pub module_data: Ranges,
     /// What `brk` has given.
     pub program_break: Range<usize>,
     pub main_stack: Range<usize>,
@@ -25,6 +27,7 @@ pub struct Mappings {
 struct Mapping {
     range: Range<usize>,
     is_shared: bool,
+    is_file: bool,
     may_be_read: bool,
     has_pages: bool,
     has_swap: bool,
@@ -35,7 +38,8 @@ impl Mappings {
     pub fn read() -> Result<Self, Obstacle> {
         let file = Fd::open(c"/proc/thread-self/smaps", libc::O_RDONLY, 0).map_err(|_| Obstacle::NoProc)?;
         let page_map = Fd::open(c"/proc/thread-self/pagemap", libc::O_RDONLY, 0).ok();
-        let mut all = Self { written: Ranges::EMPTY, program_break: 0..0, main_stack: 0..0 };
+        let mut all =
+            Self { written: Ranges::EMPTY, module_data: Ranges::EMPTY, program_break: 0..0, main_stack: 0..0 };
         let mut mapping = Mapping::default();
         each_line(&file, |line| {
             let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
@@ -49,10 +53,17 @@ impl Mappings {
                 _ => {
                     if let Some(range) = parse_range(first) {
                         all.add(&mapping, page_map.as_ref())?;
-                        all.note_name(&range, words.nth(3).unwrap_or_default());
+                        let name = words.nth(3).unwrap_or_default();
+                        all.note_name(&range, name);
                         let is_shared = second.ends_with(b"s");
                         let may_be_read = second.starts_with(if is_shared { b"rw" } else { b"r" });
-                        mapping = Mapping { range, is_shared, may_be_read, ..Mapping::default() };
+                        mapping = Mapping {
+                            range,
+                            is_shared,
+                            is_file: name.starts_with(b"/"),
+                            may_be_read,
+                            ..Mapping::default()
+                        };
                     }
                 }
             }
@@ -76,6 +87,9 @@ impl Mappings {
     fn add(&mut self, mapping: &Mapping, page_map: Option<&Fd>) -> Result<(), Obstacle> {
         if !mapping.may_be_read || !mapping.has_pages && !mapping.has_swap {
             return Ok(());
+        }
+        if mapping.is_file && !mapping.is_shared {
+            self.module_data.add(mapping.range.clone())?;
         }
         // Shared pages that went to swap leave no trace in the page map.
         if mapping.has_swap && (mapping.is_shared || page_map.is_none()) {

@@ -11,6 +11,7 @@ mod graph;
 mod index;
 mod mappings;
 mod memory;
+mod quarantine;
 mod ranges;
 mod runtime;
 mod stacks;
@@ -34,6 +35,7 @@ use crate::tables::{inherited, shared};
 pub static IS_ON: AtomicBool = AtomicBool::new(false);
 
 static HAS_UNRECORDED_BLOCKS: AtomicBool = AtomicBool::new(false);
+static HAS_REDIRECTED_CALLS: AtomicBool = AtomicBool::new(false);
 static HAS_FOUND_LOSS: AtomicBool = AtomicBool::new(false);
 
 /// Why a check has no result.
@@ -43,6 +45,7 @@ pub enum Obstacle {
     NoProc,
     UnreadableMemory,
     RunningThread(u32),
+    UnseenCalls,
 }
 
 impl std::fmt::Display for Obstacle {
@@ -51,6 +54,10 @@ impl std::fmt::Display for Obstacle {
             Self::NoMemory => write!(out, "there was not enough memory for it"),
             Self::NoProc => write!(out, "the process cannot read its own files in /proc"),
             Self::UnreadableMemory => write!(out, "neither process_vm_readv nor /proc/self/mem is allowed"),
+            Self::UnseenCalls => write!(
+                out,
+                "a library calls glibc's allocator directly, as with RTLD_DEEPBIND, and may hold or have freed any block"
+            ),
             Self::RunningThread(id) => write!(out, "thread {id} could not be stopped, and may hold any block"),
         }
     }
@@ -76,6 +83,11 @@ pub fn is_on() -> bool {
 /// Says that a block may exist without a record. The allocator's memory then counts as a root, so no leak is made up.
 pub fn note_unrecorded_block() {
     HAS_UNRECORDED_BLOCKS.store(true, Relaxed);
+}
+
+/// Says that calls of some allocator are recorded without passing through [`calls`].
+pub fn note_redirected_calls() {
+    HAS_REDIRECTED_CALLS.store(true, Relaxed);
 }
 
 fn has_unrecorded_blocks() -> bool {

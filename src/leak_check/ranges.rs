@@ -42,6 +42,10 @@ impl Ranges {
         self.0.truncate(kept);
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = Range<usize>> {
+        self.0.iter().map(|&[start, end]| start..end)
+    }
+
     /// The range that has `address`, or else the next one.
     #[inline]
     pub fn at_or_after(&self, address: usize) -> Option<Range<usize>> {

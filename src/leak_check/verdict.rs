@@ -35,8 +35,9 @@ pub fn add(census: Result<Census, Obstacle>, snapshot: &mut Snapshot) {
 }
 
 fn judge(census: Census, snapshot: &mut Snapshot) -> Result<(), Obstacle> {
-    let Census { blocks, mut graph, doubt, running_thread } = census;
+    let Census { blocks, mut graph, doubt, blind_spot, resident_bytes } = census;
     let (profile, stacks) = (&mut snapshot.heap, &snapshot.heap_stacks);
+    profile.origin.resident_bytes = resident_bytes;
     let is_runtime = heapprof_symbols::runtime_samples(profile);
     let mut last = (NO_COUNTERS, None);
     let mut sample_of = |block: &Block| {
@@ -84,8 +85,8 @@ fn judge(census: Census, snapshot: &mut Snapshot) -> Result<(), Obstacle> {
     }
 
     let is_any_lost = figures.iter().any(|figures| figures[LOST][0] > 0);
-    if let Some(thread) = running_thread.filter(|_| is_any_lost) {
-        return Err(Obstacle::RunningThread(thread));
+    if let Some(obstacle) = blind_spot.filter(|_| is_any_lost) {
+        return Err(obstacle);
     }
     HAS_FOUND_LOSS.store(is_any_lost, Relaxed);
     add_columns(profile, &figures);

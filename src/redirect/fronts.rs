@@ -51,6 +51,7 @@ pub fn spare(functions: &[Function]) -> sys::Result<Vec<usize>> {
 }
 
 fn record_of(function: &Function) -> &'static Record {
+    crate::leak_check::note_redirected_calls();
     let name = Box::leak(CString::new(&*function.name).unwrap_or_default().into_boxed_c_str());
     Box::leak(Box::new(Record::new(name, function.shape, function.may_throw)))
 }

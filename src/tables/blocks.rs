@@ -101,6 +101,8 @@ pub fn remove(address: usize, guard: &Guard) -> Result<Option<Block>, Unavailabl
     let removed = shard(address).lock(guard).ok_or(Unavailable)?.remove(hash(address), |b| b.address() == address);
     if removed.is_some() {
         filter::remove(address);
+    } else {
+        super::inherited::remove(address, guard);
     }
     Ok(removed)
 }

@@ -43,11 +43,12 @@ fn add(shard: &mut Shard, block: Block) -> bool {
 }
 
 #[inline(always)]
-pub fn has_any() -> bool {
-    HAS_ANY.load(Relaxed)
+pub fn remove(address: usize, guard: &Guard) -> Option<Block> {
+    if HAS_ANY.load(Relaxed) { look_up_and_remove(address, guard) } else { None }
 }
 
-pub fn remove(address: usize, guard: &Guard) -> Option<Block> {
+#[inline(never)]
+fn look_up_and_remove(address: usize, guard: &Guard) -> Option<Block> {
     let mut shard = INHERITED[blocks::shard_index(address)].lock(guard)?;
     shard.remove(blocks::hash(address), |block| block.address() == address)
 }
