@@ -71,9 +71,11 @@ pub fn described_stack(
     descriptor_bytes: usize,
     word: impl Fn(usize) -> usize,
 ) -> Option<(usize, usize)> {
+    /// Smaller numbers include thread ids. One lies beside a pointer into the descriptor, and their sum can fit too.
+    const LOWEST_MAPPING: usize = 64 << 10;
     let block_end = descriptor + descriptor_bytes..descriptor + descriptor_bytes + PAGE;
     (1..descriptor_bytes / 8).map(|index| (word(index - 1), word(index))).find_map(|(start, size)| {
-        let fits = (PAGE..descriptor).contains(&start) && size >= libc::PTHREAD_STACK_MIN;
+        let fits = (LOWEST_MAPPING..descriptor).contains(&start) && size >= libc::PTHREAD_STACK_MIN;
         (fits && block_end.contains(&start.wrapping_add(size))).then_some((start, descriptor))
     })
 }
@@ -119,5 +121,19 @@ impl StackMemory for CheckedStack {
         let is_readable = address.wrapping_sub(self.low) <= self.span || self.is_readable_elsewhere(address);
         // SAFETY: the word is in this thread's stack, or in a page that the kernel has just read.
         is_readable.then(|| unsafe { (address as *const usize).read_unaligned() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_thread_id_passes_for_the_start_of_a_stack() {
+        let (start, size, descriptor_bytes) = (0x7f00_0000_0000, 8 << 20, 2368);
+        let descriptor = start + size - descriptor_bytes;
+        for id in 1..20_000 {
+            let words = [id, descriptor + 736, 0, start, size];
+            let word = |index: usize| words.get(index).copied().unwrap_or(0);
+            assert_eq!(super::described_stack(descriptor, descriptor_bytes, word), Some((start, descriptor)));
+        }
     }
 }
