@@ -185,7 +185,7 @@ fn expect_sound_counts(profile: &Profile) {
 #[test]
 fn a_busy_program_is_dumped_200_times() {
     let scratch = Scratch::new();
-    let mut busy = scratch.profiled(compile(&scratch, "busy"), "lg_prof_sample:0").start();
+    let mut busy = scratch.profiled("nice", "lg_prof_sample:0").arg(compile(&scratch, "busy")).start();
     busy.wait_for_output("ready");
     let mut allocated = Vec::new();
     for _ in 0..200 {

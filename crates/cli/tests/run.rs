@@ -219,3 +219,15 @@ fn a_static_or_setuid_program_is_named_and_still_runs() {
         assert_ne!(stderr.contains("it is setuid"), stderr.contains("Leak summary"), "{stderr}");
     }
 }
+
+#[test]
+fn a_descendant_that_loses_memory_fails_the_leak_gate() {
+    let scratch = Scratch::new();
+    compile(&scratch, "family");
+    let run = |conf, way| scratch.heapprof(&["run", "--leak-check", "--conf", conf, "./family", way]).run();
+    run("prof_leak_error:true", "clean").expect_success();
+    run("prof_leak_error:true,format:heap,prof_final:false", "clean").expect_success();
+    run("prof_leak_error:false", "leak").expect_success().expect_stderr("LOST");
+    assert_eq!(run("prof_leak_error:true", "leak").expect_stderr("lost 7000 bytes").status.code(), Some(1));
+    run("prof_leak_error:true", "kill").expect_success().expect_stderr("1 of 2 processes could not be checked");
+}

@@ -75,8 +75,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         say(NO_PROFILE);
     }
     report(&processes, first.pid, &destination);
-    let is_gate = settings.flag("prof_leak_error") == Some(true);
-    let fails = is_gate && !passes_leak_gate(&processes, first.pid);
+    let fails = settings.is_leak_gate() && !passes_leak_gate(&processes, first.pid);
     drop(destination);
     Ok(if fails && first.status.success() { ExitCode::FAILURE } else { children.exit_like(first.status) })
 }
@@ -89,8 +88,12 @@ fn settings(arguments: &Arguments) -> Settings {
             settings.set(key, "true");
         }
     }
-    let wants_stacks = settings.top().is_some()
-        || ["leak_check", "prof_leak_error"].map(|key| settings.flag(key)).contains(&Some(true));
+    if settings.is_leak_gate() {
+        // Only a final `.pb.gz` tells us what a descendant lost.
+        settings.set("prof_final", "true");
+        settings.set("format", if settings.formats().1 { "both" } else { "pprof" });
+    }
+    let wants_stacks = settings.top().is_some() || settings.checks_leaks();
     for (key, default) in [("persist", true), ("children_summary", false), ("launcher_stacks", wants_stacks)] {
         if settings.flag(key).is_none() {
             settings.set(key, default.to_string());

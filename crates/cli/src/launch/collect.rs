@@ -144,6 +144,9 @@ impl Collector<'_> {
             let options =
                 summary::Options { top: self.settings.top().unwrap_or(5), ending: &ending, detail: detail.as_deref() };
             self.messages.extend(summary::lines(&heap, &options));
+            if self.settings.checks_leaks() {
+                self.messages.push("No leak check was made, since that happens only when a process exits".into());
+            }
         }
         Ok(Some(Profiled::of(&heap, pid, fate, file)))
     }
@@ -212,7 +215,7 @@ impl Profiled {
             in_use: total(types::INUSE_SPACE),
             peak: total(types::PEAK_SPACE),
             allocated: total(types::ALLOC_SPACE),
-            lost: total("lost_space"),
+            lost: total(types::LOST_SPACE),
         }
     }
 }

@@ -37,6 +37,14 @@ impl Settings {
         self.choice(key, &FLAG_WORDS)
     }
 
+    pub fn is_leak_gate(&self) -> bool {
+        self.flag("prof_leak_error") == Some(true)
+    }
+
+    pub fn checks_leaks(&self) -> bool {
+        self.is_leak_gate() || self.flag("leak_check") == Some(true)
+    }
+
     /// Whether to write a `.pb.gz`, and whether to write a `.heap`.
     pub fn formats(&self) -> (bool, bool) {
         let choices = [("pprof", (true, false)), ("heap", (false, true)), ("both", (true, true))];

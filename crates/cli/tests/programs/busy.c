@@ -8,7 +8,7 @@ static void *slots[SLOTS];
 static void *work(void *seed_pointer) {
     unsigned seed = (uintptr_t)seed_pointer;
     for (;;) {
-        void *block = allocate_along(rand_r(&seed), 10, 1 + rand_r(&seed) % LARGEST);
+        void *block = allocate_along(rand_r(&seed), 9, 1 + rand_r(&seed) % LARGEST);
         free(__atomic_exchange_n(&slots[rand_r(&seed) % SLOTS], block, __ATOMIC_ACQ_REL));
     }
 }
