@@ -72,3 +72,16 @@ fn keys_sort_and_quit_in_a_terminal_which_is_left_as_it_was() {
     tmux.call(&["send-keys", "q"]);
     tmux.wait_for("the shell's screen", |screen| screen.contains("restored") && !screen.contains("q quit"));
 }
+
+#[test]
+fn watch_ends_when_its_terminal_goes_away() {
+    require!("tmux", "tmux");
+    let scratch = Scratch::new();
+    let holder = Holder::start(&scratch, "");
+    let tmux = Tmux(&scratch);
+    let (script, heapprof) = (r#"trap "" HUP; "$0" watch "$1"; touch ended"#, heapprof_testkit::command());
+    tmux.call(&["new-session", "-d", "sh", "-c", script, heapprof.to_str().unwrap(), &holder.pid]);
+    tmux.wait_for("the first reading", |screen| screen.contains("*LIVE"));
+    drop(tmux);
+    wait_until("the end of watch", || scratch.join("ended").exists());
+}

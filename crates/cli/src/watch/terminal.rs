@@ -55,7 +55,10 @@ impl Terminal {
 
     /// Waits at most for `limit`.
     pub fn input(&self, limit: Duration) -> io::Result<Option<Input>> {
-        if !event::poll(limit)? {
+        // crossterm would read a terminal that has hung up for ever, so the waiting is done here.
+        if hangs_up_within(Duration::ZERO) || !event::poll(Duration::ZERO)? && hangs_up_within(limit) {
+            return Ok(Some(Input::Quit));
+        } else if !event::poll(Duration::ZERO)? {
             return Ok(None);
         }
         let Event::Key(key) = event::read()? else { return Ok(Some(Input::Redraw)) };
@@ -79,6 +82,15 @@ impl Drop for Terminal {
         _ = execute!(io::stdout(), cursor::Show, LeaveAlternateScreen);
         _ = terminal::disable_raw_mode();
     }
+}
+
+/// Returns early if there is input.
+#[allow(unsafe_code)]
+fn hangs_up_within(limit: Duration) -> bool {
+    let mut input = libc::pollfd { fd: libc::STDIN_FILENO, events: libc::POLLIN, revents: 0 };
+    // SAFETY: the pointer is to one local entry.
+    unsafe { libc::poll(&mut input, 1, limit.as_micros().div_ceil(1000) as i32) };
+    input.revents & !libc::POLLIN != 0
 }
 
 /// As much of `text` as fits in `width` columns.
