@@ -86,6 +86,14 @@ fn a_link_a_fifo_and_stdout_are_written_through_and_stay_what_they_are() {
 }
 
 #[test]
+fn no_thread_waits_for_anothers_dump_and_what_fell_due_meanwhile_follows() {
+    let scratch = Scratch::new();
+    calls(&scratch, "lg_prof_sample:0,lg_prof_interval:20", &["during"]).run().expect_success();
+    assert_eq!(held_under(&read_profile(&scratch.file(".i0.pb.gz")), "plain"), (2000, 2));
+    assert!(scratch.files(".i1.pb.gz").is_empty());
+}
+
+#[test]
 fn dumps_give_their_memory_back() {
     let scratch = Scratch::new();
     let outcome = calls(&scratch, "prof_bt_max:1000,prof_final:false", &["repeat"]).run().expect_success();

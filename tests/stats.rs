@@ -84,3 +84,14 @@ fn a_dump_has_the_free_bytes_unless_a_hook_or_a_signal_handler_took_it() {
     let has_figure = names.map(|name| read_profile(&scratch.file(name)).origin.allocator_free_bytes.is_some());
     assert_eq!(has_figure, [true, false, false, false]);
 }
+
+#[test]
+fn the_settings_in_force_include_what_other_settings_and_variables_imply() {
+    let scratch = Scratch::new();
+    let mut command = scratch.profiled("true", "stats_print:true,prof_leak_error:true,scope:explicit");
+    command.envs([("HEAPPROFILE", "p"), ("HEAP_PROFILE_ALLOCATION_INTERVAL", "5000"), ("CPUPROFILE", "c")]);
+    let keys = [" leak_check:true ", " lg_prof_sample:0 ", " cpu:true ", " prof_prefix:p ", " format:heap "];
+    let stderr = command.run().expect_success().stderr;
+    expect_all(&stderr, &keys);
+    expect_all(&stderr, &["ALLOCATION_INTERVAL=5000 ", "INUSE_INTERVAL=104857600", "part of the heap was left out"]);
+}

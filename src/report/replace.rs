@@ -31,7 +31,7 @@ fn descriptor_named(path: &CStr) -> Option<i32> {
     match path {
         "/dev/stdout" => Some(libc::STDOUT_FILENO),
         "/dev/stderr" => Some(libc::STDERR_FILENO),
-        _ => path.strip_prefix("/dev/fd/").or(path.strip_prefix("/proc/self/fd/"))?.parse().ok(),
+        _ => path.strip_prefix("/dev/fd/").or(path.strip_prefix("/proc/self/fd/"))?.parse().ok().filter(|&n| n >= 0),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use heapprof_format::units::printable;
 
-use super::parse::{self, Item};
+use super::parse::{self, Item, set};
 use super::table::Apply;
 use super::value::{self, Expected};
 use super::{Naming, Settings, Surroundings, dump_value};
@@ -66,11 +66,6 @@ pub fn heap_profile(settings: &mut Settings, surroundings: &dyn Surroundings) ->
     messages
         .extend(UNSUPPORTED.into_iter().filter(is_on).map(|name| format!("{name} is not supported, and is ignored")));
     messages
-}
-
-/// For a value that is known to be valid.
-fn set(settings: &mut Settings, key: &str, value: &[u8]) {
-    _ = parse::apply_item(settings, &Item { key: key.into(), value: Some(value.into()) });
 }
 
 fn byte_count(text: &[u8]) -> Result<Option<u64>, Expected> {

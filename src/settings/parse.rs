@@ -20,6 +20,11 @@ pub fn apply(settings: &mut Settings, source: &str, text: &[u8]) -> Vec<String> 
     messages
 }
 
+/// For a value that is known to be valid. Unlike setting the field, this shows among the settings in force.
+pub fn set(settings: &mut Settings, key: &str, value: &[u8]) {
+    _ = apply_item(settings, &Item { key: key.into(), value: Some(value.into()) });
+}
+
 /// On failure, says what is wrong.
 pub fn apply_item(settings: &mut Settings, item: &Item) -> Result<(), String> {
     let shown = |text: &[u8]| printable(&String::from_utf8_lossy(text)).into_owned();

@@ -30,9 +30,9 @@ const SOURCES: &[Source] = &[exported_conf, foreign::malloc_conf, foreign::heap_
 pub fn read(surroundings: &dyn Surroundings) -> (Settings, Vec<String>) {
     let mut settings = table::defaults();
     let messages = SOURCES.iter().flat_map(|source| source(&mut settings, surroundings)).collect();
-    settings.checks_leaks |= settings.fails_on_leak;
-    if settings.checks_leaks {
-        settings.rate = Some(crate::sampler::Rate::EXACT);
+    if settings.checks_leaks || settings.fails_on_leak {
+        parse::set(&mut settings, "leak_check", b"true");
+        parse::set(&mut settings, "lg_prof_sample", b"0");
     }
     (settings, messages)
 }
@@ -47,7 +47,9 @@ fn cpu_variables(settings: &mut Settings, surroundings: &dyn Surroundings) -> Ve
     if path.or(frequency).is_none() || surroundings.has_symbol(c"ProfilerStart") {
         return Vec::new();
     }
-    settings.samples_cpu |= path.is_some();
+    if path.is_some() {
+        parse::set(settings, "cpu", b"true");
+    }
     settings.cpu_path = path.map(Vec::from);
     let item = frequency.map(|text| Item { key: b"cpu_hz".into(), value: Some(text.trim_ascii().into()) });
     let fault = item.and_then(|item| parse::apply_item(settings, &item).err());

@@ -81,6 +81,7 @@ fn figures(Snapshot { header, heap, .. }: &Snapshot, usage: Option<Usage>, own: 
         0 | 1 => "every allocation".into(),
         period => format!("one sample in {}", size(period)),
     };
+    let gaps = if heap.coverage.partial { "; part of the heap was left out" } else { "" };
     let answer = usage.map_or("its figures are not available here".into(), |Usage { mapped, free }| {
         format!("{} mapped, {} free", size(mapped), size(free))
     });
@@ -89,7 +90,7 @@ fn figures(Snapshot { header, heap, .. }: &Snapshot, usage: Option<Usage>, own: 
         ("Allocated", format!("{} in {}", total(types::ALLOC_SPACE, "byte"), total(types::ALLOC_OBJECTS, "object"))),
         ("In use", format!("{} in {}", total(types::INUSE_SPACE, "byte"), total(types::INUSE_OBJECTS, "object"))),
         ("Peak", total(types::PEAK_SPACE, "byte")),
-        ("Sampling", format!("{}, {rate}", if policy::is_active() { "on" } else { "off" })),
+        ("Sampling", format!("{}, {rate}{gaps}", if policy::is_active() { "on" } else { "off" })),
         ("Dropped samples", heap.coverage.dropped_samples.to_string()),
         (
             "Stacks",

@@ -1,7 +1,9 @@
 /* calls MODE [PATH...]: uses the API of a preloaded library. */
 #include "hazard.h"
 #define HEAPPROF_WEAK
+#include <fcntl.h>
 #include <heapprof.h>
+#include <poll.h>
 #include <signal.h>
 
 #ifdef CONF
@@ -45,6 +47,28 @@ LEAK_SITE void many_stacks(int depth) {
     keep(0);
 }
 
+static void *dump_and_close(void *descriptor) {
+    char path[32];
+    sprintf(path, "/dev/fd/%d", *(int *)descriptor);
+    CHECK(heapprof_dump(path) == 0);
+    return close(*(int *)descriptor), NULL;
+}
+
+/* Allocates while a dump is stuck on a pipe. If that had to wait, the dump would run out of patience first. */
+static void allocate_during_dump(void) {
+    int ends[2];
+    char text[4096];
+    pthread_t thread;
+    many_stacks(100);
+    CHECK(pipe(ends) == 0 && fcntl(ends[1], F_SETPIPE_SZ, 4096) > 0);
+    pthread_create(&thread, NULL, dump_and_close, &ends[1]);
+    poll(&(struct pollfd){ends[0], POLLIN}, 1, -1);
+    churn(1000);
+    while (read(ends[0], text, sizeof text) > 0) {}
+    pthread_join(thread, NULL);
+    plain();
+}
+
 static long mapped_pages(void) {
     long pages;
     FILE *file = fopen("/proc/self/statm", "r");
@@ -81,6 +105,8 @@ int main(int given, char **words) {
         signal(SIGUSR1, dump_in_handler);
         raise(SIGUSR1);
         CHECK(heapprof_dump("main.pb.gz") == 0);
+    } else if (!strcmp(mode, "during")) {
+        allocate_during_dump();
     } else if (!strcmp(mode, "repeat")) {
         many_stacks(1000);
         long before = mapped_pages();

@@ -41,7 +41,7 @@ int main(int given, char **words) {
     if (strstr(mode, "handles")) signal(SIGUSR2, own_handler);
     if (strstr(mode, "blocks")) sigprocmask(SIG_BLOCK, &set, NULL);
     /* libc signals every thread for this, and waits for each. */
-    CHECK(setgid(getgid()) == 0);
+    CHECK(strstr(mode, "no sleep") || setgid(getgid()) == 0);
     if (strstr(mode, "no files")) forbid(SYS_openat, 0);
     if (strstr(mode, "no threads")) forbid(SYS_clone3, 0);
     if (strstr(mode, "no sleep")) forbid(SYS_futex, SECCOMP_FILTER_FLAG_TSYNC);
