@@ -113,8 +113,8 @@ fn a_fork_child_has_its_own_samples_and_its_own_file() {
     let child = read_profile(scratch.files(".cpu.pb.gz").iter().find(|&file| *file != parent).unwrap());
     let parent = read_profile(&parent);
     expect_burners(&parent, &["in_parent", "after_failed_exec"]);
-    expect_burners(&child, &["in_child", "in_childs_thread"]);
-    assert_eq!((samples(&parent, "in_child"), samples(&child, "in_parent")), (0, 0));
+    expect_burners(&child, &["after_fork", "in_childs_thread"]);
+    assert_eq!((samples(&parent, "after_fork"), samples(&child, "in_parent")), (0, 0));
     assert_eq!(total(&read_profile(&scratch.join("out.prof"))), total(&parent));
     assert_eq!(total(&read_profile(&scratch.join(format!("out.prof_{}", child.origin.pid.unwrap())))), total(&child));
 }
@@ -132,7 +132,10 @@ fn samples_that_interrupt_the_profiler_are_kept_or_counted() {
     scratch.profiled(compile(&scratch, "busy_allocator"), &format!("{FAST},lg_prof_sample:0")).run().expect_success();
     let profile = cpu_profile(&scratch);
     let (kept, dropped) = (samples(&profile, "allocate"), profile.coverage.dropped_samples as i64);
-    assert!(total(&profile) + dropped >= 897 && (800..=950).contains(&kept), "{kept} kept, {dropped} dropped");
+    assert!(
+        total(&profile) + dropped >= 897 && (750..=1000).contains(&kept) && dropped < 90,
+        "{kept} kept, {dropped} dropped"
+    );
     assert_eq!(read_profile(&scratch.file(".f.pb.gz")).coverage.dropped_samples, 0);
 }
 
@@ -156,8 +159,11 @@ fn a_process_without_timers_runs_and_says_so() {
 #[test]
 fn without_cpu_there_is_no_timer_and_no_file() {
     let scratch = Scratch::new();
-    let timers = |conf| scratch.profiled("cat", conf).arg("/proc/self/timers").run().stdout.matches("ID: ").count();
+    let timers = |conf| scratch.profiled("cat", conf).arg("/proc/self/timers").run().stdout.matches("signal: ").count();
     assert_eq!((timers(""), scratch.files(".cpu.pb.gz").len()), (0, 0));
+    // Not every kernel lists them.
+    let listed = usize::from(std::fs::exists("/proc/self/timers").unwrap());
+    assert_eq!((timers("cpu:true"), scratch.files(".cpu.pb.gz").len()), (listed, 1));
 }
 
 #[test]
@@ -195,4 +201,14 @@ fn a_sandbox_that_forbids_returning_from_a_signal_ends_the_sampling_and_not_the_
 fn no_hazard_program_is_harmed_or_miscounted() {
     require!("/usr/include/jemalloc/jemalloc.h", "libjemalloc-dev");
     hazards::check_all(FAST, |_| true);
+}
+
+#[test]
+fn the_leak_check_finds_the_same_blocks_with_cpu_on() {
+    let scratch = Scratch::new();
+    let program = compile(&scratch, "running_at_exit");
+    for conf in ["", FAST] {
+        let outcome = scratch.profiled(&program, &format!("leak_check:true,{conf}")).run().expect_success();
+        outcome.expect_stderr("Leak summary: 1000 bytes, 1 object");
+    }
 }

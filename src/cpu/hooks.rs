@@ -85,8 +85,7 @@ struct Continuation {
 }
 
 extern "C" fn begin_thread(timer: &'static Timer) -> Continuation {
-    // An argument that stayed here would keep a block reachable.
-    let continuation = Continuation { routine: timer.routine.load(Relaxed), argument: timer.argument.swap(0, Relaxed) };
+    let continuation = Continuation { routine: timer.routine.load(Relaxed), argument: timer.argument.load(Relaxed) };
     keep_handler();
     timer.start(0, &Guard::enter());
     continuation

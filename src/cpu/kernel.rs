@@ -1,20 +1,7 @@
-//! The system calls for CPU clocks and their timers.
+//! The system calls for timers on CPU clocks.
 
+use crate::sys::process::timespec;
 use crate::sys::{Result, call};
-
-const SECOND: u64 = 1_000_000_000;
-
-/// Nanoseconds.
-pub fn clock(clock: libc::clockid_t) -> Option<u64> {
-    let mut time = timespec(0);
-    // SAFETY: the buffer is a whole `timespec`.
-    unsafe { call(libc::SYS_clock_gettime, [clock as usize, &raw mut time as usize]) }.ok()?;
-    Some(time.tv_sec as u64 * SECOND + time.tv_nsec as u64)
-}
-
-fn timespec(nanoseconds: u64) -> libc::timespec {
-    libc::timespec { tv_sec: (nanoseconds / SECOND) as i64, tv_nsec: (nanoseconds % SECOND) as i64 }
-}
 
 pub fn thread_id() -> Result<u32> {
     // SAFETY: gettid takes no arguments.

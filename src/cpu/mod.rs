@@ -16,6 +16,7 @@ pub use signal::keep_handler;
 pub use timers::before_sandbox;
 
 use crate::settings::Settings;
+use crate::sys::process;
 use crate::tables::shared;
 use crate::thread::Guard;
 
@@ -38,7 +39,7 @@ pub unsafe fn start(settings: &Settings, guard: &Guard) {
     }
     let is_new = PERIOD.swap(1_000_000_000 / settings.cpu_hertz.max(1) as u64, Relaxed) == 0;
     shared::header(Field::CpuPeriod).store(period(), Relaxed);
-    CLOCK_AT_START.store(kernel::clock(libc::CLOCK_PROCESS_CPUTIME_ID).unwrap_or(0), Relaxed);
+    CLOCK_AT_START.store(process::read_clock(libc::CLOCK_PROCESS_CPUTIME_ID), Relaxed);
     if is_new {
         // Without the handler there must be no timer.
         _ = signal::install().map(|()| timers::prepare());
@@ -49,7 +50,8 @@ pub unsafe fn start(settings: &Settings, guard: &Guard) {
             timers::reset_in_child();
         }
     }
+    record::prepare(guard);
     if let Some(timer) = timers::reserve(0, 0, guard) {
-        timer.start(kernel::clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(0), guard);
+        timer.start(process::read_clock(libc::CLOCK_THREAD_CPUTIME_ID), guard);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::hash::BuildHasher;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use heapprof_format::table::layout::{Field, Frame, Kind, RecordId, cpu, string_words};
 
@@ -21,8 +21,8 @@ use crate::{arch, lifecycle, settings, unwind};
 /// Several times what reading a new frame's rules takes. Untouched pages cost nothing.
 const STACK_BYTES: usize = 128 << 10;
 
-/// The function that stands for a stack which was never seen.
-const UNSAMPLED: &[u8] = b"[unsampled]";
+/// The record, or zero, for samples that interrupt a slow path and need a lock that it holds. It belongs to no thread.
+static OWN_TIME: AtomicU32 = AtomicU32::new(0);
 
 /// A thread borrows the first that is free, for one sample.
 static DESKS: [Lock<Desk>; 64] = [const { Lock::new(Desk::EMPTY) }; _];
@@ -33,7 +33,7 @@ struct Desk {
     frames: Pages<Frame>,
     stacks: StackIndex,
     counters: ProbeTable<Counter>,
-    unsampled: Option<RecordId>,
+    unsampled: Option<Frame>,
 }
 
 #[derive(Clone, Copy)]
@@ -58,12 +58,21 @@ impl Slot for Counter {
     }
 }
 
+/// Makes the record for [`OWN_TIME`], in a new table.
+pub fn prepare(guard: &Guard) {
+    let add = || {
+        let stack = record_of(&mut { StackIndex::EMPTY }, &[named_frame(b"[heapprof]", guard)?], guard)?;
+        shared::append(Kind::Cpu, [stack.into(), 0, 0, 0].into_iter(), guard)
+    };
+    OWN_TIME.store(add().map_or(0, |record| record.0), Relaxed);
+}
+
 /// Charges the stack that a signal interrupted. `context` is the handler's `ucontext_t`, and signals are blocked.
 pub fn interrupted(context: usize, thread: u32, samples: u64) {
     // This makes the guard below a nested one, which never waits long: the holder of a lock may have been stopped by
     // a garbage collector, which is now waiting for this thread to take its signal too.
-    let _outer = Guard::enter();
-    attempt(samples, |desk, guard| {
+    let outer = Guard::enter();
+    let recorded = at_a_desk(|desk, guard| {
         if desk.stack.is_empty() {
             desk.stack = Pages::new(STACK_BYTES)?;
         }
@@ -76,27 +85,48 @@ pub fn interrupted(context: usize, thread: u32, samples: u64) {
         unsafe { arch::run_on_stack(&mut job, top, &mut 0) };
         result
     });
+    let own_time = Some(OWN_TIME.load(Relaxed)).filter(|&record| record != 0 && outer.is_nested());
+    if recorded.or_else(|| add_to(RecordId(own_time?), samples)).is_none() {
+        count_as_dropped(samples);
+    }
 }
 
 /// Charges samples whose stack is not known to the function that their thread began with, if that is not zero.
 pub fn without_stack(routine: usize, thread: u32, samples: u64) {
-    attempt(samples, |desk, guard| {
-        let unsampled = desk.unsampled(guard)?;
+    let recorded = at_a_desk(|desk, guard| {
+        desk.unsampled = desk.unsampled.or_else(|| named_frame(b"[unsampled]", guard));
+        let unsampled = desk.unsampled?;
         let stack = match modules::look_up(routine, guard) {
             Answer::Code(routine, _) => record_of(&mut desk.stacks, &[unsampled, routine], guard),
             _ => record_of(&mut desk.stacks, &[unsampled], guard),
         };
         desk.count(stack?, thread, samples, guard)
     });
+    if recorded.is_none() {
+        count_as_dropped(samples);
+    }
 }
 
 #[inline(always)]
-fn attempt(samples: u64, job: impl FnOnce(&mut Desk, &Guard) -> Option<()>) {
+fn at_a_desk(job: impl FnOnce(&mut Desk, &Guard) -> Option<()>) -> Option<()> {
     let guard = Guard::enter();
-    let at_a_desk = || job(&mut *DESKS.iter().find_map(|desk| desk.try_lock(&guard))?, &guard);
-    if catch_unwind(AssertUnwindSafe(at_a_desk)).unwrap_or_else(|_| lifecycle::give_up()).is_none() {
-        shared::header(Field::DroppedCpuSamples).fetch_add(samples, Relaxed);
-    }
+    let job = AssertUnwindSafe(|| job(&mut *DESKS.iter().find_map(|desk| desk.try_lock(&guard))?, &guard));
+    catch_unwind(job).unwrap_or_else(|_| lifecycle::give_up())
+}
+
+fn count_as_dropped(samples: u64) {
+    shared::header(Field::DroppedCpuSamples).fetch_add(samples, Relaxed);
+}
+
+fn add_to(record: RecordId, samples: u64) -> Option<()> {
+    shared::payload(record, cpu::WORDS)?[cpu::SAMPLES].fetch_add(samples, Relaxed);
+    Some(())
+}
+
+/// A frame that has a name and no code.
+fn named_frame(name: &[u8], guard: &Guard) -> Option<Frame> {
+    let function = shared::append(Kind::Function, string_words(name).chain(string_words(b"")), guard)?;
+    Some(Frame::interpreted(function, 0))
 }
 
 impl Desk {
@@ -117,18 +147,9 @@ impl Desk {
         let mut memory = CheckedStack::around(context);
         let mut cursor = Cursor::interrupted(context, &mut memory)?;
         let depth = unwind::walk(&mut cursor, &mut memory, &mut self.frames, guard);
-        if depth == 0 {
-            // The signal found this thread reading a frame's rules, which the walk could then not do.
-            self.frames[0] = self.unsampled(guard)?;
-        }
-        let stack = record_of(&mut self.stacks, &self.frames[..depth.max(1)], guard)?;
+        let frames = Some(&self.frames[..depth]).filter(|frames| !frames.is_empty())?;
+        let stack = record_of(&mut self.stacks, frames, guard)?;
         self.count(stack, thread, samples, guard)
-    }
-
-    fn unsampled(&mut self, guard: &Guard) -> Option<Frame> {
-        let add = || shared::append(Kind::Function, string_words(UNSAMPLED).chain(string_words(b"")), guard);
-        self.unsampled = self.unsampled.or_else(add);
-        Some(Frame::interpreted(self.unsampled?, 0))
     }
 
     fn count(&mut self, stack: u32, thread: u32, samples: u64, guard: &Guard) -> Option<()> {
@@ -140,8 +161,7 @@ impl Desk {
             let record = shared::append(Kind::Cpu, key.into_iter().chain([samples]), guard)?.0.into();
             return self.counters.insert(Counter { key, record }, |_| false).ok().map(drop);
         };
-        shared::payload(RecordId(record as u32), cpu::WORDS)?[cpu::SAMPLES].fetch_add(samples, Relaxed);
-        Some(())
+        add_to(RecordId(record as u32), samples)
     }
 }
 

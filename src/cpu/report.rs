@@ -6,14 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use heapprof_format::units::counted;
 use heapprof_format::{Profile, file_name, summary, types, write};
 
-use super::{CLOCK_AT_START, kernel, period, timers};
+use super::{CLOCK_AT_START, period, timers};
 use crate::lifecycle::family;
 use crate::report::files::{MODE, WriteFailure};
 use crate::report::names;
 use crate::report::publish::{Existing, publish};
 use crate::report::replace::replace;
 use crate::settings::Settings;
-use crate::sys::Errno;
+use crate::sys::{Errno, process};
 
 /// How many samples the process's own clock says that there should be.
 pub struct Expected(u64);
@@ -22,7 +22,7 @@ pub struct Expected(u64);
 pub fn stop() -> Option<Expected> {
     Some(period()).filter(|&period| period != 0)?;
     timers::finish_own();
-    let now = kernel::clock(libc::CLOCK_PROCESS_CPUTIME_ID).unwrap_or(0);
+    let now = process::read_clock(libc::CLOCK_PROCESS_CPUTIME_ID);
     Some(Expected(now.saturating_sub(CLOCK_AT_START.load(Relaxed)) / period()))
 }
 

@@ -54,7 +54,10 @@ pub fn prepare() -> Option<()> {
     let (count, mut key) = (allowed.min(MOST_THREADS) as usize, 0);
     // SAFETY: the mapping is new, is never unmapped, and holds that many timers. The destructor stays loaded.
     unsafe {
-        let timers = sys::map_anonymous(None, count * size_of::<Timer>()).ok()?;
+        // The leak check must take this for the program's memory: it has the threads' arguments in glibc's place.
+        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let arguments = [0, count * size_of::<Timer>(), access as usize, flags as usize, usize::MAX, 0];
+        let timers = sys::call(libc::SYS_mmap, arguments).ok()?;
         (libc::pthread_key_create(&mut key, Some(thread_ends)) == 0).then_some(())?;
         ALL.call_once(|| (std::slice::from_raw_parts(timers as *const Timer, count), key));
     }
@@ -177,7 +180,7 @@ impl Timer {
     /// that a short thread has, so they count, though their stack is gone.
     fn finish(&'static self) {
         self.stop();
-        let now = kernel::clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(0);
+        let now = process::read_clock(libc::CLOCK_THREAD_CPUTIME_ID);
         if let Some(late) = now.checked_sub(self.due.load(Relaxed)) {
             record::without_stack(self.routine.load(Relaxed), self.thread(), 1 + late / period());
         }
@@ -185,6 +188,7 @@ impl Timer {
     }
 
     pub fn give_back(&'static self, guard: &Guard) {
+        self.argument.store(0, Relaxed);
         if let Some(mut pool) = POOL.lock(guard) {
             self.next_free.store(std::mem::replace(&mut pool.free, &raw const *self as usize), Relaxed);
         }

@@ -24,7 +24,8 @@ pub fn uptime() -> u64 {
     read_clock(libc::CLOCK_MONOTONIC)
 }
 
-fn read_clock(clock: libc::clockid_t) -> u64 {
+/// Nanoseconds, or zero if a sandbox will not say.
+pub fn read_clock(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the buffer is a whole `timespec`.
     _ = unsafe { call(libc::SYS_clock_gettime, [clock as usize, &raw mut time as usize]) };

@@ -4,7 +4,7 @@
 #include <sys/syscall.h>
 
 BURNER(in_parent, 200)
-BURNER(in_child, 200)
+BURNER(after_fork, 200)
 BURNER(in_childs_thread, 200)
 BURNER(after_failed_exec, 200)
 
@@ -32,7 +32,7 @@ int main(int count, char **arguments) {
     after_failed_exec(NULL);
     if (fork() == 0) {
         // The child outlives its parent's file, and must not replace it.
-        in_child(NULL);
+        after_fork(NULL);
         in_thread(in_childs_thread);
         puts("child done");
     }
