@@ -232,6 +232,14 @@ fn where_code_cannot_be_written_calls_from_libraries_are_still_recorded() {
 fn a_sanitizer_is_left_alone() {
     let program = build("user.c", &["-fsanitize=address", "-static-libasan"]);
     program.expect_refusal(program.command("").env("ASAN_OPTIONS", "detect_leaks=0"), "sanitizer");
+    for flag in ["-fsanitize=address", "-fsanitize=leak", "-fsanitize=thread"] {
+        let program = build("user.c", &[flag]);
+        let run = |command: &mut Command| command.env("LSAN_OPTIONS", "detect_leaks=0").run();
+        // Some kernels lay out memory in a way that a sanitizer cannot bear.
+        if run(&mut program.scratch.command(&program.path)).status.success() {
+            run(&mut program.command("")).expect_success().expect_stdout("done").expect_stderr("sanitizer's allocator");
+        }
+    }
 }
 
 #[test]

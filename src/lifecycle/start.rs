@@ -53,6 +53,9 @@ pub fn start() -> bool {
         if !settings.is_enabled || !settings.follows_children && !family::is_first() {
             return false;
         }
+        if crate::redirect::sanitizer::stands_aside() {
+            return false;
+        }
         if settings.rate == Some(Rate::EXACT) {
             filter::expect_every_block();
         }

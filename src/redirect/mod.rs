@@ -13,6 +13,7 @@ mod module;
 mod patch;
 mod rebind;
 mod refusal;
+pub mod sanitizer;
 mod survey;
 mod symtab;
 
