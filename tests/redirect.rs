@@ -106,6 +106,8 @@ fn an_executables_allocator_is_followed_however_it_is_compiled() {
         &["-no-pie", "-fno-pie"],
         &["-fno-plt", "-Wl,-z,now,--hash-style=sysv,-z,noseparate-code"],
         &["-s", "-rdynamic"],
+        &["-s", "-rdynamic", "-fcf-protection=full", "-Os", "-fno-asynchronous-unwind-tables"],
+        &["-DRESETS"],
         &["-s", "-rdynamic", "-Os"],
     ] {
         build("own.c", flags).expect_followed();
@@ -288,4 +290,14 @@ fn statically_linked_allocators_are_followed() {
     build("extended.c", &["-DJEMALLOC", "-l:libjemalloc_pic.a", "-lm"]).expect_followed();
     build("extended.c", &["-DJEMALLOC", "-l:libjemalloc_pic.a", "-lm", "-s", "-rdynamic"]).expect_followed();
     build("extended.c", &["-DTCMALLOC", "-l:libtcmalloc_minimal.a", "-lstdc++", "-lm"]).expect_followed();
+}
+
+#[test]
+fn a_stripped_executable_that_hides_some_of_its_allocator_gets_no_summary() {
+    require!(&installed("libjemalloc_pic.a"), "libjemalloc-dev");
+    require!(&installed("libtcmalloc_minimal.a"), "libgoogle-perftools-dev");
+    for [family, archive] in [["-DJEMALLOC", "-l:libjemalloc_pic.a"], ["-DTCMALLOC", "-l:libtcmalloc_minimal.a"]] {
+        let program = build("extended.c", &[family, archive, "-lstdc++", "-lm", "-s"]);
+        program.expect_refusal(&mut program.command(""), "malloc but is stripped");
+    }
 }

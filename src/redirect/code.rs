@@ -59,7 +59,8 @@ impl<'a> Code<'a> {
     }
 
     pub fn does_nothing(&self, extent: &Range<usize>) -> bool {
-        let first = self.instructions(self.body(extent)).find(|instruction| !instruction.is_filler);
+        let first =
+            self.instructions(self.body(extent)).find(|instruction| !instruction.is_filler && !instruction.is_landing);
         first.is_some_and(|instruction| instruction.flow == Flow::Stop)
     }
 
@@ -95,7 +96,7 @@ impl<'a> Code<'a> {
     /// The name of the symbol that the instruction calls or jumps to, through the PLT or the GOT.
     pub fn import_called(&self, instruction: &Instruction) -> Option<&'static [u8]> {
         let through = match instruction.target() {
-            Some(target) => self.instructions(target..target + 16).find(|instruction| !instruction.is_filler)?,
+            Some(target) => self.instructions(target..target + 16).find(|instruction| !instruction.is_landing)?,
             None => *instruction,
         };
         let (word, _) = through.data.filter(|_| matches!(through.flow, Flow::IndirectCall | Flow::IndirectJump))?;

@@ -138,8 +138,12 @@ pub static FAMILIES: [Family; 4] = [
         ],
         innermost: "",
         has_own_operators: true,
-        // It always defines malloc and the operators, and its own names are mostly other names for those.
-        traces: None,
+        traces: Some(Traces {
+            imports: "__sbrk madvise",
+            thread_bytes: 0,
+            is_telling: false,
+            text: "TCMallocImplementation",
+        }),
     },
     Family {
         name: "mimalloc",

@@ -24,27 +24,23 @@ pub fn find<'a>(allocator: &'a Allocator, references: &[Instruction]) -> Option<
         references.iter().any(|reference| calls(reference) && is_outside(reference.address))
     };
     let (releases, allocations): (Vec<_>, Vec<_>) = allocator.functions.iter().partition(|f| f.shape.size().is_none());
-    let is_pair_called = |function: &Function| {
-        let kind = if function.shape.size().is_none() { &releases } else { &allocations };
-        kind.iter().any(|function| is_called(function))
-    };
+    let (is_freeing, is_allocating) = (releases.into_iter().any(is_called), allocations.into_iter().any(is_called));
 
     allocator.functions.iter().find(|function| {
-        let body = code.body(&function.extent);
-        // It hands the call to another module, most likely back to us, and so would its copies.
-        if code.instructions(body.clone()).any(|instruction| calls_through_variable(code, &instruction)) {
-            return false;
-        }
-        let marks = essence(allocator, body);
+        let Some(marks) = essence(allocator, code.body(&function.extent)) else { return false };
         let Some(&(Mark::Writes(key) | Mark::Calls(key))) = marks.iter().find(|mark| !matches!(mark, Mark::Reads(_)))
         else {
-            // Its copies would leave no trace, but a program that allocates and never frees is suspect.
-            let is_main_release = ["free", "_ZdlPv"].contains(&&*function.name);
-            return is_main_release && !is_pair_called(function) && allocations.iter().any(|other| is_called(other));
+            // Its copies would leave no trace but the lack of calls.
+            return match &*function.name {
+                "malloc" | "_Znwm" => !is_allocating,
+                "free" | "_ZdlPv" => is_allocating && !is_freeing,
+                _ => false,
+            };
         };
         let suspects = code.suspects(std::slice::from_ref(&(key..key + 1)));
-        suspects.into_iter().filter(|suspect| is_outside(suspect.start)).any(|suspect| {
-            let theirs: Vec<_> = code.instructions(suspect).flat_map(|step| marks_of(code, &step)).flatten().collect();
+        suspects.into_iter().any(|suspect| {
+            let steps = code.instructions(suspect).filter(|step| is_outside(step.address));
+            let theirs: Vec<_> = steps.flat_map(|step| marks_of(code, &step)).flatten().collect();
             marks.iter().all(|mark| theirs.contains(mark))
         })
     })
@@ -75,14 +71,16 @@ fn calls_through_variable(code: &Code, instruction: &Instruction) -> bool {
         && code.module.imports("dlsym")
 }
 
-/// The variables that a function changes, or else the helpers that it calls. Nothing of a function that calls another
-/// of the allocator's, as its copies are then counted there.
-fn essence(allocator: &Allocator, body: Range<usize>) -> Vec<Mark> {
+/// The variables that a function changes, or else the helpers that it calls. Nothing if its copies would be counted
+/// anyway, as it calls another of the allocator's functions, or one from `dlsym`, which leads back to us.
+fn essence(allocator: &Allocator, body: Range<usize>) -> Option<Vec<Mark>> {
     let code = &allocator.code;
     let mut marks: Vec<_> = code.instructions(body.clone()).flat_map(|step| marks_of(code, &step)).flatten().collect();
     marks.retain(|mark| !matches!(mark, Mark::Calls(target) if body.contains(target)));
-    if allocator.functions.iter().any(|function| marks.contains(&Mark::Calls(function.extent.start))) {
-        return Vec::new();
+    if allocator.functions.iter().any(|function| marks.contains(&Mark::Calls(function.extent.start)))
+        || code.instructions(body.clone()).any(|instruction| calls_through_variable(code, &instruction))
+    {
+        return None;
     }
     let has_writes = marks.iter().any(|mark| matches!(mark, Mark::Writes(_)));
     let is_into_libc = |target| {
@@ -94,7 +92,7 @@ fn essence(allocator: &Allocator, body: Range<usize>) -> Vec<Mark> {
         Mark::Reads(variable) => marks.contains(&Mark::Writes(variable)),
         Mark::Calls(target) => !has_writes || is_into_libc(target),
     };
-    marks.iter().copied().filter(matters).collect()
+    Some(marks.iter().copied().filter(matters).collect())
 }
 
 fn marks_of(code: &Code, instruction: &Instruction) -> [Option<Mark>; 2] {
@@ -105,6 +103,8 @@ fn marks_of(code: &Code, instruction: &Instruction) -> [Option<Mark>; 2] {
             [counts.then_some(Mark::Calls(target)), None]
         }
         (_, Some((variable, Access::Read))) => [Some(Mark::Reads(variable)), None],
+        // Programs reset their allocator's counters.
+        (_, Some((_, Access::Write))) if instruction.constant.is_some() => [None, None],
         (_, Some((variable, Access::Write))) => [Some(Mark::Writes(variable)), None],
         (_, Some((variable, Access::Update))) => [Some(Mark::Reads(variable)), Some(Mark::Writes(variable))],
         _ => [None, None],

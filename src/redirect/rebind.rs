@@ -27,7 +27,7 @@ pub fn everywhere(edits: &mut Edits, modules: &[Module], home: &Module, bindings
     from_other_modules(edits, modules, home, bindings);
     let loader = modules.iter().filter(|module| module.export("__libc_stack_end").is_some());
     for module in loader.filter(|module| module.library.is_some()).chain([home]) {
-        for bytes in module.segments(libc::PF_R, libc::PF_X).filter_map(|segment| module.image.contents(segment)) {
+        for bytes in module.segments(libc::PF_R, 0).filter_map(|segment| module.image.contents(segment)) {
             let aligned = bytes.get(bytes.as_ptr().align_offset(size_of::<usize>())..).unwrap_or_default();
             for word in module::items::<u64>(aligned) {
                 if let Some(entrance) = entrance_for(bindings, *word as usize) {

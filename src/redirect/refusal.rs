@@ -40,7 +40,7 @@ impl Refusal {
                 readable(name)
             )),
             Self::Inlined(name) => own(format!(
-                "whose {} seems to have been inlined into its callers; mark the allocator's functions noipa or noinline",
+                "whose {} seems to have been inlined into its callers; compile the allocator apart from them",
                 readable(name)
             )),
             Self::Immovable(name) => own(format!("whose {} cannot be redirected safely", readable(name))),

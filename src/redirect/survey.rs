@@ -91,8 +91,8 @@ fn describe<'a>(
     }
 
     // Operators that go through malloc and free are counted there, which stays right if the compiler inlines them.
-    let code = Code::new(module, symtab.starts.clone());
     let counted: Vec<_> = names.iter().filter_map(|(name, _)| Some(find(name)?.start)).collect();
+    let code = Code::new(module, [&symtab.starts[..], &counted].concat());
     let bypasses = |name| find(name).is_some_and(|extent| !code.reaches(extent, &counted, families::is_counted));
     if bypasses("_Znwm") || has_core && (bypasses("_ZdlPv") || family.is_some_and(|family| family.has_own_operators)) {
         names.extend(families::named(OPERATORS, ""));

@@ -5,6 +5,7 @@ use yaxpeax_x86::long_mode::{self, InstDecoder, Opcode, Operand, RegSpec};
 
 /// How far a short branch reaches.
 pub const SHORT_REACH: usize = 130;
+pub const BREAKPOINT: &[u8] = &[0xcc];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flow {
@@ -37,8 +38,10 @@ pub struct Instruction<'a> {
     pub data: Option<(usize, Access)>,
     /// A constant that may be an address, in code that is not position independent.
     pub constant: Option<usize>,
-    /// What linkers put between functions, and the mark that may begin one.
+    /// What linkers put between functions.
     pub is_filler: bool,
+    /// The mark that may begin a function, and does nothing.
+    pub is_landing: bool,
 }
 
 impl<'a> Instruction<'a> {
@@ -74,8 +77,8 @@ impl<'a> Instruction<'a> {
             _ => Flow::Next,
         };
         let constant = immediate.filter(|_| flow == Flow::Next).map(|value| value as usize);
-        let is_filler = matches!(opcode, Opcode::NOP | Opcode::ENDBR64) || bytes == [0xcc];
-        Some(Self { address, bytes, flow, data, constant, is_filler })
+        let is_filler = opcode == Opcode::NOP || bytes == BREAKPOINT;
+        Some(Self { address, bytes, flow, data, constant, is_filler, is_landing: opcode == Opcode::ENDBR64 })
     }
 
     pub fn end(&self) -> usize {

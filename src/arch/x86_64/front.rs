@@ -2,7 +2,7 @@
 //!
 //! Written code has no unwind rules, so it never calls: what needs a frame is in `redirect_stubs.rs`.
 
-use super::decode::{Flow, Instruction};
+use super::decode::{BREAKPOINT, Flow, Instruction};
 use super::redirect_stubs::{self, Convention};
 use super::{FILTER_FACTOR, thread_control_block, thread_state};
 use crate::hooks::entry::{Shape, Size};
@@ -166,7 +166,8 @@ impl Code {
                 self.relative(&[0xe9], target)?;
                 self.put(&instruction.end().to_le_bytes());
             }
-            (Flow::Branch(_) | Flow::IndirectCall, _) => return None,
+            // A debugger will put back the byte that its breakpoint hides.
+            (Flow::Branch(_) | Flow::IndirectCall, _) | (_, BREAKPOINT) => return None,
             _ => match instruction.data {
                 Some((data, _)) => self.put(&instruction.rewritten(self.here(), data)?),
                 None => self.put(instruction.bytes),

@@ -14,6 +14,14 @@ KIND void *calloc(size_t count, size_t size) { return malloc(count * size); }
 KIND void *realloc(void *old, size_t size) { return moved(malloc(size), old, size); }
 void cfree(void *) __attribute__((alias("free")));
 
+#ifdef RESETS
+size_t start_afresh(void) {
+    size_t before = used;
+    used = 0;
+    return before;
+}
+#endif
+
 #ifdef FOLDED
 void on_event(void *) __attribute__((alias("free")));
 #endif
