@@ -161,6 +161,7 @@ fn the_process_ends_with_its_last_own_thread() {
         let (running, _) = idling(&scratch, "dump_every:1h", mode);
         running.finish().expect_success().expect_stdout("exited").expect_stderr("Leak summary: 1000 bytes");
     }
+    assert_eq!(idling(&Scratch::new(), "dump_signal:USR2", "raw exit").0.finish().status.code(), Some(7));
 }
 
 #[test]

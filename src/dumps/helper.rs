@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use spin::Once;
 
-use super::{Reason, signal};
+use super::{Reason, last_thread, signal};
 use crate::lifecycle::exit;
 use crate::report::log;
 use crate::settings::{self, Settings};
@@ -99,7 +99,9 @@ fn serve(settings: &Settings) -> ! {
     };
     let mut deadline = settings.period.map(|period| process::uptime().saturating_add(period));
     loop {
-        let is_requested = listener.wait(deadline.map(|deadline| deadline.saturating_sub(process::uptime())));
+        let left = deadline.map_or(u64::MAX, |deadline| deadline.saturating_sub(process::uptime()));
+        let is_requested = listener.wait(left.min(last_thread::LOOK_NANOSECONDS));
+        last_thread::end_process_if_alone();
         let began = process::uptime();
         if is_requested {
             dump(Reason::Manual);

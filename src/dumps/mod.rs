@@ -2,6 +2,7 @@
 
 pub mod growth;
 pub mod helper;
+mod last_thread;
 mod signal;
 mod to_path;
 

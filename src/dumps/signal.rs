@@ -60,7 +60,7 @@ impl Listener {
     }
 
     /// Returns whether a dump is wanted. It may return false before the time is up.
-    pub fn wait(&mut self, nanoseconds: Option<u64>) -> bool {
+    pub fn wait(&mut self, nanoseconds: u64) -> bool {
         if REQUESTED_IN.swap(0, SeqCst) == self.pid {
             return true;
         }

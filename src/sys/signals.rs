@@ -50,9 +50,9 @@ pub fn handler_of(signal: i32) -> Result<usize> {
 }
 
 /// Takes a signal that this thread blocks. It may come back empty-handed before the time is up.
-pub fn wait_for(signal: Option<i32>, nanoseconds: Option<u64>) -> Option<libc::siginfo_t> {
+pub fn wait_for(signal: Option<i32>, nanoseconds: u64) -> Option<libc::siginfo_t> {
     const NAP_NANOSECONDS: u64 = 100_000_000;
-    let (set, time) = (signal.map_or(0, only), process::timespec(nanoseconds.unwrap_or(u64::MAX)));
+    let (set, time) = (signal.map_or(0, only), process::timespec(nanoseconds));
     let mut received = std::mem::MaybeUninit::<libc::siginfo_t>::zeroed();
     let arguments =
         [&raw const set as usize, received.as_mut_ptr() as usize, &raw const time as usize, size_of::<Set>()];
@@ -61,7 +61,7 @@ pub fn wait_for(signal: Option<i32>, nanoseconds: Option<u64>) -> Option<libc::s
         // SAFETY: the kernel has filled it.
         Ok(_) => return Some(unsafe { received.assume_init() }),
         Err(Errno(libc::EAGAIN | libc::EINTR)) => {}
-        Err(_) => process::sleep(nanoseconds.unwrap_or(u64::MAX).min(NAP_NANOSECONDS) as u32),
+        Err(_) => process::sleep(nanoseconds.min(NAP_NANOSECONDS) as u32),
     }
     None
 }

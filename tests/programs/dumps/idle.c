@@ -56,6 +56,7 @@ int main(int given, char **words) {
         pthread_exit(NULL);
     }
     idle(NULL);
+    if (strstr(mode, "raw exit")) syscall(SYS_exit, 7);
     if (strstr(mode, "handles")) {
         sigemptyset(&set);
         while (!handled) sigsuspend(&set);
