@@ -6,7 +6,7 @@
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use spin::Once;
 
@@ -24,6 +24,7 @@ const STACK_BYTES: usize = 256 << 10;
 
 /// glibc's count of threads. The one that takes it to zero calls `exit`, so ours is taken out of it.
 static PROGRAM_THREADS: Once<&AtomicU32> = Once::new();
+static HAS_SETTLED: AtomicBool = AtomicBool::new(false);
 
 /// For the constructor's errand.
 pub fn start() {
@@ -58,9 +59,14 @@ fn permit_spawning() -> sys::Result<()> {
 
 fn spawn_or_say() {
     sandbox::expect_own_thread();
+    HAS_SETTLED.store(false, Relaxed);
     // libc refuses a stack that the program's thread-local storage does not fit in, but not its default one.
     match permit_spawning().and_then(|()| spawn(Some(STACK_BYTES)).or_else(|_| spawn(None))) {
-        Ok(()) => _ = PROGRAM_THREADS.get().map(|count| count.fetch_sub(1, Relaxed)),
+        Ok(()) => {
+            _ = PROGRAM_THREADS.get().map(|count| count.fetch_sub(1, Relaxed));
+            // The program's next step may be a filter for every thread, which would punish the calls of this one's start.
+            (0..10_000).take_while(|_| !HAS_SETTLED.load(Relaxed)).for_each(|_| process::sleep(100_000));
+        }
         Err(error) => log::say(&format!("There will be no timed or signalled dumps: cannot start a thread: {error}")),
     }
 }
@@ -100,6 +106,7 @@ fn serve(settings: &Settings) -> ! {
     let mut deadline = settings.period.map(|period| process::uptime().saturating_add(period));
     loop {
         let left = deadline.map_or(u64::MAX, |deadline| deadline.saturating_sub(process::uptime()));
+        HAS_SETTLED.store(true, Relaxed);
         let is_requested = listener.wait(left.min(last_thread::LOOK_NANOSECONDS));
         last_thread::end_process_if_alone();
         let began = process::uptime();
