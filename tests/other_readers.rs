@@ -5,7 +5,7 @@ use heapprof_testkit::{Run, Scratch, require};
 /// Runs a reader on the profile of a program that leaks 1,056 bytes, and returns the columns of one row.
 fn row(reader: &[&str], extension: &str, function: &str) -> Vec<String> {
     let scratch = Scratch::new();
-    let program = scratch.compile("tests/programs/two_blocks.cpp", &[]);
+    let program = scratch.compile("examples/leaky.c", &["-O0"]);
     scratch.profiled(&program, "").run().expect_success();
     let mut command = scratch.command(reader[0]);
     command.args(&reader[1..]);
@@ -22,7 +22,7 @@ fn row(reader: &[&str], extension: &str, function: &str) -> Vec<String> {
 
 fn check_perl_reader(name: &str) {
     let row = |option, function| row(&[name, "--text", "--show_bytes", option], ".heap", function);
-    assert_eq!(row("--inuse_space", " leak_here"), ["1056", "100.0%", "100.0%", "1056", "100.0%", "leak_here"]);
+    assert_eq!(row("--inuse_space", " load_config"), ["1024", "97.0%", "97.0%", "1024", "97.0%", "load_config"]);
     assert_eq!(row("--inuse_objects", " main"), ["0", "0.0%", "100.0%", "2", "100.0%", "main"]);
 }
 
@@ -42,8 +42,8 @@ fn google_pprof_reads_the_heap_file() {
 fn go_pprof_reads_both_files() {
     require!("go", "golang-go");
     for extension in [".heap", ".pb.gz"] {
-        let space = row(&["go", "tool", "pprof", "-top", "-unit=B"], extension, " leak_here");
-        assert_eq!(space, ["1056B", "100%", "100%", "1056B", "100%", "leak_here"]);
+        let space = row(&["go", "tool", "pprof", "-top", "-unit=B"], extension, " load_config");
+        assert_eq!(space, ["1024B", "96.97%", "96.97%", "1024B", "96.97%", "load_config"]);
         let objects = row(&["go", "tool", "pprof", "-top", "-sample_index=inuse_objects"], extension, " main");
         assert_eq!(objects, ["0", "0%", "100%", "2", "100%", "main"]);
     }

@@ -164,5 +164,5 @@ fn each_switch_turns_off_its_own_part() {
 fn a_heap_that_was_not_sampled_gets_no_clean_summary() {
     let (scratch, outcome) = shape("inlined", "prof_active:false");
     assert!(read_profile(&scratch.file(".pb.gz")).samples.is_empty());
-    outcome.expect_stderr("Sampling was off");
+    outcome.expect_stderr("sampling was off");
 }

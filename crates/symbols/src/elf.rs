@@ -115,7 +115,10 @@ impl<'data> Elf<'data> {
                 }
             }
         }
-        best.into_iter().map(|best| best.map(|(.., name)| name)).collect()
+        let internals = if best.contains(&None) { crate::libc_internals::find(self) } else { Vec::new() };
+        let internal =
+            |address| internals.iter().find(|(_, range)| range.contains(address)).map(|(name, _)| name.as_bytes());
+        best.into_iter().zip(addresses).map(|(best, at)| best.map(|(.., name)| name).or_else(|| internal(at))).collect()
     }
 }
 

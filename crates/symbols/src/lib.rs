@@ -10,6 +10,7 @@ mod call_sites;
 mod demangle;
 mod dwarf;
 mod elf;
+mod libc_internals;
 mod naming;
 mod profiler_frames;
 mod runtime_blocks;

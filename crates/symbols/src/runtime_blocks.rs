@@ -15,17 +15,20 @@ const KEEPERS: &[&str] = &[
     "pthread_setspecific", "tss_set",
     // Locales, catalogues and time zones.
     "setlocale", "bindtextdomain", "bind_textdomain_codeset", "textdomain", "tzset", "mktime", "timelocal",
-    "strerror_l", "strsignal", "dlerror", "dlsym", "dlvsym", "setenv",
+    "strerror_l", "strsignal", "__tz_convert", "__add_to_environ", "setenv", "putenv",
+    // The last error of the loader.
+    "dlerror", "dlopen", "dlmopen", "dlsym", "dlvsym", "dlclose",
     // The name service's configuration and static results.
     "__nss_database_get", "__nss_lookup_function", "__nss_next2", "__nss_lookup", "getpwnam", "getpwuid", "getgrnam",
     "getgrgid", "getpwent", "getgrent", "gethostbyname", "__resolv_context_get", "__resolv_context_get_preinit",
-    "__res_ninit",
+    "__res_ninit", "getservbyname", "getservbyport", "getprotobyname", "getprotobynumber", "gethostbyaddr",
 ];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Place {
     Loader,
     Libc,
+    /// The C++ runtime, or an allocator that is a library.
     CppRuntime,
     /// Inside one of [`KEEPERS`], or the constructor of a statically linked libstdc++.
     Keeper,
@@ -65,7 +68,10 @@ fn place(profile: &Profile, location: LocationId) -> Place {
         // Rust keeps a table of its threads' guard pages.
         _ if name.starts_with("std::sys::pal::unix::stack_overflow::") => return Place::Keeper,
         _ if ["libc.so", "libc-2.", "libpthread", "libdl"].iter().any(|lib| module.starts_with(lib)) => Place::Libc,
-        _ if ["libstdc++.so", "libc++.so", "libc++abi.so"].iter().any(|lib| module.starts_with(lib)) => {
+        _ if ["libstdc++.so", "libc++.so", "libc++abi.so", "libtcmalloc", "libjemalloc"]
+            .iter()
+            .any(|lib| module.starts_with(lib)) =>
+        {
             Place::CppRuntime
         }
         _ => return Place::Elsewhere,

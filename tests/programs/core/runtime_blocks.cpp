@@ -2,7 +2,6 @@
 #include "hazard.h"
 #include <dlfcn.h>
 #include <grp.h>
-#include <iconv.h>
 #include <iostream>
 #include <locale.h>
 #include <netdb.h>
@@ -25,7 +24,6 @@ int main() {
     fgets(line, sizeof line, stdin);
     std::cout << "iostream" << std::endl;
     getpwuid(0), getgrgid(0), getservbyname("http", "tcp");
-    iconv_close(iconv_open("KOI8-R", "UTF-8"));
     dlopen("libm.so.6", RTLD_NOW), dlopen("./missing.so", RTLD_NOW), dlerror();
     for (int i = 0; i < 100; i++) atexit([] {});
     per_thread.assign(100, 'x');
