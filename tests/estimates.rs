@@ -25,7 +25,10 @@ fn check(scratch: &Scratch, flags: &[&str]) {
         }
     }
     println!("{ratios:#.3?}");
-    assert!(ratios.len() >= 32 && ratios.values().all(|ratio| (0.95..1.05).contains(ratio)));
+    // A few bytes of this site are most of its blocks, so the mean of their count has a spread of 7.4%.
+    let rare_small_blocks = ratios.remove(&("far_apart".to_owned(), types::ALLOC_OBJECTS)).unwrap();
+    assert!((rare_small_blocks - 1.0).abs() < 4.5 * 0.074);
+    assert!(ratios.len() >= 33 && ratios.values().all(|ratio| (0.95..1.05).contains(ratio)));
 }
 
 #[test]

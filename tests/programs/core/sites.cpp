@@ -17,11 +17,12 @@ static const size_t TOTAL = 200 << 20;
         printf(#name " %zu %zu\n", bytes, objects);                      \
     }
 
-static const size_t MIXED[] = {40, 700, 24, 9000, 128, 3000, 260, 30000};
+static const size_t FAR_APART[] = {5, 87, 3, 1125, 16, 375, 32, 3750};
 static const std::align_val_t ALIGNED{64};
 
 SITE(tiny, 24, block = malloc(n), free(block))
-SITE(mixed, MIXED[objects % 8] / 8, block = malloc(n), free(block))
+SITE(mixed, 128 + objects * 37 % 512, block = malloc(n), free(block))
+SITE(far_apart, FAR_APART[objects % 8], block = malloc(n), free(block))
 SITE(near_the_interval, 400000 + objects % 5 * 60000, block = malloc(n), free(block))
 SITE(by_calloc, 2048, block = calloc(16, n / 16), free(block))
 SITE(by_realloc, 2048, block = realloc(keep(block), n), free(block))
@@ -46,7 +47,7 @@ LEAK_SITE void *short_thread(void *unused) {
 }
 
 int main() {
-    tiny(), mixed(), near_the_interval(), by_calloc(), by_realloc(), by_reallocarray(), by_posix_memalign();
+    tiny(), mixed(), far_apart(), near_the_interval(), by_calloc(), by_realloc(), by_reallocarray(), by_posix_memalign();
     by_aligned_alloc(), by_memalign(), by_valloc(), by_new(), by_new_array(), by_new_nothrow(), by_new_aligned();
     by_new_array_aligned_nothrow();
 #ifndef NO_PVALLOC
