@@ -61,7 +61,7 @@ fn each_thread_is_sampled_by_its_own_clock_in_files_that_both_pprofs_read() {
     assert_eq!((total(&binary), &binary.period), (total(&named), &named.period));
     let addresses = |profile: &Profile| {
         let used = profile.samples.iter().flat_map(|sample| &sample.stack).map(|&id| profile[id].address);
-        used.filter(|&address| address > 1).collect::<std::collections::BTreeSet<_>>()
+        used.filter(|address| (1..0x7fff_ffff_ffff).contains(address)).collect::<std::collections::BTreeSet<_>>()
     };
     assert_eq!(addresses(&binary), addresses(&named));
 }

@@ -5,8 +5,8 @@ use rustc_hash::FxHashMap;
 use super::heap::Addresses;
 use crate::{Profile, types};
 
-/// Stands for an innermost frame that has no address. Zero would end the file.
-const NO_ADDRESS: u64 = 1;
+/// Stands for an innermost frame that has no address. google-pprof would give a low one the name of some symbol.
+const NO_ADDRESS: u64 = 0x7fff_ffff_ffff;
 
 /// The bytes of a CPUPROFILE file. It has no room for names or threads.
 pub fn cpu_binary(profile: &Profile) -> Vec<u8> {
