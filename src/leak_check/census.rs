@@ -13,7 +13,7 @@ use super::graph::Graph;
 use super::index::Index;
 use super::mappings::Mappings;
 use super::memory::{Memory, WORD};
-use super::ranges::Ranges;
+use super::ranges::{Ranges, large_table};
 use super::threads::Stop;
 use super::{runtime, stacks};
 use crate::lifecycle::environment;
@@ -84,7 +84,7 @@ pub fn take(departure: Departure) -> Result<Census, Obstacle> {
 fn copy(records: &AllBlocks) -> Result<Pages<Block>, Obstacle> {
     let uncharged = |block: Block| Block::new(block.address(), block.size(), Rate::EXACT, NO_COUNTERS);
     let all = || records.own().chain(records.inherited().filter_map(uncharged));
-    let mut blocks = Pages::new(all().count()).ok_or(Obstacle::NoMemory)?;
+    let mut blocks = large_table(all().count())?;
     all().enumerate().for_each(|(place, block)| blocks[place] = block);
     Ok(blocks)
 }

@@ -5,7 +5,7 @@
 
 use super::Obstacle;
 use super::index::BlockId;
-use super::ranges::push;
+use super::ranges::{large_table, push};
 use crate::sys::{PageVec, Pages, Zeroable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,43 +36,67 @@ impl State {
     }
 }
 
+/// A step along a list costs one cache miss, since a block's state and its first pointer lie together.
+#[derive(Clone, Copy)]
+struct Node {
+    state: State,
+    /// The block itself if it points to no other.
+    first_target: BlockId,
+    /// Where its further pointers end in `targets`. They begin where those of the block before end.
+    targets_end: usize,
+}
+
+// SAFETY: its fields are integers.
+unsafe impl Zeroable for Node {}
+
 pub struct Graph {
-    pub states: Pages<State>,
-    /// Where the pointers of each block begin in `targets`, and where the last block's end.
-    firsts: Pages<usize>,
+    nodes: Pages<Node>,
     targets: PageVec<BlockId>,
-    blocks_added: usize,
+    /// The block whose pointers are being added, and the last of those.
+    current: BlockId,
+    last_target: BlockId,
     /// No block is on it twice, so it cannot overflow.
     pending: Pages<BlockId>,
 }
 
 impl Graph {
     pub fn new(blocks: usize) -> Result<Self, Obstacle> {
-        let parts = || Some((Pages::new(blocks)?, Pages::new(blocks + 1)?, Pages::new(blocks + 1)?));
-        let (states, firsts, pending) = parts().ok_or(Obstacle::NoMemory)?;
-        Ok(Self { states, firsts, targets: PageVec::EMPTY, blocks_added: 0, pending })
+        let (mut nodes, pending) = (large_table::<Node>(blocks)?, Pages::new(blocks + 1).ok_or(Obstacle::NoMemory)?);
+        (0..).zip(nodes.iter_mut()).for_each(|(block, node)| node.first_target = block);
+        Ok(Self { nodes, targets: PageVec::EMPTY, current: 0, last_target: 0, pending })
+    }
+
+    /// In the order of the blocks.
+    pub fn states(&mut self) -> impl Iterator<Item = &mut State> {
+        self.nodes.iter_mut().map(|node| &mut node.state)
     }
 
     pub fn add_root(&mut self, target: BlockId) {
-        self.states[target as usize] = State::REACHABLE;
+        self.nodes[target as usize].state = State::REACHABLE;
     }
 
     /// Adds a pointer to the block that is being read. Blocks are read in order.
     #[inline(always)]
     pub fn add_pointer(&mut self, target: BlockId) -> Result<(), Obstacle> {
-        let is_repeat = self.targets[self.firsts[self.blocks_added]..].last() == Some(&target);
-        if is_repeat || target as usize == self.blocks_added { Ok(()) } else { push(&mut self.targets, target) }
+        let first_target = &mut self.nodes[self.current as usize].first_target;
+        match std::mem::replace(&mut self.last_target, target) {
+            last if target == last || target == self.current => {}
+            _ if *first_target == self.current => *first_target = target,
+            _ => push(&mut self.targets, target)?,
+        }
+        Ok(())
     }
 
     pub fn end_block(&mut self) {
-        self.blocks_added += 1;
-        self.firsts[self.blocks_added] = self.targets.len();
+        self.nodes[self.current as usize].targets_end = self.targets.len();
+        self.current += 1;
+        self.last_target = self.current;
     }
 
     /// Hands each state that `is_chosen` on to the unreached blocks that it leads to.
     pub fn spread(&mut self, is_chosen: impl Fn(State) -> bool) {
-        for block in 0..self.states.len() {
-            let state = self.states[block];
+        for block in 0..self.nodes.len() {
+            let state = self.nodes[block].state;
             if is_chosen(state) {
                 self.flood(block, state, &[State::UNREACHED]);
             }
@@ -82,15 +106,15 @@ impl Graph {
     /// Makes every block that is still unreached direct or indirect.
     pub fn sort_the_lost(&mut self) {
         // No leader leads to a later one. So going backwards, one that nothing has reached by its turn is direct.
-        for block in 0..self.states.len() {
-            if self.states[block] == State::UNREACHED {
-                self.states[block] = State::LEADER;
+        for block in 0..self.nodes.len() {
+            if self.nodes[block].state == State::UNREACHED {
+                self.nodes[block].state = State::LEADER;
                 self.flood(block, State::FOLLOWER, &[State::UNREACHED]);
             }
         }
-        for block in (0..self.states.len()).rev() {
-            if self.states[block] == State::LEADER {
-                self.states[block] = State::DIRECT;
+        for block in (0..self.nodes.len()).rev() {
+            if self.nodes[block].state == State::LEADER {
+                self.nodes[block].state = State::DIRECT;
                 self.flood(block, State::INDIRECT, &[State::LEADER, State::FOLLOWER]);
             }
         }
@@ -104,9 +128,11 @@ impl Graph {
         while count > 0 {
             count -= 1;
             let block = self.pending[count] as usize;
-            for &target in &self.targets[self.firsts[block]..self.firsts[block + 1]] {
-                if open.contains(&self.states[target as usize]) {
-                    self.states[target as usize] = state;
+            let targets_start = block.checked_sub(1).map_or(0, |before| self.nodes[before].targets_end);
+            let Node { first_target, targets_end, .. } = self.nodes[block];
+            for &target in [first_target].iter().chain(&self.targets[targets_start..targets_end]) {
+                if open.contains(&self.nodes[target as usize].state) {
+                    self.nodes[target as usize].state = state;
                     self.pending[count] = target;
                     count += 1;
                 }
@@ -148,7 +174,7 @@ mod tests {
             graph.spread(|state| state == State::REACHABLE);
             graph.sort_the_lost();
 
-            for (block, &state) in graph.states.iter().enumerate() {
+            for (block, &mut state) in graph.states().enumerate() {
                 let mut others = (0..BLOCKS).filter(|&other| other != block && leads[other][block]);
                 let expected = match () {
                     _ if leads[root][block] => State::REACHABLE,

@@ -1,14 +1,24 @@
-//! Sets of addresses, in memory that is taken fallibly.
+//! Lists, tables and sets of addresses, in memory that is taken fallibly.
 
 use std::ops::Range;
 
 use super::Obstacle;
-use crate::sys::{PageVec, Zeroable};
+use crate::sys::{self, PageVec, Pages, Zeroable};
 
 /// Appends one item.
 #[inline(always)]
 pub fn push<T: Zeroable>(list: &mut PageVec<T>, item: T) -> Result<(), Obstacle> {
     list.append(&[item]).map(drop).ok_or(Obstacle::NoMemory)
+}
+
+/// A table that is read at random, where huge pages save most of the misses in the TLB.
+#[allow(unsafe_code)]
+pub fn large_table<T: Zeroable>(length: usize) -> Result<Pages<T>, Obstacle> {
+    let table = Pages::new(length).ok_or(Obstacle::NoMemory)?;
+    let advice = [table.as_ptr() as usize, size_of_val(&*table), libc::MADV_HUGEPAGE as usize];
+    // SAFETY: the pages are ours, and the advice leaves their contents alone.
+    _ = unsafe { sys::call(libc::SYS_madvise, advice) };
+    Ok(table)
 }
 
 pub struct Ranges(PageVec<[usize; 2]>);

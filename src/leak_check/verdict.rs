@@ -51,14 +51,14 @@ fn judge(census: Census, snapshot: &mut Snapshot) -> Result<(), Obstacle> {
 
     graph.spread(|state| state == State::REACHABLE);
     let mut has_loss = vec![false; profile.samples.len()];
-    for (block, state) in blocks.iter().zip(graph.states.iter_mut()).filter(|(_, state)| **state == State::UNREACHED) {
+    for (block, state) in blocks.iter().zip(graph.states()).filter(|(_, state)| **state == State::UNREACHED) {
         match sample_of(block) {
             Some(sample) => has_loss[sample] = true,
             None => *state = State::UNCOUNTED,
         }
     }
     let patterns = suppressions::match_samples(profile, &has_loss);
-    for (block, state) in blocks.iter().zip(graph.states.iter_mut()).filter(|(_, state)| **state == State::UNREACHED) {
+    for (block, state) in blocks.iter().zip(graph.states()).filter(|(_, state)| **state == State::UNREACHED) {
         *state = sample_of(block).and_then(|sample| patterns[sample]).map_or(*state, State::suppressed);
     }
     graph.spread(|state| state.pattern().is_some());
@@ -66,7 +66,7 @@ fn judge(census: Census, snapshot: &mut Snapshot) -> Result<(), Obstacle> {
 
     let mut figures = vec![Figures::default(); profile.samples.len()];
     let mut hidden: Vec<_> = suppressions::patterns().map(Suppressed::nothing).collect();
-    for (block, &state) in blocks.iter().zip(graph.states.iter()) {
+    for (block, &mut state) in blocks.iter().zip(graph.states()) {
         let Some(sample) = sample_of(block) else { continue };
         let columns: &[usize] = match state {
             State::REACHABLE => &[REACHABLE],
