@@ -84,9 +84,11 @@ operators! {
 /// Finds what follows each operator, and picks its path. Takes the loader's lock.
 pub fn resolve(allocator: &Allocator) {
     let has_runtime = loader::symbol(libc::RTLD_NEXT, c"_Znwm").is_some();
+    let mut all_pass_through = true;
     for Operator { entry, fast, substitute, .. } in OPERATORS {
         let found = has_runtime.then(|| loader::symbol(libc::RTLD_NEXT, entry.name)).flatten();
         entry.set_next(found.unwrap_or(*substitute as usize));
+        all_pass_through &= found.is_some_and(|function| !allocator.owns(function));
         match entry.shape {
             _ if !found.is_some_and(|function| allocator.owns(function)) => entry.dispatch_to(entry.next()),
             Shape::Release { .. } => entry.dispatch_to(*fast as usize),
@@ -94,13 +96,13 @@ pub fn resolve(allocator: &Allocator) {
             _ => {}
         }
     }
-    if !has_runtime && !loader::is_needed(b"libheapprof") {
+    if all_pass_through || !has_runtime && !loader::is_needed(b"libheapprof") {
         withdraw();
     }
 }
 
-/// Hides our operators from the loader, in a program that has no C++ yet. A plugin that comes later then binds to the
-/// operators that it would have had without us, its own included.
+/// Hides our operators from the loader, when they have nothing to count. Whatever is bound from now on gets the operators
+/// that it would have had without us. That saves a jump, and a C program's plugin keeps its own operators.
 fn withdraw() {
     // The address of an exported function is the executable's, if that has one of the same name.
     let ours = loader::code_around(withdraw as fn() as usize);

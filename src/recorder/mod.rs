@@ -27,7 +27,10 @@ pub fn locate(caller: Caller) -> Option<CounterId> {
 #[inline(always)]
 pub fn allocated(address: usize, size: u64, rate: Rate, caller: Caller, located: Option<CounterId>) {
     let has_reached_mark = attempt(|guard| {
-        let counters = located.or_else(|| workspace::acquire(guard)?.counters_for(caller, guard))?;
+        let counters = match located {
+            Some(counters) => counters,
+            None => workspace::acquire(guard)?.counters_for(caller, guard)?,
+        };
         let block = Block::new(address, size, rate, counters)?;
         let has_reached_mark = ledger::charge(counters, block.weight(), guard)?;
         histogram::count(size, rate);

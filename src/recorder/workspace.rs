@@ -65,7 +65,12 @@ impl Workspace {
     /// The counters of the stack that `caller` is on.
     #[inline(always)]
     pub fn counters_for(&mut self, caller: Caller, guard: &Guard) -> Option<CounterId> {
-        self.memo.as_mut().and_then(|memo| memo.recall(caller)).or_else(|| self.unwind(caller, guard)).map(CounterId)
+        if let Some(memo) = &mut self.memo
+            && let Some(counters) = memo.recall(caller)
+        {
+            return Some(CounterId(counters));
+        }
+        self.unwind(caller, guard).map(CounterId)
     }
 
     #[inline(never)]

@@ -37,10 +37,7 @@ impl Random {
     /// An exponential variate with the rate's mean, rounded down: -ln(u) * 2^rate, for a uniform u.
     #[inline(never)]
     pub fn exponential(&self, rate: Rate) -> u64 {
-        /// ln 2, with 32 bits of fraction.
-        const LN_2: u128 = 0xb172_17f8;
-        let minus_log2 = (64 << FRACTION_BITS) - log2(self.next() | 1);
-        ((u128::from(minus_log2) * LN_2) << rate.0 >> (32 + FRACTION_BITS)) as u64
+        (minus_ln(self.next() | 1) << rate.0 >> POINT) as u64
     }
 }
 
@@ -50,15 +47,18 @@ fn scramble(word: u64) -> u64 {
     word ^ word >> 31
 }
 
-const FRACTION_BITS: u32 = 44;
+/// Logarithms have this many bits of fraction.
+const POINT: u32 = 62;
 
-/// log2 of a non-zero `value`, with [`FRACTION_BITS`] of fraction. Each squaring of the mantissa yields one bit.
-fn log2(value: u64) -> u64 {
-    let mut mantissa = value << value.leading_zeros();
-    (0..FRACTION_BITS).fold(u64::from(value.ilog2()), |log, _| {
-        let square = ((u128::from(mantissa) * u128::from(mantissa)) >> 64) as u64;
-        let bit = square >> 63;
-        mantissa = square << (1 - bit);
-        log << 1 | bit
-    })
+/// -ln(value / 2^64). With the value shifted up to m in [1/2, 1), -ln m is 2 atanh z for z = (1 - m) / (1 + m), which
+/// is at most 1/3. So each term of the series z + z^3/3 + z^5/5 + ... adds three bits.
+fn minus_ln(value: u64) -> u128 {
+    const ONE: u64 = 1 << POINT;
+    const LN_2: u64 = 0x2c5c_85fd_f473_de6b;
+    const TERMS: u64 = 12;
+    let mantissa = value << value.leading_zeros() >> (u64::BITS - POINT);
+    let z = ((u128::from(ONE - mantissa) << POINT) / u128::from(ONE + mantissa)) as u64;
+    let times = |a: u64, b: u64| ((u128::from(a) * u128::from(b)) >> POINT) as u64;
+    let series = (0..TERMS).rev().fold(0, |sum, term| ONE / (2 * term + 1) + times(sum, times(z, z)));
+    u128::from(value.leading_zeros()) * u128::from(LN_2) + u128::from(2 * times(z, series))
 }

@@ -35,7 +35,7 @@ impl CounterId {
 
     #[inline(always)]
     fn words(self) -> Option<&'static [AtomicU64; heap::WORDS]> {
-        shared::payload(RecordId(self.0 * RECORD_WORDS), heap::WORDS)?.first_chunk()
+        shared::cache_line(self.0)?.last_chunk()
     }
 }
 
@@ -60,6 +60,7 @@ static PEAK_EPOCH: Apart<AtomicU64> = Apart(AtomicU64::new(0));
 static HAS_SEVERAL_STRIPES: AtomicBool = AtomicBool::new(false);
 
 /// Adds zeroed counters for a stack.
+#[inline(always)]
 pub fn open(stack: RecordId, stripe: usize, guard: &Guard) -> Option<CounterId> {
     let mut words = [0; heap::WORDS];
     words[heap::STACK] = u64::from(stack.0) | (stripe as u64) << 32;

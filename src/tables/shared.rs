@@ -55,6 +55,21 @@ pub fn payload(id: RecordId, length: usize) -> Option<&'static [AtomicU64]> {
     words((u64::from(id.0) + 1) * WORD as u64, length, USED.load(Acquire))
 }
 
+/// The table's 64 bytes at `index` times that. They cannot straddle two chunks, which makes this quicker than [`payload`].
+#[inline(always)]
+pub fn cache_line(index: u32) -> Option<&'static [AtomicU64; 8]> {
+    let offset = u64::from(index) * 64;
+    if offset + 64 > USED.load(Acquire) {
+        return None;
+    }
+    // A chunk ends at a power of two and, but for the first, begins at half of it.
+    let high_bit = (offset | (layout::FIRST_CHUNK_BYTES - 1)).ilog2();
+    let within = offset & (((1 << high_bit) - 1) | (layout::FIRST_CHUNK_BYTES - 1));
+    let start = CHUNKS.get((high_bit + 1 - layout::FIRST_CHUNK_BYTES.ilog2()) as usize)?.load(Relaxed);
+    // SAFETY: every byte below `USED` is mapped.
+    Some(unsafe { &*start.byte_add(within as usize).cast() })
+}
+
 /// `usable` is an offset below which the table may be touched.
 #[inline(always)]
 fn words(offset: u64, length: usize, usable: u64) -> Option<&'static [AtomicU64]> {

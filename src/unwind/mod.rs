@@ -48,8 +48,10 @@ pub fn walk(cursor: &mut Cursor, memory: &mut impl StackMemory, frames: &mut [Fr
         let stepped = match cursor.step(rule, memory) {
             Err(End::Needs(register)) => {
                 memory.depends_on_more();
-                let base = other_register::value(register, cursor.sp(), guard);
-                base.ok_or(End::Lost).and_then(|base| cursor.step_from(base, rule, memory))
+                let Some(base) = other_register::value(register, cursor.sp(), guard) else {
+                    return cut_short(&frames[..depth]);
+                };
+                cursor.step_from(base, rule, memory)
             }
             stepped => stepped,
         };

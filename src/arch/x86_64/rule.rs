@@ -168,7 +168,10 @@ impl Cursor {
                 Ok(())
             }
             (_, SP) => self.step_from(self.sp, rule, memory),
-            (_, BP) => self.bp(memory).ok_or(End::Lost).and_then(|bp| self.step_from(bp, rule, memory)),
+            (_, BP) => {
+                let base = self.bp(memory).ok_or(End::Lost)?;
+                self.step_from(base, rule, memory)
+            }
             (_, other) if self.context == 0 => Err(End::Needs(other)),
             (_, other) => {
                 let base = memory.read(register_in_context(self.context, other)).ok_or(End::Lost)?;

@@ -13,54 +13,85 @@ use crate::arch::cfi::{Location, Row};
 /// Compilers remember one row at a time, and assembly rarely two.
 const REMEMBERED_ROWS: usize = 4;
 
+const ADVANCE: u8 = DW_CFA_advance_loc.0;
+const OFFSET: u8 = DW_CFA_offset.0;
+const RESTORE: u8 = DW_CFA_restore.0;
+const DEFINE_OFFSET: u8 = DW_CFA_def_cfa_offset.0;
+
 /// Brings `row` from the start of `code` to `address`, and returns the range that it holds for.
 /// Nothing if an instruction is broken or unknown.
-#[inline(always)]
-pub fn run(mut program: Bytes, cie: &Cie, row: &mut Row, code: Range<usize>, address: usize) -> Option<Range<usize>> {
-    let (mut remembered, mut depth) = ([None; REMEMBERED_ROWS], 0);
-    let mut start = code.start;
-    let scaled = |factor: i64| factor.wrapping_mul(cie.data_alignment);
-    while let Some(byte) = program.byte() {
-        let (operand, mut advance) = (u64::from(byte & 0x3f), 0);
-        // Nearly every instruction is one of the first three.
-        match DwCfa(byte & 0xc0) {
-            DW_CFA_advance_loc => advance = operand,
-            DW_CFA_offset => row.save(operand, Location::Offset(scaled(program.unsigned()? as i64))),
-            _ if byte == DW_CFA_def_cfa_offset.0 => row.set_offset(program.unsigned()? as i64),
-            DW_CFA_restore => row.restore(operand, &cie.first_row),
-            _ => match DwCfa(byte) {
-                DW_CFA_nop => {}
-                DW_CFA_advance_loc1 => advance = program.byte()?.into(),
-                DW_CFA_advance_loc2 => advance = u16::from_le_bytes(program.array()?).into(),
-                DW_CFA_advance_loc4 => advance = u32::from_le_bytes(program.array()?).into(),
-                DW_CFA_def_cfa_register => row.set_base(program.unsigned()?),
-                DW_CFA_def_cfa | DW_CFA_def_cfa_sf => {
-                    row.set_base(program.unsigned()?);
-                    let is_scaled = byte == DW_CFA_def_cfa_sf.0;
-                    row.set_offset(if is_scaled { scaled(program.signed()?) } else { program.unsigned()? as i64 });
-                }
-                DW_CFA_def_cfa_offset_sf => row.set_offset(scaled(program.signed()?)),
-                DW_CFA_def_cfa_expression => row.set_expression(program.block()?.0),
-                DW_CFA_remember_state => {
-                    *remembered.get_mut(depth)? = Some(*row);
-                    depth += 1;
-                }
-                DW_CFA_restore_state => {
-                    depth = depth.checked_sub(1)?;
-                    *row = (*remembered.get(depth)?)?;
-                }
-                DW_CFA_restore_extended => row.restore(program.unsigned()?, &cie.first_row),
-                DW_CFA_GNU_args_size => _ = program.unsigned()?,
-                other => row.save(program.unsigned()?, location(other, &mut program, scaled)?),
-            },
-        }
+#[inline(never)]
+pub fn run(program: Bytes, cie: &Cie, row: &mut Row, code: Range<usize>, address: usize) -> Option<Range<usize>> {
+    let (mut program, mut start, mut remembered) = (program.0, code.start, Remembered::default());
+    loop {
+        // Nearly every instruction is one of the first three, with a small operand.
+        let advance;
+        (advance, program) = match program {
+            [byte @ ADVANCE..OFFSET, rest @ ..] => (u64::from(byte - ADVANCE), rest),
+            [DEFINE_OFFSET, offset @ ..0x80, rest @ ..] => {
+                row.set_offset((*offset).into());
+                program = rest;
+                continue;
+            }
+            [byte @ OFFSET..RESTORE, factor @ ..0x80, rest @ ..] => {
+                row.save((byte - OFFSET).into(), Location::Offset(i64::from(*factor).wrapping_mul(cie.data_alignment)));
+                program = rest;
+                continue;
+            }
+            // Entries are padded with no-ops.
+            [] | [0] | [0, 0] | [0, 0, 0] => return Some(start..code.end),
+            _ => run_one(Bytes(program), cie, row, &mut remembered)?,
+        };
         let end = start.wrapping_add(advance.wrapping_mul(cie.code_alignment) as usize);
         if end > address {
             return Some(start..end.min(code.end));
         }
         start = end;
     }
-    Some(start..code.end)
+}
+
+#[derive(Default)]
+struct Remembered {
+    rows: [Option<Row>; REMEMBERED_ROWS],
+    depth: usize,
+}
+
+/// Returns how far the instruction advances, and the rest of the program.
+#[inline(never)]
+fn run_one(mut program: Bytes, cie: &Cie, row: &mut Row, remembered: &mut Remembered) -> Option<(u64, &'static [u8])> {
+    let scaled = |factor: i64| factor.wrapping_mul(cie.data_alignment);
+    let (instruction, mut advance) = (DwCfa(program.byte()?), 0);
+    match instruction {
+        DW_CFA_nop => {}
+        DW_CFA_advance_loc1 => advance = program.byte()?.into(),
+        DW_CFA_advance_loc2 => advance = u16::from_le_bytes(program.array()?).into(),
+        DW_CFA_advance_loc4 => advance = u32::from_le_bytes(program.array()?).into(),
+        DW_CFA_def_cfa_register => row.set_base(program.unsigned()?),
+        DW_CFA_def_cfa_offset => row.set_offset(program.unsigned()? as i64),
+        DW_CFA_def_cfa_offset_sf => row.set_offset(scaled(program.signed()?)),
+        DW_CFA_def_cfa | DW_CFA_def_cfa_sf => {
+            row.set_base(program.unsigned()?);
+            let is_scaled = instruction == DW_CFA_def_cfa_sf;
+            row.set_offset(if is_scaled { scaled(program.signed()?) } else { program.unsigned()? as i64 });
+        }
+        DW_CFA_def_cfa_expression => row.set_expression(program.block()?.0),
+        DW_CFA_remember_state => {
+            *remembered.rows.get_mut(remembered.depth)? = Some(*row);
+            remembered.depth += 1;
+        }
+        DW_CFA_restore_state => {
+            remembered.depth = remembered.depth.checked_sub(1)?;
+            *row = (*remembered.rows.get(remembered.depth)?)?;
+        }
+        DW_CFA_restore_extended => row.restore(program.unsigned()?, &cie.first_row),
+        DW_CFA_GNU_args_size => _ = program.unsigned()?,
+        DwCfa(byte @ RESTORE..) => row.restore((byte - RESTORE).into(), &cie.first_row),
+        DwCfa(byte @ OFFSET..) => {
+            row.save((byte - OFFSET).into(), Location::Offset(scaled(program.unsigned()? as i64)))
+        }
+        other => row.save(program.unsigned()?, location(other, &mut program, scaled)?),
+    }
+    Some((advance, program.0))
 }
 
 /// The rest of an instruction that begins with a register.
