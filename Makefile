@@ -7,7 +7,7 @@ LIBDIR ?= $(PREFIX)/lib
 # The command finds the library beside it, so it need not compile a second one to carry: see crates/cli/build.rs.
 export HEAPPROF_EMBED ?=
 
-.PHONY: install dist all demo test bench clean
+.PHONY: all demo test bench install dist clean
 
 all:
 	$(CARGO) build --release --locked
@@ -22,7 +22,11 @@ test: all
 	$(CARGO) test --workspace --locked
 
 bench: all
-	python3 bench/overhead.py
+	python3 bench/instructions.py
+	python3 bench/peers.py
+	python3 bench/footprint.py
+	python3 bench/leak_check.py
+	python3 bench/reports.py
 
 # Under sudo, cargo is seldom on the path, and would leave files of root's in target/.
 install: $(if $(SUDO_USER),,all)

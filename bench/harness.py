@@ -20,6 +20,7 @@ LIBRARY = os.environ.get("HEAPPROF_LIBRARY", str(ROOT / "target/release/libheapp
 JEMALLOC = "/usr/lib/x86_64-linux-gnu/libjemalloc.so.2"
 TCMALLOC = "/usr/lib/x86_64-linux-gnu/libtcmalloc.so.4"
 TIME_LIMIT_SECONDS = 600
+NO_REPORT = "prof_final:false,prof_leak:false"
 
 PACKAGES = {
     "valgrind": "valgrind",
@@ -102,7 +103,9 @@ def sqlite(rounds: int = 1) -> Workload:
 
 
 def clang() -> Workload:
-    return Workload("clang", ["clang++", "-std=c++17", "-O1", "-c", str(WORKLOADS / "templates.cpp"), "-o", "/dev/null"])
+    return Workload(
+        "clang", ["clang++", "-std=c++17", "-O1", "-c", str(WORKLOADS / "templates.cpp"), "-o", "/dev/null"]
+    )
 
 
 def _run(workload: Workload, profiler: Profiler, folder: str, outer: Sequence[str]) -> tuple[float, str]:

@@ -1,14 +1,17 @@
 """Instructions that sampling adds, beside what `prof:true` adds to jemalloc. The exit report is left out of both."""
 
 import os
+import statistics
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import harness
+from harness import NO_REPORT, Workload
 
 CHURN_PAIRS = 10_000_000
-NO_REPORT = "prof_final:false,prof_leak:false"
+CLANG_LAYOUTS = 8
 
 PROFILERS = [
     harness.BARE,
@@ -19,23 +22,31 @@ PROFILERS = [
 ]
 
 
-def row(workload: harness.Workload) -> list[str]:
+def row(variants: Sequence[Workload]) -> list[str]:
+    """The mean over variants of one workload."""
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        counts = pool.map(lambda profiler: harness.instructions(workload, profiler), PROFILERS)
-    bare, default, wide, jemalloc, jemalloc_profiling = counts
+        runs = [[pool.submit(harness.instructions, each, profiler) for each in variants] for profiler in PROFILERS]
+    bare, default, wide, jemalloc, profiling = (statistics.mean(run.result() for run in own) for own in runs)
+    name = variants[0].name
 
-    def added(count: int, base: int) -> str:
-        share = f"{(count - base) / CHURN_PAIRS:.2f} a pair" if "churn" in workload.name else f"{count / base - 1:.2%}"
+    def added(count: float, base: float) -> str:
+        share = f"{(count - base) / CHURN_PAIRS:.2f} a pair" if "churn" in name else f"{count / base - 1:.2%}"
         return f"{(count - base) / 1e6:.1f} M ({share})"
 
-    return [workload.name, f"{bare / 1e6:.0f} M", added(default, bare), added(wide, bare), added(jemalloc_profiling, jemalloc)]
+    return [name, f"{bare / 1e6:.0f} M", added(default, bare), added(wide, bare), added(profiling, jemalloc)]
+
+
+def clang_layouts() -> list[Workload]:
+    """clang hashes pointers, so its own count moves by 0.2% with where its blocks lie. An unused macro shifts them."""
+    clang = harness.clang()
+    return [replace(clang, command=[*clang.command, "-DPAD=" + "x" * 500 * n]) for n in range(CLANG_LAYOUTS)]
 
 
 def rows() -> Iterator[list[str]]:
     # Ruby cannot be counted: its collector runs at different moments in each run.
-    for workload in [harness.churn(1, CHURN_PAIRS), harness.python(), harness.sqlite(), harness.clang()]:
-        if all(word in workload.name for word in sys.argv[1:]):
-            yield row(workload)
+    for variants in [[harness.churn(1, CHURN_PAIRS)], [harness.python()], [harness.sqlite()], clang_layouts()]:
+        if all(word in variants[0].name for word in sys.argv[1:]):
+            yield row(variants)
 
 
 if __name__ == "__main__":

@@ -59,5 +59,7 @@ if __name__ == "__main__":
         harness.print_table("Sampling, at default settings", HEADING, sampling_rows())
     share_rows: list[list[str]] = []
     harness.print_table("Recording every allocation", HEADING, exact_rows(share_rows, [] if quick else SLOW_PEERS))
-    harness.print_table("CPU time that heapprof adds, as a share of what heaptrack adds", ["Workload", "Share"], share_rows)
+    harness.print_table(
+        "CPU time that heapprof adds, as a share of what heaptrack adds", ["Workload", "Share"], share_rows
+    )
     harness.print_table("Cost of a call with two threads", ["Against one thread"], [thread_row()])
