@@ -4,13 +4,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use heapprof_format::file_name::{self, DumpKind, LIVE};
+use heapprof_format::file_name::{self, CPU_PPROF, DumpKind, LIVE};
 use rustc_hash::FxHashMap;
 
 use crate::output;
 use crate::source::DumpName;
-
-pub const CPU_EXTENSION: &str = "cpu.pb.gz";
 
 /// The numbers that are free under one prefix. Readers put a process's dumps in order by them.
 pub struct Numbering {
@@ -22,7 +20,7 @@ pub struct Numbering {
 impl Numbering {
     pub fn under(prefix: &Path) -> Self {
         let mut numbering = Self { prefix: prefix.into(), next: FxHashMap::default() };
-        let folder = prefix.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let folder = output::folder_of(prefix);
         for path in fs::read_dir(folder).into_iter().flatten().map_while(Result::ok).map(|entry| entry.path()) {
             if path.extension() != Some(LIVE.as_ref())
                 && let Some(DumpName { series, pid: Some(pid), sequence, .. }) = DumpName::of(&path)
@@ -41,7 +39,7 @@ impl Numbering {
             let kind = if is_final { DumpKind::Final } else { DumpKind::Manual(sequence) };
             let mut written = Vec::new();
             for (extension, bytes) in files {
-                let path = if is_final && *extension == CPU_EXTENSION {
+                let path = if is_final && *extension == CPU_PPROF {
                     let mut paths = (0..u32::MAX).map(|attempt| self.path(&file_name::cpu_suffix(pid, attempt)));
                     paths.find(|path| path.symlink_metadata().is_err()).unwrap_or_default()
                 } else {

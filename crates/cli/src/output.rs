@@ -40,12 +40,17 @@ fn replace(path: &Path, bytes: &[u8], kept: Option<Permissions>) -> io::Result<(
 
 /// A hidden file beside `path`.
 fn draft(path: &Path, bytes: &[u8], kept: Option<Permissions>) -> io::Result<tempfile::NamedTempFile> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let folder = folder_of(path);
     fs::create_dir_all(folder)?;
     let permissions = kept.unwrap_or(Permissions::from_mode(0o666));
     let mut draft = tempfile::Builder::new().prefix(".heapprof-").permissions(permissions).tempfile_in(folder)?;
     draft.as_file_mut().write_all(bytes)?;
     Ok(draft)
+}
+
+/// The folder that holds `path`, which is `.` for a bare name.
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 /// The extension that picks an output's format, in lower case. It is empty if a file has none, and None for stdout.

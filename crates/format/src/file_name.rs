@@ -4,6 +4,7 @@ use std::fmt;
 
 pub const HEAP: &str = "heap";
 pub const PPROF: &str = "pb.gz";
+pub const CPU_PPROF: &str = "cpu.pb.gz";
 pub const LIVE: &str = "live";
 
 /// Why a dump was taken. The number counts a process's dumps of that kind.
@@ -39,7 +40,7 @@ pub fn live_suffix(pid: u32, sequence: u32) -> String {
 /// What follows the prefix in the name of a final CPU profile. Only later attempts at a free name have a number.
 pub fn cpu_suffix(pid: u32, attempt: u32) -> String {
     match attempt {
-        0 => format!(".{pid}.cpu.{PPROF}"),
-        _ => format!(".{pid}.{attempt}.cpu.{PPROF}"),
+        0 => format!(".{pid}.{CPU_PPROF}"),
+        _ => format!(".{pid}.{attempt}.{CPU_PPROF}"),
     }
 }

@@ -180,6 +180,11 @@ impl Profile {
         self.default_type.as_deref().and_then(|name| self.column(name)).or(self.sample_types.len().checked_sub(1))
     }
 
+    /// Whether the stacks end in an allocator, as opposed to wherever a timer stopped the program.
+    pub fn is_heap(&self) -> bool {
+        self.sample_types.iter().any(|sample_type| sample_type.unit == "bytes")
+    }
+
     pub fn total(&self, column: usize) -> i64 {
         self.samples.iter().fold(0, |sum, sample| sum.saturating_add(sample.values[column]))
     }

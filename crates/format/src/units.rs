@@ -28,6 +28,20 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(escape).collect::<String>().into()
 }
 
+/// `text`, printable and cut to `limit` characters.
+pub fn shortened(text: &str, limit: usize) -> String {
+    let text = printable(text);
+    if text.chars().nth(limit).is_none() {
+        return text.into();
+    }
+    text.chars().take(limit.saturating_sub(1)).chain(['…']).collect()
+}
+
+/// What goes before a figure that is an estimate.
+pub fn tilde(is_estimate: bool) -> &'static str {
+    if is_estimate { "~" } else { "" }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,6 +5,7 @@ use heapprof_format::units::{bytes, counted};
 use heapprof_format::{SampleType, types};
 use rustc_hash::FxHashMap;
 
+use super::measure::duration;
 use super::pool::PoolValues;
 use super::{Pool, StackId, Stacks, Subject, Trend, add, sum};
 use crate::source::{Dump, Series};
@@ -94,7 +95,7 @@ impl History {
     /// `12 dumps of app (pid 7693) over 11.0 s`.
     pub fn describe(&self) -> String {
         let span = self.points[self.points.len() - 1].seconds;
-        let span = self.is_timed.then(|| format!(" over {}", crate::render::duration(span * 1e9)));
+        let span = self.is_timed.then(|| format!(" over {}", duration(span * 1e9)));
         format!("{} of {}{}", counted(self.dumps as i64, "dump"), self.process, span.unwrap_or_default())
     }
 

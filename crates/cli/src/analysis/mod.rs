@@ -6,6 +6,7 @@
 pub mod call_graph;
 pub mod functions;
 pub mod growth;
+mod measure;
 mod options;
 mod pool;
 mod selection;
@@ -14,12 +15,12 @@ mod trend;
 
 use anyhow::Result;
 
+pub use self::measure::{Measure, percent};
 pub use self::options::Options;
 pub use self::pool::Pool;
 pub use self::selection::{Selection, Subject};
 pub use self::stacks::{Name, Site, SiteId, StackId, Stacks};
 pub use self::trend::Trend;
-use crate::render::Measure;
 use crate::source::Grouping;
 
 /// One sample type's value for each stack: each process's latest dump, less the base.

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use regex::Regex;
 
+use crate::symbolize::Places;
+
 #[derive(clap::Args)]
 pub struct Options {
     /// Profiles in any known format, folders of them, .live files, pids, or - for the standard input
@@ -43,11 +45,6 @@ pub struct Options {
     #[arg(long, help_heading = "Choosing what to show")]
     pub one_process: bool,
 
-    /// The program that ran, if it has moved. Repeat it for libraries and debug files
-    #[arg(long, value_name = "PATH", help_heading = "Finding names")]
-    pub exe: Vec<PathBuf>,
-
-    /// Also look here for programs, libraries and debug files
-    #[arg(long, value_name = "FOLDER", help_heading = "Finding names")]
-    pub debug_dir: Vec<PathBuf>,
+    #[command(flatten)]
+    pub places: Places,
 }

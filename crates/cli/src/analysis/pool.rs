@@ -27,7 +27,7 @@ impl<'a> Pool<'a> {
     pub fn new(options: &'a Options) -> Result<Self> {
         Ok(Self {
             options,
-            symbolizer: Symbolizer::with_files(&options.exe, &options.debug_dir)?,
+            symbolizer: Symbolizer::searching(&options.places)?,
             profile: Profile::default(),
             sightings: Vec::new(),
             mappings: FxHashMap::default(),

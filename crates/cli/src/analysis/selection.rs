@@ -7,9 +7,8 @@ use heapprof_format::units::{self, counted};
 use heapprof_format::{Origin, Profile, SampleType, types};
 
 use super::pool::{Pool, PoolValues};
-use super::{Options, sum};
+use super::{Measure, Options, sum};
 use crate::output::warn;
-use crate::render::Measure;
 use crate::source::{self, Dump, Grouping, Series};
 
 pub struct Selection {

@@ -57,14 +57,14 @@ pub struct Stacks {
 }
 
 /// Numbers things in the order in which they first come.
-struct Numbering<T>(FxHashMap<T, u32>);
+struct Interner<T>(FxHashMap<T, u32>);
 
-impl<T: Hash + Eq> Numbering<T> {
+impl<T: Hash + Eq> Interner<T> {
     fn new() -> Self {
         Self(FxHashMap::default())
     }
 
-    fn number(&mut self, item: T) -> u32 {
+    fn intern(&mut self, item: T) -> u32 {
         let next = self.0.len() as u32;
         *self.0.entry(item).or_insert(next)
     }
@@ -77,8 +77,8 @@ impl<T: Hash + Eq> Numbering<T> {
 }
 
 struct SiteMaker {
-    names: Numbering<String>,
-    sites: Numbering<Site>,
+    names: Interner<String>,
+    sites: Interner<Site>,
     by_line: bool,
 }
 
@@ -97,8 +97,8 @@ impl SiteMaker {
         };
         let (is_scripted, is_interpreter) = (line != 0 && module.is_empty(), is_interpreter(module));
         let [label, function, file, place, module] =
-            [label, function.into(), file.into(), place, module.into()].map(|text| Name(self.names.number(text)));
-        SiteId(self.sites.number(Site {
+            [label, function.into(), file.into(), place, module.into()].map(|text| Name(self.names.intern(text)));
+        SiteId(self.sites.intern(Site {
             label,
             function,
             is_named,
@@ -132,7 +132,7 @@ impl SiteMaker {
 impl Stacks {
     /// `profile` has one sample for each stack of the pool.
     pub(super) fn new(mut profile: Profile, options: &Options) -> Self {
-        let mut maker = SiteMaker { names: Numbering::new(), sites: Numbering::new(), by_line: options.lines };
+        let mut maker = SiteMaker { names: Interner::new(), sites: Interner::new(), by_line: options.lines };
         let sites_at: Vec<_> =
             (0..profile.locations.len() as u32).map(|id| maker.sites_at(&profile, LocationId(id))).collect();
         let no_stack = maker.site(Some(NO_STACK), "", 0, "", "");
@@ -145,7 +145,7 @@ impl Stacks {
             filter.as_ref().map(|filter| sites.iter().map(|site| is_match(filter, site)).collect::<Vec<_>>())
         };
         let [focused, ignored, hidden] = [&options.focus, &options.ignore, &options.hide].map(matches);
-        let mut stacks = Numbering::new();
+        let mut stacks = Interner::new();
         let of_pool = profile.samples.drain(..).map(|sample| {
             let mut stack: Vec<_> = sample.stack.iter().flat_map(|id| &sites_at[id.index()]).copied().collect();
             if stack.is_empty() {
@@ -164,7 +164,7 @@ impl Stacks {
                 stack.extend(stack.is_empty().then_some(innermost));
             }
             stack.shrink_to_fit();
-            is_kept.then(|| StackId(stacks.number(stack)))
+            is_kept.then(|| StackId(stacks.intern(stack)))
         });
         let of_pool = of_pool.collect();
         Self { names, sites, stacks: stacks.into_items(), of_pool, has_filters: focused.is_some() || ignored.is_some() }

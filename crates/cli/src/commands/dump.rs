@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use heapprof_format::file_name::{HEAP, PPROF};
+use heapprof_format::file_name::{CPU_PPROF, HEAP, PPROF};
 use heapprof_format::read::Format;
 use heapprof_format::{Profile, types, write};
 
-use crate::dump_files::{CPU_EXTENSION, Numbering};
+use crate::dump_files::Numbering;
 use crate::live::NO_CPU;
 use crate::output;
 use crate::source::Source;
-use crate::symbolize::{Detail, Symbolizer, is_heap};
+use crate::symbolize::{Detail, Places, Symbolizer};
 
 /// Write the profile of a running process or a .live file now, or convert a profile
 #[derive(clap::Args)]
@@ -23,12 +23,8 @@ pub struct Arguments {
     /// FILE.pb.gz or FILE.heap; for CPU time FILE.cpu.pb.gz or FILE.prof; or - for stdout [default: the next numbered name]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// The program or a library that ran, if it is no longer in its place
-    #[arg(long, value_name = "PATH")]
-    exe: Vec<PathBuf>,
-    /// A folder with programs, libraries or debug files
-    #[arg(long, value_name = "FOLDER")]
-    debug_dir: Vec<PathBuf>,
+    #[command(flatten)]
+    places: Places,
 }
 
 /// What a file's name asks for.
@@ -47,7 +43,7 @@ impl Wanted {
             |extension: &str| name.rsplit('/').next() == Some(extension) || name.ends_with(&format!(".{extension}"));
         match name.as_str() {
             "-" if io::stdout().is_terminal() => bail!("a pprof file is not for a terminal: redirect the output"),
-            _ if ends_in(CPU_EXTENSION) => Ok(Self::CpuPprof),
+            _ if ends_in(CPU_PPROF) => Ok(Self::CpuPprof),
             _ if ends_in("prof") => Ok(Self::CpuBinary),
             _ if ends_in(HEAP) => Ok(Self::HeapText),
             "-" | "/dev/stdout" | "/dev/null" => Ok(Self::Pprof),
@@ -63,7 +59,7 @@ impl Wanted {
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let target = arguments.output.map(|path| Wanted::by(&path).map(|wanted| (path, wanted))).transpose()?;
     let source = Source::named(&arguments.source);
-    let mut symbolizer = Symbolizer::with_files(&arguments.exe, &arguments.debug_dir)?;
+    let mut symbolizer = Symbolizer::searching(&arguments.places)?;
     let contents = source.load()?;
     let mut pid = contents.profiles[0].origin.pid;
     if let Source::Process(outer_pid) = source {
@@ -84,7 +80,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let mut profiles = contents.profiles.into_iter();
     let Some((path, wanted)) = target else {
         let pid = pid.with_context(|| format!("{source} names no process, so give the file to write with -o"))?;
-        let file = |profile| (if is_heap(&profile) { PPROF } else { CPU_EXTENSION }, encode(profile, Wanted::Pprof));
+        let file =
+            |profile: Profile| (if profile.is_heap() { PPROF } else { CPU_PPROF }, encode(profile, Wanted::Pprof));
         for path in
             Numbering::under(Path::new("heapprof")).write(pid, false, &profiles.map(file).collect::<Vec<_>>())?
         {
@@ -92,7 +89,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         }
         return Ok(ExitCode::SUCCESS);
     };
-    let profile = profiles.find(|profile| !matches!(wanted, Wanted::CpuPprof | Wanted::CpuBinary) || !is_heap(profile));
+    let profile =
+        profiles.find(|profile| !matches!(wanted, Wanted::CpuPprof | Wanted::CpuBinary) || !profile.is_heap());
     let profile = profile.with_context(|| match contents.format {
         Format::Table => format!("{source}: {NO_CPU}"),
         _ => format!("{source} is not a CPU profile"),

@@ -5,12 +5,11 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use heapprof_format::summary::FRAMES_SHOWN;
-use heapprof_format::units::{bytes, counted, printable};
+use heapprof_format::units::{bytes, counted, printable, tilde};
 use serde_json::json;
 
 use crate::analysis::growth::{Growth, History, Point, Row};
-use crate::analysis::{Options, Pool, Selection, Stacks};
-use crate::render::Measure;
+use crate::analysis::{Measure, Options, Pool, Selection, Stacks};
 use crate::render::terminal::{self, Colour, Painter};
 use crate::source::{Grouping, Source};
 
@@ -109,8 +108,8 @@ impl Ranking {
         let Self { growth, stacks, measure } = self;
         let (mut out, painter) = (terminal::stdout(), Painter::for_stdout());
         for history in &growth.histories {
-            let tilde = if measure.estimated { "~" } else { "" };
-            let live = span(history, |point| point.live, tilde).map(|span| format!("; in use {span}"));
+            let live =
+                span(history, |point| point.live, tilde(measure.estimated)).map(|span| format!("; in use {span}"));
             let resident = span(history, |point| point.resident, "").map(|span| format!("; resident size {span}"));
             let line = history.describe() + &live.unwrap_or_default() + &resident.unwrap_or_default();
             writeln!(out, "{}", printable(&line))?;
@@ -173,10 +172,9 @@ fn span(history: &History, size: fn(&Point) -> Option<i64>, tilde: &str) -> Opti
 }
 
 fn sparkline(values: &[i64]) -> String {
-    const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
     let width = values.len().min(16);
     let (low, high) =
         values.iter().fold((f64::MAX, f64::MIN), |(low, high), &v| (low.min(v as f64), high.max(v as f64)));
     let value = |step: usize| values[step * (values.len() - 1) / (width - 1).max(1)] as f64;
-    (0..width).map(|step| BARS[((value(step) - low) / (high - low).max(1.0) * 7.0).round() as usize]).collect()
+    (0..width).map(|step| terminal::bar((value(step) - low) / (high - low).max(1.0))).collect()
 }

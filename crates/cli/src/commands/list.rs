@@ -12,9 +12,8 @@ use regex::Regex;
 use rustc_hash::FxHashMap;
 
 use crate::analysis::functions::{self, Share};
-use crate::analysis::{Figures, Name, Options, Site};
+use crate::analysis::{Figures, Name, Options, Site, percent};
 use crate::output::warn;
-use crate::render::percent;
 use crate::render::terminal::{self, Colour, Painter};
 
 /// Lines shown around each that has a figure.

@@ -63,7 +63,9 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let text = if arguments.json { format!("{}\n", measurement.json()) } else { measurement.table(&arguments) };
     match &arguments.output {
         // The measurement may have taken hours, so it is shown when it cannot be stored.
-        Some(path) => output::write_file(path, text.as_bytes()).inspect_err(|_| eprint!("{text}"))?,
+        Some(path) => {
+            output::write_file(path, text.as_bytes()).inspect_err(|_| _ = io::stderr().write_all(text.as_bytes()))?
+        }
         None if arguments.json => _ = io::stdout().write_all(text.as_bytes()),
         None => _ = io::stderr().write_all(text.as_bytes()),
     }

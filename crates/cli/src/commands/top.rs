@@ -10,8 +10,7 @@ use rustc_hash::FxHashMap;
 use serde_json::json;
 
 use crate::analysis::functions::{self, Share};
-use crate::analysis::{Figures, Name, Options, Site, SiteId};
-use crate::render::percent;
+use crate::analysis::{Figures, Name, Options, Site, SiteId, percent};
 use crate::render::terminal::{self, Colour, Painter};
 
 /// Show the functions that hold the most memory or use the most time

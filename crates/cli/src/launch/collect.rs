@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
 use anyhow::{Context, Result, ensure};
-use heapprof_format::file_name::{HEAP, LIVE, PPROF};
+use heapprof_format::file_name::{CPU_PPROF, HEAP, LIVE, PPROF};
 use heapprof_format::table::layout::State;
 use heapprof_format::table::{self, Snapshot};
 use heapprof_format::{Profile, read, summary, types, write};
@@ -16,7 +16,7 @@ use heapprof_symbols::exclude_runtime_blocks;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Destination, Settings, say};
-use crate::dump_files::{CPU_EXTENSION, Numbering};
+use crate::dump_files::Numbering;
 use crate::live::{Process, now};
 use crate::progress::Progress;
 use crate::source::{DumpName, Source};
@@ -162,7 +162,7 @@ impl Collector<'_> {
             *snapshot = running;
             return Fate::Running;
         }
-        for Profile { origin, .. } in snapshot.cpu.iter_mut().chain([&mut snapshot.heap]) {
+        for Profile { origin, .. } in snapshot.profiles_mut() {
             (origin.time, origin.resident_bytes, origin.allocator_free_bytes) = (Some(now()), None, None);
         }
         // With a status but no signal, it left by a system call of its own.
@@ -183,7 +183,7 @@ impl Collector<'_> {
         let (mut files, (as_pprof, as_text)) = (Vec::new(), self.settings.formats());
         files.extend(as_pprof.then(|| (PPROF, write::pprof(heap))));
         files.extend(as_text.then(|| (HEAP, write::heap(heap))));
-        files.extend(cpu.filter(|cpu| !cpu.samples.is_empty()).map(|cpu| (CPU_EXTENSION, write::pprof(cpu))));
+        files.extend(cpu.filter(|cpu| !cpu.samples.is_empty()).map(|cpu| (CPU_PPROF, write::pprof(cpu))));
         self.numbering.write(pid, fate != Fate::Running, &files)
     }
 }

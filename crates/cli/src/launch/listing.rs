@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use heapprof_format::base_name;
-use heapprof_format::units::{bytes, printable};
+use heapprof_format::units::{bytes, printable, tilde};
 
 use super::{Fate, Profiled};
 use crate::signals;
@@ -21,10 +21,10 @@ pub fn listing(processes: &[Profiled]) -> Vec<String> {
         format!("{pid:>7}{lost} {in_use:>11} {peak:>11} {allocated:>11}  {fate:<7}  {command}")
     };
     let row = |process: &&Profiled| {
-        let about = if process.is_estimated { "~" } else { "" };
+        let about = tilde(process.is_estimated);
         let [lost, in_use, peak, allocated] = [process.lost, process.in_use, process.peak, process.allocated]
             .map(|figure| figure.map_or("?".into(), |figure| format!("{about}{}", bytes(figure))));
-        line([process.pid.to_string(), lost, in_use, peak, allocated, fate(process.fate), shortened(&process.command)])
+        line([process.pid.to_string(), lost, in_use, peak, allocated, fate(process.fate), brief(&process.command)])
     };
 
     let mut lines = vec![line(["PID", "LOST", "LEFT", "PEAK", "ALLOCATED", "END", "COMMAND"].map(String::from))];
@@ -46,7 +46,7 @@ fn fate(fate: Fate) -> String {
 }
 
 /// Without the program's folder, and cut to fit.
-fn shortened(command: &str) -> String {
+fn brief(command: &str) -> String {
     let program = command.split(' ').next().unwrap_or(command);
     let command = printable(&command[program.len() - base_name(program).len()..]);
     match command.char_indices().nth(COMMAND_WIDTH) {

@@ -60,7 +60,7 @@ impl Process {
         let view = self.view()?;
         let table = Table::find(self.pid, &view)?;
         let mut snapshot = table.read().with_context(|| format!("cannot read process {}", self.pid))?;
-        for profile in snapshot.cpu.iter_mut().chain([&mut snapshot.heap]) {
+        for profile in snapshot.profiles_mut() {
             profile.origin.time = Some(now());
             profile.origin.resident_bytes = view.resident_bytes();
             // Only the program can ask its allocator, and its last answer may be hours old.

@@ -2,13 +2,12 @@
 
 use std::fmt::Write;
 
-use heapprof_format::units::printable;
+use heapprof_format::units::{printable, shortened};
 
 use super::palette::{GROWTH, SHRINKAGE, tint};
-use super::percent;
-use super::text::{shortened, without_arguments};
-use crate::analysis::Figures;
+use super::text::without_arguments;
 use crate::analysis::call_graph::{CallGraph, Edge, Node};
+use crate::analysis::{Figures, percent};
 
 const NAME_WIDTH: usize = 28;
 

@@ -2,11 +2,11 @@
 
 use std::fmt::Write;
 
-use heapprof_format::units::printable;
+use heapprof_format::units::{printable, shortened};
 
-use super::text::{markup, shortened, without_arguments};
-use super::{palette, percent};
-use crate::analysis::{Figures, Name, add, sum};
+use super::palette;
+use super::text::{markup, without_arguments};
+use crate::analysis::{Figures, Name, add, percent, sum};
 
 const WIDTH: f64 = 1200.0;
 const MARGIN: f64 = 10.0;

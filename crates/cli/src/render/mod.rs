@@ -2,11 +2,7 @@
 
 pub mod dot;
 pub mod flame;
-mod measure;
 pub mod page;
 mod palette;
 pub mod terminal;
 mod text;
-
-pub use measure::{Measure, duration, percent};
-pub use text::shortened;

@@ -40,6 +40,11 @@ impl Painter {
     }
 }
 
+/// One character of a sparkline, for a height from 0 to 1.
+pub fn bar(height: f64) -> char {
+    ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][((height * 7.0).round() as usize).min(7)]
+}
+
 /// How many rows to print when `asked` for that many, or for all with zero. A pipe gets all unless told otherwise.
 pub fn row_limit(asked: Option<usize>, on_terminal: usize) -> usize {
     match asked {

@@ -1,4 +1,4 @@
-//! Making names safe for markup, and short enough for a box.
+//! Making names safe for markup, and dropping their template arguments.
 
 use heapprof_format::units::printable;
 
@@ -7,15 +7,6 @@ pub fn markup(text: &str) -> String {
     let text = printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;");
     // XML forbids these two even as references.
     text.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
-}
-
-/// `text`, printable and cut to `limit` characters.
-pub fn shortened(text: &str, limit: usize) -> String {
-    let text = printable(text);
-    if text.chars().nth(limit).is_none() {
-        return text.into();
-    }
-    text.chars().take(limit.saturating_sub(1)).chain(['…']).collect()
 }
 
 /// `std::vector<…>::push_back`: a long name without its template arguments.

@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use heapprof_format::file_name::{HEAP, LIVE, PPROF};
 
+use crate::output::folder_of;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct DumpName {
     /// The path up to the sequence number, which the dumps of one process share.
@@ -29,7 +31,7 @@ impl DumpName {
         } else {
             return None;
         };
-        let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+        let folder = folder_of(path);
         let series = folder.canonicalize().unwrap_or(folder.into()).join(series);
         Some(Self { series, pid, sequence: sequence.parse().ok()?, is_final: last == "f" })
     }

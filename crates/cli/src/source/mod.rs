@@ -47,10 +47,7 @@ impl Source {
         match self {
             Self::Process(pid) => {
                 let snapshot = Process::attach(*pid)?.snapshot()?;
-                Ok(Contents {
-                    format: Format::Table,
-                    profiles: [snapshot.heap].into_iter().chain(snapshot.cpu).collect(),
-                })
+                Ok(Contents { format: Format::Table, profiles: snapshot.into_profiles() })
             }
             Self::Stdin if io::stdin().is_terminal() => bail!("- reads a profile from a pipe, and there is none"),
             Self::Stdin => read_stream(io::stdin().lock(), 0).context("cannot read the standard input"),

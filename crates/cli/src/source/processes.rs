@@ -12,7 +12,6 @@ use heapprof_format::{Origin, Profile, SampleType, types};
 use super::Source;
 use super::dump_name::DumpName;
 use crate::progress::Progress;
-use crate::symbolize::is_heap;
 
 /// Profiles stay in memory up to this many frames in all. Others are read again if a report turns out to need them.
 const KEPT_FRAMES: usize = 8 << 20;
@@ -118,7 +117,7 @@ pub fn load_all(sources: &[Source]) -> Result<Vec<Dump>> {
                     .default_column()
                     .map(|at| profile.sample_types[at].name.clone())
                     .unwrap_or_default(),
-                is_heap: is_heap(&profile),
+                is_heap: profile.is_heap(),
                 process: if profile.mappings.is_empty() { source.to_string() } else { process_name(&profile) },
                 name: name.clone(),
                 program: profile.mappings.first().map(|mapping| (mapping.path.clone(), mapping.start)),

@@ -31,6 +31,18 @@ pub enum Detail {
     Lines,
 }
 
+// The arguments that say where else to look for files. A doc comment would become the help of each command.
+#[derive(clap::Args)]
+pub struct Places {
+    /// The program that ran, if it has moved. Repeat it for libraries and debug files
+    #[arg(long, value_name = "PATH", help_heading = "Finding names")]
+    exe: Vec<PathBuf>,
+
+    /// Also look here for programs, libraries and debug files
+    #[arg(long, value_name = "FOLDER", help_heading = "Finding names")]
+    debug_dir: Vec<PathBuf>,
+}
+
 /// Names any number of profiles. It looks for each file once, and gives each warning once.
 #[derive(Default)]
 pub struct Symbolizer {
@@ -50,28 +62,22 @@ pub struct Sighting {
     pub time: Option<u64>,
 }
 
-/// Whether the profile's stacks end in an allocator, as opposed to wherever a timer stopped the program.
-pub fn is_heap(profile: &Profile) -> bool {
-    profile.sample_types.iter().any(|sample_type| sample_type.unit == "bytes")
-}
-
 /// Makes the stacks of a named heap profile begin at the allocator's caller.
 pub fn cut_inner_frames(profile: &mut Profile) {
-    if is_heap(profile) {
+    if profile.is_heap() {
         cut_profiler_frames(profile);
         cut_allocator_frames(profile);
     }
 }
 
 impl Symbolizer {
-    /// `files` are what `--exe` gave: programs, libraries or their debug files. `folders` are searched for those too.
-    pub fn with_files(files: &[PathBuf], folders: &[PathBuf]) -> Result<Self> {
+    pub fn searching(places: &Places) -> Result<Self> {
         let mut symbolizer = Self::default();
-        for path in files {
+        for path in &places.exe {
             let file = ElfFile::open(path).with_context(|| format!("cannot read --exe {}", path.display()))?;
             symbolizer.search.given.push(Rc::new(file));
         }
-        for folder in folders {
+        for folder in &places.debug_dir {
             ensure!(folder.is_dir(), "--debug-dir {} is not a folder", folder.display());
             symbolizer.search.folders.push(folder.clone());
         }
@@ -127,7 +133,7 @@ impl Symbolizer {
             first.is_none_or(|line| detail == Detail::Lines && line.number == 0)
         };
         let groups = locations_by_mapping(profile, used_locations(profile, 0).filter(lacks_detail));
-        let interrupted = usize::from(!is_heap(profile));
+        let interrupted = usize::from(!profile.is_heap());
         let calls = locations_by_mapping(profile, used_locations(profile, interrupted));
 
         let progress = self.progress("Finding symbols", groups.len());

@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use heapprof_format::summary::{frame_names, process_name};
-use heapprof_format::units::{bytes, printable};
+use heapprof_format::units::{bytes, printable, tilde};
 use heapprof_format::{Profile, Sample, types};
 
 use super::tracker::{Figures, Reading, Tracker};
 use crate::live::{NO_CPU, Sampling};
+use crate::render::terminal::bar;
 
 /// The frames of the chosen stack that stand below the table.
 const DETAIL_LINES: usize = 8;
@@ -82,7 +83,7 @@ fn brief(frame: &str) -> &str {
 
 fn heading(tracker: &Tracker, width: usize) -> Vec<String> {
     let Reading { heap, total, cpu, sampling, .. } = &tracker.reading;
-    let about = |figure| tilde(heap, figure);
+    let about = |figure| marked(heap, figure);
     let sampling = match sampling {
         Sampling::Off => format!("sampling is off: `heapprof ctl {} on` starts it", tracker.process.pid()),
         Sampling::On | Sampling::Until(_) => "sampling is on".into(),
@@ -122,7 +123,7 @@ fn heap_table(reading: &Reading, order: Order, room: usize) -> (String, Vec<Row<
     });
     let columns = |[live, growth, rate]: [String; 3]| format!("{live:>11} {growth:>12} {rate:>13}");
     let row = |(stack, sample): (&Figures, _)| {
-        let [live, growth] = [bytes(stack.live), signed(stack.growth)].map(|figure| tilde(profile, figure));
+        let [live, growth] = [bytes(stack.live), signed(stack.growth)].map(|figure| marked(profile, figure));
         Row { figures: columns([live, growth, rate(profile, stack)]), profile, sample }
     };
     let titles = [(Order::Live, "LIVE"), (Order::Growth, "GROWTH"), (Order::Rate, "ALLOCATING")];
@@ -144,8 +145,8 @@ fn cpu_table(reading: &Reading, room: usize) -> (String, Vec<Row<'_>>) {
     ("   *CPU  FUNCTION, WITH ITS MOST FREQUENT STACK".into(), rows.take(room).collect())
 }
 
-fn tilde(profile: &Profile, figure: String) -> String {
-    if profile.coverage.estimated { format!("~{figure}") } else { figure }
+fn marked(profile: &Profile, figure: String) -> String {
+    format!("{}{figure}", tilde(profile.coverage.estimated))
 }
 
 fn signed(count: i64) -> String {
@@ -153,13 +154,12 @@ fn signed(count: i64) -> String {
 }
 
 fn rate(profile: &Profile, figures: &Figures) -> String {
-    figures.rate.map_or("-".into(), |rate| tilde(profile, bytes(rate)) + "/s")
+    figures.rate.map_or("-".into(), |rate| marked(profile, bytes(rate)) + "/s")
 }
 
 /// Live bytes at each reading, from zero to the highest that is shown.
 fn sparkline(tracker: &Tracker, width: usize) -> String {
-    const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
     let shown = tracker.history.iter().skip(tracker.history.len().saturating_sub(width));
     let highest = shown.clone().copied().max().unwrap_or(0).max(1);
-    shown.map(|&live| BARS[(live as f64 / highest as f64 * 7.0).round() as usize]).collect()
+    shown.map(|&live| bar(live as f64 / highest as f64)).collect()
 }

@@ -8,6 +8,7 @@ use heapprof_format::table::Snapshot;
 use heapprof_format::{Profile, types};
 use rustc_hash::FxHashMap;
 
+use crate::analysis::sum;
 use crate::live::{Key, Names, Process, Sampling};
 
 /// More than the widest terminal shows.
@@ -110,10 +111,6 @@ impl Tracker {
         self.history.push_back(self.reading.total.live);
         self.history.drain(..self.history.len().saturating_sub(HISTORY));
     }
-}
-
-fn sum(values: impl Iterator<Item = i64>) -> i64 {
-    values.fold(0, i64::saturating_add)
 }
 
 impl Reading {

@@ -103,10 +103,7 @@ pub fn read(bytes: &[u8]) -> Result<Contents, ReadError> {
         bytes = &inflated;
     }
     let profiles = match format {
-        Format::Table => {
-            let snapshot = table::read_file(bytes)?;
-            [snapshot.heap].into_iter().chain(snapshot.cpu).collect()
-        }
+        Format::Table => table::read_file(bytes)?.into_profiles(),
         Format::Pprof => vec![pprof::read(bytes)?],
         Format::CpuBinary => vec![cpu_binary::read(bytes)?],
         Format::Jemalloc => vec![jemalloc::read(&text::decode(bytes))?],

@@ -4,7 +4,7 @@ mod checked;
 
 pub use checked::{LOWER_BOUND, UNCHECKED};
 
-use crate::units::{bytes, counted, printable};
+use crate::units::{bytes, counted, printable, tilde};
 use crate::{LocationId, Profile, Sample, base_name, types};
 
 /// What starts each line that heapprof prints beside a program's own output.
@@ -89,21 +89,17 @@ pub fn lines(profile: &Profile, options: &Options) -> Vec<String> {
 
 /// A stack's figures, then `remark`, and its frames.
 fn stack_lines(profile: &Profile, leak: &Holding, remark: &str) -> Vec<String> {
-    let about = tilde(profile);
+    let about = tilde(profile.coverage.estimated);
     let figures =
         format!("  {about}{} in {about}{}{remark}", counted(leak.bytes, "byte"), counted(leak.objects, "object"));
     let frames = frame_names(profile, leak.sample, FRAMES_SHOWN).into_iter().map(|frame| format!("      {frame}"));
     [figures].into_iter().chain(frames).collect()
 }
 
-fn tilde(profile: &Profile) -> &'static str {
-    if profile.coverage.estimated { "~" } else { "" }
-}
-
 fn headline(profile: &Profile, leaks: &[Holding]) -> String {
     let sum = |part: fn(&Holding) -> i64| leaks.iter().map(part).fold(0, i64::saturating_add);
     let is_lower_bound = checked::has_note(profile, LOWER_BOUND);
-    let about = if is_lower_bound { ">= " } else { tilde(profile) };
+    let about = if is_lower_bound { ">= " } else { tilde(profile.coverage.estimated) };
     let at_least = if is_lower_bound || profile.coverage.estimated { ">= " } else { "" };
     format!(
         "Leak summary: {about}{}, {about}{}, {at_least}{}",
@@ -195,7 +191,7 @@ fn resident_elsewhere(profile: &Profile) -> Option<String> {
     Some(format!(
         "Resident size is {}, of which live blocks are {}{}: the rest is not a malloc leak{free}",
         bytes(resident),
-        tilde(profile),
+        tilde(profile.coverage.estimated),
         bytes(live),
     ))
 }

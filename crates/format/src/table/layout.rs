@@ -148,8 +148,6 @@ pub enum TextKey {
 pub struct RecordHead(pub u64);
 
 impl RecordHead {
-    pub const MAX_PAYLOAD_WORDS: usize = (1 << 24) - 1;
-
     pub fn new(kind: Kind, payload_words: usize, payload: impl Iterator<Item = u64>) -> Self {
         let shape = kind as u64 | (payload_words as u64) << 8;
         let mix = |sum: u64, word: u64| (sum.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);

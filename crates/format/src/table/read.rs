@@ -49,6 +49,17 @@ pub struct Snapshot {
     pub prefix: Option<Vec<u8>>,
 }
 
+impl Snapshot {
+    /// The heap profile, then any CPU profile.
+    pub fn into_profiles(self) -> Vec<Profile> {
+        [self.heap].into_iter().chain(self.cpu).collect()
+    }
+
+    pub fn profiles_mut(&mut self) -> impl Iterator<Item = &mut Profile> {
+        [&mut self.heap].into_iter().chain(&mut self.cpu)
+    }
+}
+
 impl Header {
     /// Whether `bytes` begin as a table does.
     pub fn recognises(bytes: &[u8]) -> bool {
@@ -128,7 +139,7 @@ pub fn read_file(bytes: &[u8]) -> Result<Snapshot, TableError> {
     let mut snapshot = records::parse(header, image)?;
     if stored < used {
         let note = format!("The table's file could not grow past {stored} of {used} bytes: later stacks are missing");
-        for profile in snapshot.cpu.iter_mut().chain([&mut snapshot.heap]) {
+        for profile in snapshot.profiles_mut() {
             profile.coverage.notes.push(note.clone());
         }
     }

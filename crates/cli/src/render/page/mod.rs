@@ -3,13 +3,13 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use heapprof_format::Origin;
-use heapprof_format::units::printable;
+use heapprof_format::units::{printable, shortened};
 use serde_json::{Value, json};
 
+use super::palette;
 use super::text::{markup, without_arguments};
-use super::{Measure, palette};
 use crate::analysis::growth::{Growth, History, Row};
-use crate::analysis::{Site, Stacks, Subject};
+use crate::analysis::{Measure, Site, Stacks, Subject};
 
 const BODY: &str = include_str!("body.html");
 const STYLE: &str = include_str!("style.css");
@@ -116,7 +116,7 @@ impl Page {
         let time = origins.iter().filter_map(|origin| origin.time).max();
         let time = time.map(|time| humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_nanos(time)));
         let facts = [
-            ("Command", first(|origin| &origin.command).map(|command| super::shortened(&command, 300))),
+            ("Command", first(|origin| &origin.command).map(|command| shortened(&command, 300))),
             ("Host", first(|origin| &origin.host)),
             ("Taken", time.map(|time| time.to_string())),
             ("Resident size", resident.clone()),

@@ -1,6 +1,6 @@
 //! Values in the units that people read.
 
-use heapprof_format::units;
+use heapprof_format::units::{self, shortened, tilde};
 
 /// A sample type, and what its values stand for.
 pub struct Measure {
@@ -27,11 +27,7 @@ impl Measure {
             return format!("{}/{per}", self.with_sign(rate.round() as i64, ""));
         }
         let decimals = (1.0 - rate.abs().log10().floor()).clamp(1.0, 6.0) as usize;
-        format!("{}{rate:.decimals$}{}/{per}", self.tilde(), if self.unit == "bytes" { " B" } else { "" })
-    }
-
-    fn tilde(&self) -> &'static str {
-        if self.estimated { "~" } else { "" }
+        format!("{}{rate:.decimals$}{}/{per}", tilde(self.estimated), if self.unit == "bytes" { " B" } else { "" })
     }
 
     fn with_sign(&self, value: i64, sign: &str) -> String {
@@ -41,9 +37,9 @@ impl Measure {
             "microseconds" => duration(value as f64 * 1e3),
             "milliseconds" => duration(value as f64 * 1e6),
             "count" | "" => value.to_string(),
-            unit => format!("{value} {}", super::shortened(unit, 16)),
+            unit => format!("{value} {}", shortened(unit, 16)),
         };
-        format!("{}{sign}{amount}", self.tilde())
+        format!("{}{sign}{amount}", tilde(self.estimated))
     }
 }
 
