@@ -15,6 +15,8 @@ pub struct Origin {
     /// The arguments, joined by spaces.
     pub command: Option<String>,
     pub resident_bytes: Option<u64>,
+    /// The resident size is from some time before the other figures, as in the table of a process that was killed.
+    pub resident_is_old: bool,
     /// What the allocator holds but has not handed out.
     pub allocator_free_bytes: Option<u64>,
 }
@@ -72,6 +74,7 @@ impl Origin {
             line("started_nanos", &self.started),
             line("command", &self.command),
             line("resident_bytes", &self.resident_bytes),
+            line("resident_is_old", &self.resident_is_old.then_some(true)),
             line("allocator_free_bytes", &self.allocator_free_bytes),
         ];
         lines.into_iter().flatten().collect()
@@ -86,6 +89,7 @@ impl Origin {
             Some(("started_nanos", value)) => self.started = value.parse().ok(),
             Some(("command", value)) => self.command = Some(value.into()),
             Some(("resident_bytes", value)) => self.resident_bytes = value.parse().ok(),
+            Some(("resident_is_old", value)) => self.resident_is_old = value == "true",
             Some(("allocator_free_bytes", value)) => self.allocator_free_bytes = value.parse().ok(),
             _ => {}
         }
@@ -115,6 +119,12 @@ impl Coverage {
             Some(("note", value)) => self.notes.push(value.into()),
             _ => {}
         }
+    }
+
+    /// What to say of a profile that is [`Self::partial`]. The user asked for that, so it is not among the warnings.
+    pub fn partial_note(&self) -> Option<String> {
+        let note = "Only part of the heap was recorded: sampling was off for a time, or the scope was explicit";
+        self.partial.then(|| note.into())
     }
 
     /// What every report must say beside the figures, a sentence each.

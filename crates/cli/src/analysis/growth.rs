@@ -20,6 +20,8 @@ pub struct Point {
     /// All bytes in use, whatever the type and the filters.
     pub live: Option<i64>,
     pub resident: Option<i64>,
+    /// The resident size is from some time before this dump.
+    pub resident_is_old: bool,
     allocator_free: Option<i64>,
     is_final: bool,
     values: PoolValues,
@@ -82,6 +84,7 @@ impl History {
                     seconds: since_first.map_or(index as f64, |(now, first)| (now - first) as f64 / 1e9),
                     live: profile.column(types::INUSE_SPACE).map(|column| profile.total(column)),
                     resident: dump.origin.resident_bytes.and_then(|size| size.try_into().ok()),
+                    resident_is_old: dump.origin.resident_is_old,
                     allocator_free: dump.origin.allocator_free_bytes.and_then(|size| size.try_into().ok()),
                     is_final: dump.is_final(),
                     values: pool.add(dump, &profile, std::slice::from_ref(kind)).concat(),
@@ -144,7 +147,7 @@ impl History {
     fn resident_finding(&self) -> Option<String> {
         const NOTICEABLE: i64 = 4 << 20;
         let points = self.while_running();
-        let (first, last) = (points.first()?, points.last()?);
+        let (first, last) = (points.first()?, points.iter().rfind(|point| !point.resident_is_old)?);
         let resident = last.resident? - first.resident?;
         let live = last.live?.saturating_sub(first.live?);
         if resident < NOTICEABLE.max(first.resident? / 20) || live >= resident / 2 {

@@ -18,10 +18,9 @@ use anyhow::Result;
 pub use self::measure::{Measure, percent};
 pub use self::options::Options;
 pub use self::pool::Pool;
-pub use self::selection::{Selection, Subject};
+pub use self::selection::{Selection, Subject, WHEN_LAST_NOTED};
 pub use self::stacks::{Name, Site, SiteId, StackId, Stacks};
 pub use self::trend::Trend;
-use crate::source::Grouping;
 
 /// One sample type's value for each stack: each process's latest dump, less the base.
 pub struct Figures {
@@ -35,15 +34,12 @@ pub struct Figures {
 impl Figures {
     pub fn load(options: &Options) -> Result<Self> {
         let mut pool = Pool::new(options)?;
-        let selection = Selection::load(options, Grouping::Apart)?;
-        let (subject, values) = selection.add_latest(&mut pool, std::slice::from_ref(&selection.sample_type))?;
+        let selection = Selection::load(options)?;
+        let sample_type = selection.latest_type();
+        let (subject, values) = selection.add_latest(&mut pool, std::slice::from_ref(&sample_type))?;
         let stacks = pool.into_stacks();
-        let figures = Self {
-            measure: subject.measure(&selection.sample_type),
-            values: stacks.sum_by_stack(&values[0]),
-            subject,
-            stacks,
-        };
+        let figures =
+            Self { measure: subject.measure(&sample_type), values: stacks.sum_by_stack(&values[0]), subject, stacks };
         figures.subject.warn();
         if figures.stacks.is_filtered_to_nothing() {
             crate::output::warn("--focus and --ignore leave no stack");

@@ -1,5 +1,6 @@
 //! Which sample type a report is about, and which dumps count for it.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
@@ -11,8 +12,13 @@ use super::{Measure, Options, sum};
 use crate::output::warn;
 use crate::source::{self, Dump, Grouping, Series};
 
+/// Follows a resident size that is older than the figures beside it.
+pub const WHEN_LAST_NOTED: &str = " when last noted";
+
 pub struct Selection {
+    /// What the user chose, or else a type that a whole series has.
     pub sample_type: SampleType,
+    is_type_chosen: bool,
     /// Only dumps that have the sample type.
     pub processes: Vec<Series>,
     base: Vec<Series>,
@@ -42,7 +48,7 @@ impl Subject {
     /// Takes in what a profile that counts says of itself.
     pub fn note_coverage(&mut self, dump: &Dump, profile: &Profile, is_one_of_several: bool) {
         self.estimated |= profile.coverage.estimated;
-        for warning in profile.coverage.warnings() {
+        for warning in profile.coverage.warnings().into_iter().chain(profile.coverage.partial_note()) {
             let warning = if is_one_of_several { format!("{}: {warning}", dump.process) } else { warning };
             if !self.warnings.contains(&warning) {
                 self.warnings.push(warning);
@@ -56,8 +62,8 @@ impl Subject {
 }
 
 impl Selection {
-    pub fn load(options: &Options, grouping: Grouping) -> Result<Self> {
-        Self::of_sources(&options.sources, &options.base, options, grouping)
+    pub fn load(options: &Options) -> Result<Self> {
+        Self::of_sources(&options.sources, &options.base, options, Grouping::Apart)
     }
 
     pub fn of_sources(sources: &[PathBuf], base: &[PathBuf], options: &Options, grouping: Grouping) -> Result<Self> {
@@ -78,7 +84,7 @@ impl Selection {
             let note = "Some dumps do not say which process they are of, and are summed as different ones";
             notes.push(format!("{note}: if they are of the same, pass --one-process"));
         }
-        Ok(Self { sample_type, processes, base, notes })
+        Ok(Self { sample_type, is_type_chosen: options.sample_type.is_some(), processes, base, notes })
     }
 
     /// The sample types that every dump that counts has.
@@ -86,6 +92,14 @@ impl Selection {
         let dumps = || self.processes.iter().chain(&self.base).filter_map(|series| series.last());
         let first = dumps().take(1).flat_map(|dump| &dump.sample_types);
         first.filter(|kind| dumps().all(|dump| dump.sample_types.contains(kind))).cloned().collect()
+    }
+
+    /// The type to show of the latest dumps. Theirs may be one that earlier dumps lack, as after a leak check.
+    pub fn latest_type(&self) -> SampleType {
+        let latest = || self.processes.iter().filter_map(|series| series.last());
+        let is_default =
+            |kind: &SampleType| !self.is_type_chosen && latest().all(|dump| dump.default_type == kind.name);
+        self.shared_types().into_iter().find(is_default).unwrap_or_else(|| self.sample_type.clone())
     }
 
     /// The subject, before any dump has been looked into.
@@ -113,6 +127,10 @@ impl Selection {
             None if self.processes.len() > 1 => format!("{} (summed)", units::bytes(now)),
             None => units::bytes(now),
         });
+        let mut latest = self.processes.iter().chain(&self.base).filter_map(|series| series.last());
+        if latest.any(|dump| dump.origin.resident_is_old) {
+            subject.resident.iter_mut().for_each(|resident| resident.push_str(WHEN_LAST_NOTED));
+        }
         subject.base = match &self.base[..] {
             [] => None,
             [series] => series.last().map(|dump| dump.source.to_string()),
@@ -143,9 +161,11 @@ fn resident_size(processes: &[Series]) -> Option<i64> {
     (!sizes.is_empty()).then(|| sum(sizes.into_iter()))
 }
 
-/// The heap before CPU time, and of those dumps' own defaults, one that they all have.
+/// The heap before CPU time unless the base has only that, and of those dumps' own defaults, one that they all have.
 fn default_type(dumps: &[Dump], base: &[Dump]) -> String {
-    let about_heap = dumps.iter().any(|dump| dump.is_heap);
+    let has_cpu = dumps.iter().any(|dump| !dump.is_heap);
+    let has_cpu_base = !base.is_empty() && base.iter().all(|dump| !dump.is_heap);
+    let about_heap = dumps.iter().any(|dump| dump.is_heap) && !(has_cpu && has_cpu_base);
     let family = || dumps.iter().chain(base).filter(|dump| dump.is_heap == about_heap);
     let defaults = || family().map(|dump| dump.default_type.as_str());
     let mut candidates = defaults().take(1).chain([types::INUSE_SPACE, types::SAMPLES]);
@@ -165,12 +185,16 @@ fn find_type(dumps: &[Dump], name: &str, prefix: &str) -> Result<SampleType> {
     })
 }
 
-/// Says which sources do not count, because they lack the sample type.
+/// Says which sources do not count for lack of the sample type, unless another dump of their process has it.
 fn left_out(dumps: &[Dump], sample_type: &SampleType) -> Option<String> {
+    let has_type = |dump: &Dump| dump.sample_types.contains(sample_type);
+    let counted_processes: BTreeSet<_> =
+        dumps.iter().filter(|dump| has_type(dump)).filter_map(Dump::recorded_identity).collect();
+    let counts =
+        |dump: &Dump| has_type(dump) || dump.recorded_identity().is_some_and(|it| counted_processes.contains(&it));
     // A table's two profiles follow one another.
     let sources = dumps.chunk_by(|left, right| left.source == right.source);
-    let lacking: Vec<_> =
-        sources.filter(|all| all.iter().all(|dump| !dump.sample_types.contains(sample_type))).collect();
+    let lacking: Vec<_> = sources.filter(|all| !all.iter().any(counts)).collect();
     let first = &lacking.first()?[0];
     Some(format!(
         "Left out {} without {}, such as {}, which --type {} shows",

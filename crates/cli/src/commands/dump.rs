@@ -67,7 +67,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         pid = Some(outer_pid);
     }
     let mut encode = |mut profile: Profile, wanted| {
-        profile.coverage.warnings().into_iter().for_each(output::warn);
+        profile.coverage.warnings().into_iter().chain(profile.coverage.partial_note()).for_each(output::warn);
         // The text has no names, but it takes them to tell which frames are the allocator's.
         symbolizer.symbolize(&mut profile, if wanted == Wanted::HeapText { Detail::Symbols } else { Detail::Lines });
         match wanted {

@@ -9,7 +9,7 @@ use heapprof_format::units::{bytes, counted, printable, tilde};
 use serde_json::json;
 
 use crate::analysis::growth::{Growth, History, Point, Row};
-use crate::analysis::{Measure, Options, Pool, Selection, Stacks};
+use crate::analysis::{Measure, Options, Pool, Selection, Stacks, WHEN_LAST_NOTED};
 use crate::render::terminal::{self, Colour, Painter};
 use crate::source::{Grouping, Source};
 
@@ -110,7 +110,9 @@ impl Ranking {
         for history in &growth.histories {
             let live =
                 span(history, |point| point.live, tilde(measure.estimated)).map(|span| format!("; in use {span}"));
-            let resident = span(history, |point| point.resident, "").map(|span| format!("; resident size {span}"));
+            let is_old = history.points.last().is_some_and(|point| point.resident_is_old);
+            let age = if is_old { WHEN_LAST_NOTED } else { "" };
+            let resident = span(history, |point| point.resident, "").map(|span| format!("; resident size {span}{age}"));
             let line = history.describe() + &live.unwrap_or_default() + &resident.unwrap_or_default();
             writeln!(out, "{}", printable(&line))?;
         }

@@ -10,7 +10,6 @@ use crate::analysis::growth::{Growth, History};
 use crate::analysis::{Options, Pool, Selection};
 use crate::output::{extension_of, write_file};
 use crate::render::page::Page;
-use crate::source::Grouping;
 
 /// Write one self-contained HTML page
 ///
@@ -33,8 +32,8 @@ pub fn run(Arguments { output, options }: Arguments) -> Result<ExitCode> {
         bail!("a report is a web page: end the name {} in .html", output.display());
     }
     let mut pool = Pool::new(&options)?;
-    let selection = Selection::load(&options, Grouping::Apart)?;
-    let sample_types = selection.shared_types();
+    let selection = Selection::load(&options)?;
+    let (sample_types, shown_type) = (selection.shared_types(), selection.latest_type());
     let (mut subject, values) = selection.add_latest(&mut pool, &sample_types)?;
     // Only what is held can leak: every other type rises by its nature.
     let held = SampleType::new(types::INUSE_SPACE, "bytes");
@@ -44,7 +43,7 @@ pub fn run(Arguments { output, options }: Arguments) -> Result<ExitCode> {
     subject.warn();
 
     let page = Page {
-        shown_type: sample_types.iter().position(|kind| *kind == selection.sample_type).unwrap_or(0),
+        shown_type: sample_types.iter().position(|kind| *kind == shown_type).unwrap_or(0),
         columns: sample_types
             .iter()
             .zip(values)

@@ -21,7 +21,7 @@ pub struct Arguments {
     /// What the profiles' paths begin with, or a folder for them [default: heapprof.<pid>/]
     #[arg(short, long, value_name = "PREFIX")]
     output: Option<PathBuf>,
-    /// Settings as in PROFILE_CONF, and added to it; `--conf help` lists them
+    /// Settings as in PROFILE_CONF, and added to it; `heapprof run --conf help true` lists them
     #[arg(long, value_name = "KEY:VALUE")]
     conf: Vec<OsString>,
     /// Record every block, and sort what is left at exit into lost and reachable
@@ -37,6 +37,7 @@ pub struct Arguments {
 
 const NO_PROFILE: &str = "The command's own process left no profile. If it went on to another program, that one may be \
                           static or setuid, or lack LD_PRELOAD or the right to write the profile";
+const KILLED_WITHOUT_TABLE: &str = "The command was killed, and with persist:false that leaves no profile";
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let library = library::path()?;
@@ -72,7 +73,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         .unwrap_or_default();
     let is_expected = obstacle.is_none() && ["prof", "prof_final"].iter().all(|key| settings.flag(key) != Some(false));
     if is_expected && processes.iter().all(|process| process.pid != first.pid) {
-        say(NO_PROFILE);
+        let lacked_table = first.status.code().is_none() && settings.flag("persist") == Some(false);
+        say(if lacked_table { KILLED_WITHOUT_TABLE } else { NO_PROFILE });
     }
     report(&processes, first.pid, &destination);
     let fails = settings.is_leak_gate() && !passes_leak_gate(&processes, first.pid);

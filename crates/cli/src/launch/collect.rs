@@ -122,15 +122,22 @@ impl Collector<'_> {
             self.symbolizer.symbolize(&mut heap, Detail::OwnSymbols);
             exclude_runtime_blocks(&mut heap);
         }
+        if self.settings.checks_leaks() {
+            let why =
+                if fate == Fate::Exited { "the process left no result" } else { "that takes a process that exits" };
+            heap.coverage.notes.push(format!("{}{why}", summary::UNCHECKED));
+        }
         for profile in cpu.iter_mut().chain([&mut heap]) {
             self.symbolizer.symbolize(profile, Detail::Lines);
         }
 
+        let mut cpu_file = None;
         let file = match self.write(pid, fate, &heap, cpu.as_ref()) {
             Ok(written) => {
                 if state == State::Exited || fate != Fate::Running && self.has_surely_ended(pid, &heap) {
                     _ = fs::remove_file(path);
                 }
+                cpu_file = written.iter().find(|path| path.to_string_lossy().ends_with(CPU_PPROF)).cloned();
                 written.into_iter().next()
             }
             Err(error) => {
@@ -144,14 +151,13 @@ impl Collector<'_> {
             let options =
                 summary::Options { top: self.settings.top().unwrap_or(5), ending: &ending, detail: detail.as_deref() };
             self.messages.extend(summary::lines(&heap, &options));
-            if self.settings.checks_leaks() {
-                self.messages.push("No leak check was made, since that happens only when a process exits".into());
-            }
+            let cpu_file = cpu_file.map(|file| summary::shell_word(&file.to_string_lossy()));
+            self.messages.extend(cpu_file.map(|file| format!("CPU profile: run `heapprof top {file}`")));
         }
         Ok(Some(Profiled::of(&heap, pid, fate, file)))
     }
 
-    /// Also brings the snapshot up to date: the table's note of the resident size may be old.
+    /// Also brings the snapshot up to date, as far as that is possible.
     fn fate(&self, pid: u32, snapshot: &mut Snapshot) -> Fate {
         let signal = self.outcome.statuses.get(&pid).map(|status| status.signal());
         if snapshot.header.state() == State::Exited {
@@ -163,7 +169,7 @@ impl Collector<'_> {
             return Fate::Running;
         }
         for Profile { origin, .. } in snapshot.profiles_mut() {
-            (origin.time, origin.resident_bytes, origin.allocator_free_bytes) = (Some(now()), None, None);
+            (origin.time, origin.allocator_free_bytes) = (Some(now()), None);
         }
         // With a status but no signal, it left by a system call of its own.
         if signal == Some(None) { Fate::Exited } else { Fate::Killed(signal.flatten()) }

@@ -51,7 +51,7 @@ pub enum Grouping {
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Identity {
+pub enum Identity {
     Recorded {
         started: Option<u64>,
         pid: u32,
@@ -89,7 +89,8 @@ impl Dump {
         self.is_table && !matches!(self.source, Source::Process(_))
     }
 
-    fn recorded_identity(&self) -> Option<Identity> {
+    /// The process, if the dump itself says which it is.
+    pub fn recorded_identity(&self) -> Option<Identity> {
         let Origin { started, pid, host, .. } = self.origin.clone();
         Some(Identity::Recorded { started, pid: pid?, host })
     }

@@ -103,9 +103,7 @@ fn heading(tracker: &Tracker, width: usize) -> Vec<String> {
         lines.push(format!("Allocating {}   Resident {resident}{cpu}", rate(heap, total)));
         lines.push(sparkline(tracker, width));
     }
-    if heap.coverage.partial {
-        lines.push("Blocks from while sampling was off, or from outside its scope, are not counted".into());
-    }
+    lines.extend(heap.coverage.partial_note());
     let warnings = heap.coverage.warnings().into_iter().chain(tracker.warnings.last().cloned());
     lines.extend(warnings.map(|warning| printable(&warning).into_owned()));
     lines.push(String::new());

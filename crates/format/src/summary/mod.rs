@@ -76,11 +76,7 @@ pub fn lines(profile: &Profile, options: &Options) -> Vec<String> {
         lines.extend(leaks.iter().take(options.top).flat_map(|leak| stack_lines(profile, leak, "")));
     }
     lines.extend(profile.coverage.warnings().iter().map(|warning| printable(warning).into_owned()));
-    match profile.coverage.partial {
-        true => lines
-            .push("Only part of the heap was recorded: sampling was off for a time, or the scope was explicit".into()),
-        false => lines.extend(resident_elsewhere(profile)),
-    }
+    lines.extend(profile.coverage.partial_note().or_else(|| resident_elsewhere(profile)));
     if let Some(detail) = options.detail.filter(|_| !leaks.is_empty()) {
         lines.push(format!("Run `heapprof top {}` for leak detail", shell_word(detail)));
     }
@@ -183,7 +179,7 @@ pub fn is_mostly_elsewhere(resident: i64, live: i64) -> bool {
 fn resident_elsewhere(profile: &Profile) -> Option<String> {
     let resident = i64::try_from(profile.origin.resident_bytes?).ok()?;
     let live = profile.total(profile.column(types::INUSE_SPACE)?);
-    if !is_mostly_elsewhere(resident, live) || profile.coverage.dropped_samples > 0 {
+    if !is_mostly_elsewhere(resident, live) || profile.coverage.dropped_samples > 0 || profile.origin.resident_is_old {
         return None;
     }
     let free = profile.origin.allocator_free_bytes.filter(|&free| free >= resident as u64 / 10);

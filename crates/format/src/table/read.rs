@@ -137,6 +137,8 @@ pub fn read_file(bytes: &[u8]) -> Result<Snapshot, TableError> {
     let stored = used.min(header.spilled_from().unwrap_or(used));
     let image = bytes.get(..stored as usize).ok_or(TableError::Cut { found: bytes.len() as u64, expected: stored })?;
     let mut snapshot = records::parse(header, image)?;
+    let has_exited = snapshot.header.state() == State::Exited;
+    snapshot.profiles_mut().for_each(|profile| profile.origin.resident_is_old = !has_exited);
     if stored < used {
         let note = format!("The table's file could not grow past {stored} of {used} bytes: later stacks are missing");
         for profile in snapshot.profiles_mut() {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::palette;
 use super::text::{markup, without_arguments};
-use crate::analysis::growth::{Growth, History, Row};
+use crate::analysis::growth::{Growth, History, Point, Row};
 use crate::analysis::{Measure, Site, Stacks, Subject};
 
 const BODY: &str = include_str!("body.html");
@@ -131,8 +131,8 @@ impl Page {
         let measure =
             Measure { name: String::new(), unit: "bytes".into(), estimated: self.subject.estimated, is_change: false };
         let history = |history: &History| {
-            let points: Vec<_> =
-                history.points.iter().map(|point| (point.seconds, point.live, point.resident)).collect();
+            let point = |point: &Point| (point.seconds, point.live, point.resident.filter(|_| !point.resident_is_old));
+            let points: Vec<_> = history.points.iter().map(point).collect();
             json!({"title": printable(&history.describe()), "points": points})
         };
         let row = |row: &Row| {
