@@ -60,7 +60,9 @@ impl Fd {
     /// A copy of `descriptor` that leaves the low numbers to the program.
     pub fn duplicate_high(descriptor: i32) -> Result<Self> {
         let end = super::process::limit(libc::RLIMIT_NOFILE)?.rlim_cur.min(Self::HIGH_NUMBER);
-        Self::duplicate(descriptor, end.saturating_sub(1)).or_else(|_| Self::duplicate(descriptor, end / 2))
+        // Leave room for the next copy: when the kernel enlarges the table of a process with threads, it waits for them.
+        Self::duplicate(descriptor, end.saturating_sub(4).max(end / 2))
+            .or_else(|_| Self::duplicate(descriptor, end / 2))
     }
 
     pub fn owning(descriptor: usize) -> Self {

@@ -4,8 +4,9 @@ use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
 use crate::arch::filter_index;
 
-/// With 100,000 live samples, one free in 21 takes the slow path in vain. Untouched pages cost nothing.
-pub const INDEX_BITS: u32 = 21;
+/// With 100,000 live samples, one free in 11 takes the slow path in vain. A larger filter would be more selective, but
+/// its pages become resident one by one, and a steady program would seem to grow for hours.
+pub const INDEX_BITS: u32 = 20;
 
 /// A count that reaches this stays there, and so never wraps.
 const SATURATED: u8 = 0x7f;
@@ -84,6 +85,6 @@ mod tests {
         let block = || filter_index(0x5555_0000_0000 + (random.next() as usize >> 28 & !15));
         let taken: std::collections::HashSet<_> = (0..100_000).map(|_| block()).collect();
         let false_alarms = (0..100_000).filter(|_| taken.contains(&block())).count();
-        assert!(false_alarms < 5000, "{false_alarms}");
+        assert!(false_alarms < 10_000, "{false_alarms}");
     }
 }

@@ -6,7 +6,7 @@ use crate::tables::filter;
 
 /// Neighbouring blocks get neighbouring bytes of the filter, so it is kind to the cache. Being odd, the factor also
 /// keeps glibc's arenas apart, which lie at multiples of 64 MiB.
-pub const FILTER_FACTOR: u32 = 141;
+pub const FILTER_FACTOR: u32 = 269;
 
 /// The byte of the filter that [`checking_stub`] tests for `address`.
 #[inline(always)]
