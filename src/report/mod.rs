@@ -91,5 +91,6 @@ fn print_summary(mut profile: Profile, settings: &Settings, detail: Option<&str>
     let top = if shows_stacks { settings.stacks_shown } else { 0 };
     let printed = summary::printed_locations(&profile, top);
     names::add_lines(&mut profile, printed);
+    heapprof_symbols::cut_allocator_frames(&mut profile);
     log::say_lines(&summary::lines(&profile, &summary::Options { top, ending: "exited", detail }));
 }

@@ -3,7 +3,7 @@
 //! The hooks see `malloc`. When that was called by `operator new` or another thin wrapper, the wrapper is the allocator
 //! as far as the programmer is concerned.
 
-use heapprof_format::{LocationId, Profile};
+use heapprof_format::{Function, LocationId, Profile};
 
 /// Removes the allocator's own frames from the inner end of each stack, and merges the stacks that then agree.
 /// The profile must already have its function names.
@@ -26,7 +26,26 @@ pub fn cut_allocator_frames(profile: &mut Profile) -> bool {
             trimmed = true;
         }
     }
+    cut_inlined_frames(profile);
     trimmed
+}
+
+/// An optimised Rust program has most of the allocator's layers inlined into their callers.
+fn cut_inlined_frames(profile: &mut Profile) {
+    let Profile { samples, locations, functions, .. } = profile;
+    for innermost in samples.iter().filter_map(|sample| sample.stack.first()) {
+        let lines = &mut locations[innermost.index()].lines;
+        let inlined = &lines[..lines.len().saturating_sub(1)];
+        let inside = inlined.iter().take_while(|line| is_inlined_allocator(&functions[line.function.index()])).count();
+        lines.drain(..inside);
+    }
+}
+
+/// With `debug = "line-tables-only"`, an inlined Rust function's name has no path, so its file has to tell.
+fn is_inlined_allocator(function: &Function) -> bool {
+    const FILES: [&str; 4] = ["alloc/src/alloc.rs", "alloc/src/raw_vec", "std/src/alloc.rs", "std/src/sys/alloc/"];
+    let in_library = function.file.rsplit_once("library/").map_or("", |(_, file)| file);
+    is_allocator(&function.name) || FILES.iter().any(|file| in_library.starts_with(file))
 }
 
 fn is_allocator(name: &str) -> bool {

@@ -33,7 +33,8 @@ pub struct Options {
     #[arg(long, value_name = "REGEX", help_heading = "Choosing what to show")]
     pub ignore: Option<Regex>,
 
-    /// Take matching functions out of the stacks, and give their share to their callers. '\+0x' hides unnamed frames
+    /// Take matching functions out of the stacks, and give their share to their callers. '\+0x' hides unnamed frames.
+    /// In all three filters, a pattern with a slash also matches the paths of source files
     #[arg(long, value_name = "REGEX", help_heading = "Choosing what to show")]
     pub hide: Option<Regex>,
 

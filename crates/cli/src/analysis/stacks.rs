@@ -140,7 +140,9 @@ impl Stacks {
 
         let matches = |filter: &Option<Regex>| {
             let is_match = |filter: &Regex, site: &Site| {
-                [site.function, site.label].iter().any(|name| filter.is_match(&names[name.0 as usize]))
+                // Without the slash, `--hide parse` would also take all that lies in parser.c.
+                let file = filter.as_str().contains('/').then_some(site.file);
+                [site.function, site.label].iter().chain(&file).any(|name| filter.is_match(&names[name.0 as usize]))
             };
             filter.as_ref().map(|filter| sites.iter().map(|site| is_match(filter, site)).collect::<Vec<_>>())
         };

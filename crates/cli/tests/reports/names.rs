@@ -3,9 +3,10 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
+use std::process::Command;
 use std::time::{Duration, SystemTime};
 
-use heapprof_testkit::{Run, Scratch, require};
+use heapprof_testkit::{Run, Scratch, repository, require};
 
 use crate::{TCMALLOC, Table, compile, fails, succeeds, top, under_tcmalloc};
 
@@ -219,4 +220,22 @@ fn a_ruby_script_is_not_buried_under_the_interpreters_offsets() {
     assert!(stack(&["--all-frames"]).contains("libruby"));
     succeeds(&scratch, &["top", ".", "-n", "1"]).expect_stdout("  under hoard.rb:2");
     succeeds(&scratch, &["list", "hoard$", "."]).expect_stdout("MiB      2:   $kept = 'x' * 50_000_000");
+}
+
+#[test]
+fn rusts_inlined_allocator_is_cut_and_its_library_can_be_hidden_by_path() {
+    for debug in ["-Cdebuginfo=line-tables-only", "-Cdebuginfo=full"] {
+        let scratch = Scratch::new();
+        // From the repository, so that rustup picks the project's toolchain.
+        let mut rustc = Command::new("rustc");
+        rustc.current_dir(repository("crates/cli/tests/programs")).args(["-O", debug, "forgets.rs", "--out-dir"]);
+        rustc.arg(scratch.path()).run().expect_success();
+        let summary = scratch.profiled("./forgets", "").run().expect_stderr("forgets at forgets.rs:7").stderr;
+        assert!(!summary.contains("at alloc.rs") && !summary.contains("try_allocate_in"), "{summary}");
+        let mut rows = top(&scratch, &[".", "--lines", "--focus", "forgets::forgets"]);
+        assert!(!rows.names().iter().any(|name| name.contains(" alloc.rs:")), "{rows:?}");
+        rows = top(&scratch, &[".", "--hide", "/library/(alloc|core|std)/"]);
+        assert_eq!(rows.flat("forgets::forgets"), 53_000);
+        assert_eq!(top(&scratch, &[".", "--focus", r"\.rs"]).total(), 0, "without a slash, only names match");
+    }
 }
