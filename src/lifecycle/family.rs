@@ -105,7 +105,7 @@ pub fn is_first_stderr(descriptor: i32) -> bool {
 }
 
 /// The first process's starting directory, with a slash at its end. Empty if it had none.
-fn directory() -> Vec<u8> {
+pub fn directory() -> Vec<u8> {
     match FAMILY.get().map_or(&[][..], |family| &family.root.directory) {
         root @ (b"" | b"/") => root.to_vec(),
         directory => [directory, b"/"].concat(),

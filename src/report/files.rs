@@ -23,6 +23,13 @@ pub struct WriteFailure {
     pub error: Errno,
 }
 
+impl WriteFailure {
+    /// Whether a sandbox, a new root or a new user could be the cause.
+    pub fn may_be_confinement(&self) -> bool {
+        matches!(self.error.0, libc::EPERM | libc::EACCES | libc::ENOENT | libc::EROFS | libc::ENOSYS)
+    }
+}
+
 impl fmt::Display for WriteFailure {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "Cannot write {}: {}", family::shorten(self.path.to_bytes()), self.error)

@@ -74,6 +74,9 @@ fn write_final(profile: &Profile, settings: &Settings) -> Result<String, String>
             live_file::remove();
             Ok(family::shorten(path.to_bytes()))
         }
+        (Err(failure), None) if failure.may_be_confinement() => {
+            Err(format!("{failure}; `heapprof run` collects the profiles of processes that cannot write their own"))
+        }
         (Err(failure), None) => Err(failure.to_string()),
         (Err(failure), Some(table)) => {
             let table = summary::shell_word(&family::shorten(table.to_bytes()));

@@ -56,9 +56,11 @@ pub fn in_folders(path: &CStr, open: impl Fn() -> sys::Result<Fd>) -> sys::Resul
     }
 }
 
+/// The starting directory is never made: the program has removed it, or has moved into a root that lacks it.
 fn make_folders(path: &CStr) -> sys::Result<()> {
-    let path = path.to_bytes();
-    (1..path.len()).filter(|&at| path[at] == b'/').try_for_each(|slash| {
+    let (path, start) = (path.to_bytes(), family::directory());
+    let first = if path.starts_with(&start) { start.len().max(1) } else { 1 };
+    (first..path.len()).filter(|&at| path[at] == b'/').try_for_each(|slash| {
         let folder = CString::new(&path[..slash]).unwrap_or_default();
         sys::make_folder(&folder).or_else(|error| if sys::exists(&folder) { Ok(()) } else { Err(error) })
     })
