@@ -1,6 +1,6 @@
 //! What goes wrong gets one clear line. The program runs on, and no half-written file remains.
 
-use heapprof_testkit::{Outcome, Run, Scratch, held_under, library, read_profile, require};
+use heapprof_testkit::{Outcome, Run, Scratch, held_under, library, read_profile, repository, require};
 
 fn expect_unharmed(outcome: Outcome) -> Outcome {
     assert_eq!(
@@ -87,4 +87,14 @@ fn a_repeated_pid_takes_the_next_free_name() {
     scratch.command("sh").args(["-c", &script]).run().expect_stderr(".1.f.pb.gz");
     assert_eq!(std::fs::read_to_string(scratch.file(".0.f.heap")).unwrap(), "old\n");
     assert_eq!((scratch.files(".0.f.pb.gz").len(), scratch.files(".1.f.heap").len()), (0, 1));
+}
+
+#[test]
+fn a_go_program_is_told_why_no_summary_will_follow() {
+    require!("go", "golang-go");
+    let scratch = Scratch::new();
+    let mut go = scratch.command("go");
+    go.env("GOCACHE", std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("go-cache")).env("CGO_ENABLED", "1");
+    go.args(["build", "-o", "cgo"]).arg(repository("tests/programs/core/cgo.go")).run().expect_success();
+    scratch.profiled("./cgo", "").run().expect_success().expect_stderr("no summary; `heapprof run` collects");
 }

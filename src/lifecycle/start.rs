@@ -75,12 +75,21 @@ pub fn start() -> bool {
         // SAFETY: making a thread would have started the profile.
         unsafe { crate::cpu::start(settings, &guard) };
         crate::redirect::start(settings, &guard);
+        warn_of_unseen_exit(settings);
         true
     });
     started.unwrap_or_else(|failure| {
         log::say_briefly(format_args!("Cannot start profiling: {failure}"));
         false
     })
+}
+
+/// Go's runtime leaves by a system call of its own, so now is the only time to say why nothing will follow.
+fn warn_of_unseen_exit(settings: &Settings) {
+    let is_go = || unwind::loader::Image::executable().note(b"Go", object::elf::NT_GO_BUILD_ID).is_some();
+    if family::is_first() && !settings.persists && settings.writes_final && is_go() {
+        log::say("A Go program exits without libc, so there will be no summary; `heapprof run` collects its C heap");
+    }
 }
 
 /// Gives this process a table of its own, and starts its sampling.

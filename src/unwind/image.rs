@@ -78,13 +78,17 @@ impl Image {
     }
 
     pub fn build_id(self) -> Option<&'static [u8]> {
+        self.note(b"GNU", object::elf::NT_GNU_BUILD_ID)
+    }
+
+    pub fn note(self, name: &[u8], kind: object::elf::NoteType) -> Option<&'static [u8]> {
         use object::read::elf::NoteIterator;
         use object::{LittleEndian, elf};
         self.of_type(libc::PT_NOTE).find_map(|segment| {
             let notes =
                 NoteIterator::<elf::FileHeader64<_>>::new(LittleEndian, segment.p_align, self.contents(segment)?);
             let mut notes = notes.ok()?.map_while(Result::ok);
-            let id = notes.find(|note| note.name() == b"GNU" && note.n_type(LittleEndian) == elf::NT_GNU_BUILD_ID)?;
+            let id = notes.find(|note| note.name() == name && note.n_type(LittleEndian) == kind)?;
             Some(id.desc())
         })
     }
