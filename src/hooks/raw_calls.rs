@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use super::next;
 use crate::arch::{self, selecting_stub};
-use crate::lifecycle::{self, family};
+use crate::lifecycle;
+use crate::sys::is_known_unreadable;
 use crate::sys::sandbox::{self, Filter, Reach};
-use crate::sys::{is_known_unreadable, process};
 
 type Syscall = unsafe extern "C" fn(c_long, usize, usize, usize, usize, usize, usize) -> c_long;
 
@@ -101,8 +101,7 @@ fn expect_mode(mode: usize, program: usize) -> Option<&'static Filter> {
 /// Starts the profile while that is still possible. A `vfork` child's filter is not ours, though its memory is.
 fn may_copy() -> bool {
     lifecycle::start_if_needed();
-    let is_borrowing = lifecycle::is_recording() && process::id().is_some_and(|pid| pid != family::pid());
-    !is_borrowing
+    !lifecycle::exit::is_borrowing_memory()
 }
 
 /// Programs pass a null or bad pointer on purpose, to learn whether the kernel has filters.

@@ -7,6 +7,7 @@ pub mod exec;
 pub mod exit;
 pub mod family;
 mod fork;
+mod latecomers;
 pub mod live_file;
 mod start;
 

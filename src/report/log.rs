@@ -8,6 +8,7 @@ use std::io::Write;
 use std::sync::atomic::{AtomicI32, AtomicPtr, Ordering::Relaxed};
 
 use heapprof_format::summary::LINE_PREFIX;
+use spin::mutex::SpinMutex;
 
 use super::publish::in_folders;
 use crate::errand;
@@ -21,6 +22,13 @@ const PATIENCE_MILLISECONDS: usize = 2000;
 /// Null, or the log's path, which is never freed.
 static PATH: AtomicPtr<libc::c_char> = AtomicPtr::new(std::ptr::null_mut());
 static KEPT_STDERR: AtomicI32 = AtomicI32::new(-1);
+/// Text for stderr that waits for the program's last output.
+static HELD: SpinMutex<Option<Vec<u8>>> = SpinMutex::new(None);
+
+unsafe extern "C" {
+    static _IO_2_1_stdout_: libc::FILE;
+    fn __fpending(stream: *const libc::FILE) -> usize;
+}
 
 /// Settles this process's log. No descriptor is held: a program may count them, or close them all.
 pub fn open(settings: &Settings) {
@@ -44,8 +52,32 @@ pub fn keep_stderr() {
     }
 }
 
+/// Whether stdout has output in its buffer that is bound for the same file as our text, perhaps the rest of a line.
+pub fn would_precede_output() -> bool {
+    // SAFETY: the stream is static, and the function only subtracts two of its pointers.
+    unsafe { __fpending(&raw const _IO_2_1_stdout_) > 0 && family::is_first_stderr(libc::STDOUT_FILENO) }
+}
+
+/// From now on errands' text for stderr is kept for [`take_held`].
+pub fn hold() {
+    if let Some(mut held) = HELD.try_lock() {
+        *held = Some(Vec::new());
+    }
+}
+
+/// The text is never freed, so that it may outlive its errand.
+pub fn take_held() -> &'static [u8] {
+    HELD.try_lock().and_then(|mut held| held.take()).map_or(&[], |text| text.leak())
+}
+
+pub fn say_held(text: &[u8]) {
+    let _blocked = signals::Blocked::all();
+    write_to_stderr(text);
+}
+
 /// A child that an exit handler forks may become a daemon, so it lets go of the copy.
 pub fn reset_in_child() {
+    take_held();
     let kept = KEPT_STDERR.swap(-1, Relaxed);
     if kept >= 0 && family::is_first_stderr(kept) {
         drop(Fd::owning(kept as usize));
@@ -95,6 +127,11 @@ fn write(text: &[u8]) {
 }
 
 fn write_to_stderr(text: &[u8]) {
+    if errand::is_running()
+        && let Some(Some(held)) = HELD.try_lock().as_deref_mut()
+    {
+        return held.extend(text);
+    }
     let mut candidates = [libc::STDERR_FILENO, KEPT_STDERR.load(Relaxed)].into_iter();
     let Some(descriptor) = candidates.find(|&descriptor| family::is_first_stderr(descriptor)) else { return };
     _ = Fd::borrowing(descriptor, |stderr| stderr.write_patiently(text, PATIENCE_MILLISECONDS));

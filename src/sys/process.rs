@@ -46,6 +46,12 @@ pub fn permit_clone(flags: i32) -> Result<()> {
     super::sandbox::permit(libc::SYS_clone, [flags as usize, 0, 0, 0, 0, 0])
 }
 
+/// Whether the program's sandbox lets it make a child that shares its memory.
+pub fn may_vfork() -> bool {
+    let allows = |number| super::sandbox::permit(number, [0; 6]).is_ok();
+    allows(libc::SYS_vfork) || permit_clone(libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD).is_ok()
+}
+
 pub fn yield_processor() {
     // SAFETY: sched_yield takes no arguments.
     _ = unsafe { call(libc::SYS_sched_yield, []) };

@@ -5,27 +5,36 @@ use super::{Errno, Result, call, process};
 type Set = u64;
 
 /// What a write of ours can raise.
-const FROM_WRITING: [i32; 2] = [libc::SIGPIPE, libc::SIGXFSZ];
+const FROM_WRITING: Set = only(libc::SIGPIPE) | only(libc::SIGXFSZ);
+/// What the time that we take can raise.
+const FROM_TIMERS: Set = only(libc::SIGALRM) | only(libc::SIGVTALRM) | only(libc::SIGPROF) | only(libc::SIGXCPU);
 
 /// While this lives, the thread takes no signal. Those that our writes raise meanwhile are discarded.
 pub struct Blocked {
     previous_mask: Option<Set>,
     already_pending: Set,
+    discarded: Set,
 }
 
 impl Blocked {
     pub fn all() -> Self {
         // The kernel kills a thread that blocks the signal of a sandbox's trap.
         let previous_mask = change_mask(libc::SIG_BLOCK, !only(libc::SIGSYS));
-        Self { previous_mask, already_pending: pending() }
+        Self { previous_mask, already_pending: pending(), discarded: FROM_WRITING }
+    }
+
+    /// For work at exit: without us, the process would have ended before its timers ran out.
+    pub fn discarding_timers(mut self) -> Self {
+        self.discarded |= FROM_TIMERS;
+        self
     }
 }
 
 impl Drop for Blocked {
     fn drop(&mut self) {
         let Some(previous_mask) = self.previous_mask else { return };
-        let raised = pending() & !self.already_pending;
-        for set in FROM_WRITING.map(only).into_iter().filter(|set| raised & set != 0) {
+        let raised = pending() & !self.already_pending & self.discarded;
+        for set in (1..=libc::SIGSYS).map(only).filter(|set| raised & set != 0) {
             let no_time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
             let arguments = [&raw const set as usize, 0, &raw const no_time as usize, size_of::<Set>()];
             // SAFETY: both pointers are to locals of the right types.
