@@ -2,10 +2,12 @@
 
 pub mod bootstrap;
 pub mod c_family;
+mod daemon;
 pub mod ending;
 pub mod entry;
 mod exec;
 pub mod intercept;
+mod memory_lock;
 pub mod next;
 mod operators;
 mod raw_calls;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use spin::Once;
 
 use super::intercept::{self, Counting};
-use super::{c_family, ending, exec, operators, raw_calls};
+use super::{c_family, daemon, ending, exec, memory_lock, operators, raw_calls};
 use crate::unwind::loader;
 
 /// A function of each allocator whose C functions are known never to call one another through the PLT:
@@ -65,6 +65,8 @@ pub fn resolve() {
     }
     operators::resolve(allocator);
     ending::resolve();
+    daemon::resolve();
+    memory_lock::resolve();
     raw_calls::resolve();
     exec::resolve();
     crate::cpu::hooks::resolve();

@@ -134,6 +134,16 @@ fn ask_residence(start: usize, answers: &mut [u8]) {
     }
 }
 
+/// The range of every mapping of the process. For an errand.
+pub fn all_ranges() -> Option<Vec<Range<usize>>> {
+    let (file, mut ranges) = (Fd::open(c"/proc/thread-self/maps", libc::O_RDONLY, 0).ok()?, Vec::new());
+    let read = each_line(&file, |line| {
+        ranges.extend(line.split(|&byte| byte == b' ').next().and_then(parse_range));
+        Ok(())
+    });
+    read.ok().map(|()| ranges)
+}
+
 fn parse_range(text: &[u8]) -> Option<Range<usize>> {
     let (start, end) = str::from_utf8(text).ok()?.split_once('-')?;
     Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)

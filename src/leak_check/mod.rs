@@ -9,7 +9,7 @@ pub mod departure;
 mod glibc_heap;
 mod graph;
 mod index;
-mod mappings;
+pub mod mappings;
 mod memory;
 mod quarantine;
 mod ranges;

@@ -12,6 +12,7 @@ const LENGTH_BITS: u32 = 28;
 static SLOTS: [AtomicU64; MOST_MAPPINGS] = [const { AtomicU64::new(0) }; MOST_MAPPINGS];
 static SLOTS_USED: AtomicUsize = AtomicUsize::new(0);
 static HAS_OVERFLOWED: AtomicBool = AtomicBool::new(false);
+static STAYS_UNLOCKED: AtomicBool = AtomicBool::new(false);
 
 fn pack(range: Range<usize>) -> u64 {
     let pages = range.len().div_ceil(PAGE).min((1 << LENGTH_BITS) - 1);
@@ -35,7 +36,16 @@ pub fn note(start: usize, bytes: usize) -> usize {
         Some(index) => _ = SLOTS_USED.fetch_max(index + 1, Relaxed),
         None => HAS_OVERFLOWED.store(true, Relaxed),
     }
+    if STAYS_UNLOCKED.load(Relaxed) {
+        // SAFETY: munlock changes no contents.
+        _ = unsafe { super::call(libc::SYS_munlock, [start, bytes]) };
+    }
     start
+}
+
+/// Keeps our later mappings from using up the program's limit of locked memory.
+pub fn stay_unlocked() {
+    STAYS_UNLOCKED.store(true, Relaxed);
 }
 
 /// For a range that is about to be unmapped: afterwards the program may be given it. It may cut across mappings.
