@@ -3,7 +3,7 @@
 mod subjects;
 
 use heapprof_testkit::{Run, Scratch, wait_until};
-use subjects::{Holder, compile, files_in, only_child_of, signal};
+use subjects::{Holder, compile, files_in, number_after, only_child_of, signal};
 
 /// The first line of a report, and its warnings.
 #[track_caller]
@@ -88,6 +88,16 @@ fn a_base_of_cpu_time_picks_the_cpu_time_of_a_running_process() {
     holder.step('b');
     let mut top = scratch.heapprof(&["top", &holder.pid, "--base", "before.cpu.pb.gz"]);
     top.run().expect_success().expect_stdout("cpu: +").expect_stdout("burn_cpu");
+}
+
+#[test]
+fn a_sum_is_named_after_the_process_that_adds_most_to_it() {
+    let scratch = Scratch::new();
+    compile(&scratch, "family");
+    let outcome = scratch.heapprof(&["run", "-o", "out/", "--conf", "prof_leak_error:true", "./family", "leak"]).run();
+    let child = number_after(&outcome.stderr, "prof_leak_error: pid ");
+    let line = headline(&scratch, &["top", "out"]).0;
+    assert!(line.contains(&format!("in family (pid {child}) and 1 other process")), "{line}");
 }
 
 #[test]

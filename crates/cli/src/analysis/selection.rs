@@ -144,8 +144,7 @@ fn describe(processes: &[Series]) -> String {
     match processes {
         [series] => series[series.len() - 1].process.clone(),
         several => {
-            let largest =
-                several.iter().filter_map(|series| series.last()).max_by_key(|dump| dump.origin.resident_bytes);
+            let largest = several.iter().filter_map(|series| series.last()).max_by_key(|dump| dump.total);
             format!("{} and {}", largest.map_or("", |dump| &dump.process), others(several.len() - 1))
         }
     }

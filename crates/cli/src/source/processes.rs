@@ -22,6 +22,8 @@ pub struct Dump {
     pub origin: Origin,
     pub sample_types: Vec<SampleType>,
     pub default_type: String,
+    /// Under the default type.
+    pub total: i64,
     pub is_heap: bool,
     /// `app (pid 7693)`.
     pub process: String,
@@ -118,6 +120,7 @@ pub fn load_all(sources: &[Source]) -> Result<Vec<Dump>> {
                     .default_column()
                     .map(|at| profile.sample_types[at].name.clone())
                     .unwrap_or_default(),
+                total: profile.default_column().map_or(0, |column| profile.total(column)),
                 is_heap: profile.is_heap(),
                 process: if profile.mappings.is_empty() { source.to_string() } else { process_name(&profile) },
                 name: name.clone(),
