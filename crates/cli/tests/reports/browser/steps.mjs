@@ -11,6 +11,9 @@ try {
   assert.deepEqual(await page.texts("#growth .growing summary .code"), ["leak at series.c:10"]);
   assert.deepEqual((await functions()).slice(0, 3), ["fill_cache", "swing", "leak"]);
 
+  const clipped = (cells) => cells.filter((cell) => cell.scrollWidth > cell.clientWidth).map((cell) => cell.textContent);
+  assert.deepEqual(await page.query("td.share, td.amount", "", clipped), []);
+
   // Zoom, which also chooses the function.
   const whole = await page.width("#flame div", "all");
   assert.ok((await page.width("#flame div", "swing")) < whole / 2);
