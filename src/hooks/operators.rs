@@ -101,7 +101,7 @@ pub fn resolve(allocator: &Allocator) {
     }
 }
 
-/// Hides our operators from the loader, when they have nothing to count. Whatever is bound from now on gets the operators
+/// Hides our operators from the loader, when they have nothing to count. Whatever is bound from now on gets those
 /// that it would have had without us. That saves a jump, and a C program's plugin keeps its own operators.
 fn withdraw() {
     // The address of an exported function is the executable's, if that has one of the same name.

@@ -1,7 +1,8 @@
 //! Finding the rule for an address in a module's `.eh_frame`.
 //!
 //! gimli takes about 3,000 instructions for this, because it tracks every register, and a large C++ program shows
-//! thousands of new addresses while it starts. This tracks only the frame address, the return address and the frame pointer. The tests compare it with gimli.
+//! thousands of new addresses while it starts. This tracks only the frame address, the return address and the frame
+//! pointer. The tests compare it with gimli.
 
 mod bytes;
 mod entries;
