@@ -9,14 +9,15 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::next;
 use crate::arch::listing_stub;
-use crate::lifecycle::{self, exec::Program};
+use crate::lifecycle::{self, environment, exec::Program, filters};
 
 type Text = *const c_char;
-type List = *const Text;
+type List = environment::List;
 
-/// Defines each hook, and `resolve`.
+/// Defines each hook, and `resolve`. A function is given its variables `with` an argument, `or` has a sibling that is.
 macro_rules! hooks {
-    ($($name:ident $symbol:literal $export:literal ($($argument:ident: $kind:ty),*) => $program:expr;)*) => {
+    ($($name:ident $symbol:literal $export:literal ($($argument:ident: $kind:ty),*) => $program:expr
+        $(, with $variables:ident)? $(, or $explicit:ident $given:tt)?;)*) => {
         struct Next {
             $($name: AtomicUsize,)*
         }
@@ -38,6 +39,11 @@ macro_rules! hooks {
             lifecycle::start_if_needed();
             // SAFETY: `resolve` stored a function of this type, or nothing. The caller's contract is that function's.
             unsafe {
+                $(let $variables = filters::pass_on($variables);)?
+                $(if filters::are_new() {
+                    let (file, arguments) = $given;
+                    return $explicit(file, arguments, environment::environ);
+                })?
                 match std::mem::transmute::<usize, Option<Function>>(NEXT.$name.load(Relaxed)) {
                     Some(function) => lifecycle::exec::around($program, || function($($argument),*)),
                     None => missing(),
@@ -48,13 +54,14 @@ macro_rules! hooks {
 }
 
 hooks! {
-    execve c"execve" "execve" (path: Text, arguments: List, variables: List) => Program::at(path);
-    execv c"execv" "execv" (path: Text, arguments: List) => Program::at(path);
-    execvp c"execvp" "execvp" (name: Text, arguments: List) => Program::OnPath(name);
-    execvpe c"execvpe" "execvpe" (name: Text, arguments: List, variables: List) => Program::OnPath(name);
-    fexecve c"fexecve" "fexecve" (file: c_int, arguments: List, variables: List) => Program::At(file, c"".as_ptr());
+    execve c"execve" "execve" (path: Text, arguments: List, variables: List) => Program::at(path), with variables;
+    execv c"execv" "execv" (path: Text, arguments: List) => Program::at(path), or execve (path, arguments);
+    execvp c"execvp" "execvp" (name: Text, arguments: List) => Program::OnPath(name), or execvpe (name, arguments);
+    execvpe c"execvpe" "execvpe" (name: Text, arguments: List, variables: List) => Program::OnPath(name), with variables;
+    fexecve c"fexecve" "fexecve" (file: c_int, arguments: List, variables: List)
+        => Program::At(file, c"".as_ptr()), with variables;
     execveat c"execveat" "execveat" (folder: c_int, path: Text, arguments: List, variables: List, flags: c_int)
-        => Program::At(folder, path);
+        => Program::At(folder, path), with variables;
 }
 
 listing_stub!(execl as "execl", execv);

@@ -100,7 +100,7 @@ fn expect_mode(mode: usize, program: usize) -> Option<&'static Filter> {
 
 /// Starts the profile while that is still possible. A `vfork` child's filter is not ours, though its memory is.
 fn may_copy() -> bool {
-    lifecycle::start_if_needed();
+    lifecycle::phase();
     !lifecycle::exit::is_borrowing_memory()
 }
 

@@ -6,10 +6,10 @@ use crate::settings::Surroundings;
 use crate::unwind::loader;
 use crate::unwind::stack::__libc_stack_end;
 
-type List = *const *const c_char;
+pub type List = *const *const c_char;
 
 unsafe extern "C" {
-    static mut environ: List;
+    pub static mut environ: List;
     safe fn heapprof_program_conf() -> *const c_char;
 }
 
@@ -34,7 +34,7 @@ impl Surroundings for ThisProcess {
 
 /// # Safety
 /// `list` must end with a null pointer.
-unsafe fn entries(list: List) -> impl Iterator<Item = *const c_char> {
+pub unsafe fn entries(list: List) -> impl Iterator<Item = *const c_char> {
     // SAFETY: as the caller promises.
     (0..).map(move |index| unsafe { *list.add(index) }).take_while(|entry| !entry.is_null())
 }
@@ -57,8 +57,14 @@ pub fn variables() -> List {
 /// For start-up, or where libc would call `getenv` too: the program may change the list and its text.
 pub fn variable(name: &str) -> Option<&'static [u8]> {
     // SAFETY: the list ends with a null pointer, and its entries are strings.
-    let mut texts = unsafe { entries(variables()).map(|entry| CStr::from_ptr(entry).to_bytes()) };
-    texts.find_map(|text| text.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+    unsafe { entries(variables()).find_map(|entry| value_of(name, entry)) }
+}
+
+/// # Safety
+/// `entry` must be a string, and outlive the result.
+pub unsafe fn value_of(name: &str, entry: *const c_char) -> Option<&'static [u8]> {
+    // SAFETY: as the caller promises.
+    unsafe { CStr::from_ptr(entry) }.to_bytes().strip_prefix(name.as_bytes())?.strip_prefix(b"=")
 }
 
 /// The arguments, joined by spaces and cut to a sensible length.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use heapprof_format::table::layout::{Field, State};
 
-use super::{environment, exit, live_file};
+use super::{environment, exit, latecomers, live_file};
 use crate::tables::shared;
 use crate::{errand, sys, thread};
 
@@ -29,6 +29,7 @@ pub unsafe fn around(program: Program, exec: impl FnOnce() -> c_int) -> c_int {
     if !exit::has_own_profile() {
         return exec();
     }
+    latecomers::wait();
     if UNDER_WAY.fetch_add(1, Relaxed) == 0 {
         before_exec();
     }

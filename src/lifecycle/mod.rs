@@ -6,6 +6,7 @@ pub mod environment;
 pub mod exec;
 pub mod exit;
 pub mod family;
+pub mod filters;
 mod fork;
 mod latecomers;
 pub mod live_file;
@@ -51,6 +52,11 @@ pub fn is_recording() -> bool {
     GATE.0.load(Acquire) == Phase::Recording as u8
 }
 
+/// False in a child that has not been adopted. Its errands and private heap are as its parent's threads left them.
+fn is_settled() -> bool {
+    GATE.0.load(Acquire) != UNSET
+}
+
 /// Starts a new process, but does not adopt a child.
 pub fn start_if_needed() {
     if !HAS_STARTED.load(Acquire) {
@@ -76,6 +82,7 @@ fn settle() -> Phase {
 }
 
 fn begin() {
+    filters::inherit();
     let _blocked = signals::Blocked::all();
     if GATE.0.compare_exchange(UNSET, Phase::Starting as u8, Acquire, Relaxed).is_err() {
         return;

@@ -1,5 +1,5 @@
 // Other threads run on while the report is written, among destroyed objects. They must not change how the process ends.
-// leaks: 4096 4
+// leaks: 5120 5
 #include "hazard.h"
 #include <signal.h>
 #include <sys/inotify.h>
@@ -17,6 +17,7 @@ static void *strike_late(void *unused) {
 }
 
 static void crash(void) { *(volatile int *)keep(NULL) = 1; }
+static void replace(void) { execl("/bin/false", "false", NULL); }
 static void leave(void) { exit(9); }
 static void leave_at_once(void) { _exit(9); }
 
@@ -29,6 +30,6 @@ static void exit_with_a_thread(void) {
 }
 
 int main(void) {
-    void (*mishaps[])(void) = {crash, abort, leave, leave_at_once};
+    void (*mishaps[])(void) = {crash, abort, replace, leave, leave_at_once};
     for (size_t i = 0; i < sizeof mishaps / sizeof *mishaps; i++) mishap = mishaps[i], in_child(exit_with_a_thread);
 }

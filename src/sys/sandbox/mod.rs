@@ -62,15 +62,33 @@ impl Filter {
         filters.all(|filter| std::ptr::eq(filter, self) || filter.allows(number, arguments))
     }
 
-    pub fn allows(&self, number: i64, arguments: [usize; 6]) -> bool {
+    /// Its instructions, as [`expect`] takes them.
+    pub fn words(&self) -> impl Iterator<Item = u64> {
+        self.program().iter().map(|word| word.load(Relaxed))
+    }
+
+    /// Empty unless it is in force for this thread.
+    fn program(&self) -> &'static [AtomicU64] {
         let (length, start) = (self.length.load(Acquire), self.start.load(Relaxed));
-        let program = INSTRUCTIONS.get(start..start + length).unwrap_or_default();
+        let is_spared = self.spares_main_thread.load(Relaxed) && is_main_thread();
+        INSTRUCTIONS.get(start..start + length).filter(|_| !is_spared).unwrap_or_default()
+    }
+
+    pub fn allows(&self, number: i64, arguments: [usize; 6]) -> bool {
+        let program = self.program();
         let fetch = |index: usize| program.get(index).map(|word| Instruction::from_word(word.load(Relaxed)));
         let action = || bpf::run(fetch, number, arguments).map(|result| result & libc::SECCOMP_RET_ACTION_FULL);
-        length == 0
-            || self.spares_main_thread.load(Relaxed) && is_main_thread()
-            || matches!(action(), Some(libc::SECCOMP_RET_ALLOW | libc::SECCOMP_RET_LOG))
+        program.is_empty() || matches!(action(), Some(libc::SECCOMP_RET_ALLOW | libc::SECCOMP_RET_LOG))
     }
+}
+
+/// How many filters the program has tried to install.
+pub fn count() -> usize {
+    FILTERS_USED.load(Acquire)
+}
+
+pub fn of_this_thread() -> impl Iterator<Item = &'static Filter> {
+    FILTERS.iter().take(count()).filter(|filter| !filter.program().is_empty())
 }
 
 pub fn note_main_thread() {
