@@ -90,11 +90,13 @@ fn a_repeated_pid_takes_the_next_free_name() {
 }
 
 #[test]
-fn a_go_program_is_told_why_no_summary_will_follow() {
+fn a_go_program_captures_only_its_childs_output_and_is_told_why_no_summary_will_follow() {
     require!("go", "golang-go");
     let scratch = Scratch::new();
     let mut go = scratch.command("go");
     go.env("GOCACHE", std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("go-cache")).env("CGO_ENABLED", "1");
     go.args(["build", "-o", "cgo"]).arg(repository("tests/programs/core/cgo.go")).run().expect_success();
-    scratch.profiled("./cgo", "").run().expect_success().expect_stderr("no summary; `heapprof run` collects");
+    let outcome = scratch.profiled("./cgo", "").run().expect_success();
+    assert_eq!(outcome.stdout, "/\n");
+    outcome.expect_stderr("no summary; `heapprof run` collects");
 }

@@ -85,7 +85,8 @@ pub fn export(name: &str, value: &[u8]) {
         let is_other = |&entry: &*const c_char| !CStr::from_ptr(entry).to_bytes().starts_with(&prefix);
         let mut list: Vec<_> = entries(variables()).filter(is_other).collect();
         // Programs that set their title take the last variable for the end of the kernel's strings.
-        list.insert(list.len().saturating_sub(1), text.into_raw());
+        let entry = text.into_raw().cast_const();
+        list.insert(list.len().saturating_sub(1), entry);
         list.push(std::ptr::null());
         // And some look for the auxiliary vector behind the list.
         let behind = first_variables().add(entries(first_variables()).count());
@@ -93,5 +94,29 @@ pub fn export(name: &str, value: &[u8]) {
         let pairs = (0..).map(|index| *vector.cast::<[*const c_char; 2]>().add(index));
         list.extend(pairs.take_while(|[key, _]| !key.is_null()).flatten().chain([std::ptr::null(); 2]));
         environ = list.leak().as_ptr();
+        if is_go_program() && vector == behind.add(1) {
+            add_to_first_variables(entry, behind.cast_mut());
+        }
+    }
+}
+
+pub fn is_go_program() -> bool {
+    loader::Image::executable().note(b"Go", object::elf::NT_GO_BUILD_ID).is_some()
+}
+
+/// Go ignores `environ`, and reads the list on the stack. That grows by two slots into the auxiliary vector, whose first
+/// pair moves to the place of the unused AT_FLAGS. Go drops the repeat, and libc sees a pair with an unknown key.
+///
+/// # Safety
+/// `end` must be the null pointer between that list and the vector, and the process must have one thread.
+unsafe fn add_to_first_variables(entry: *const c_char, end: *mut *const c_char) {
+    // SAFETY: the vector is made of pairs, up to a zero key, and the stack may be written.
+    unsafe {
+        let vector = end.add(1).cast::<[libc::c_ulong; 2]>();
+        let mut pairs = (0..).map(|index| vector.add(index)).take_while(|&pair| (*pair)[0] != libc::AT_NULL);
+        if let Some(unused) = pairs.find(|&pair| *pair == [libc::AT_FLAGS, 0]) {
+            *unused = *vector;
+            end.cast::<[*const c_char; 3]>().write([entry, entry, std::ptr::null()]);
+        }
     }
 }

@@ -86,8 +86,7 @@ pub fn start() -> bool {
 
 /// Go's runtime leaves by a system call of its own, so now is the only time to say why nothing will follow.
 fn warn_of_unseen_exit(settings: &Settings) {
-    let is_go = || unwind::loader::Image::executable().note(b"Go", object::elf::NT_GO_BUILD_ID).is_some();
-    if family::is_first() && !settings.persists && settings.writes_final && is_go() {
+    if family::is_first() && !settings.persists && settings.writes_final && environment::is_go_program() {
         log::say("A Go program exits without libc, so there will be no summary; `heapprof run` collects its C heap");
     }
 }
