@@ -7,7 +7,7 @@ mod kernel;
 mod record;
 pub mod report;
 mod signal;
-mod timers;
+pub mod timers;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 

@@ -64,6 +64,12 @@ pub fn prepare() -> Option<()> {
     Some(())
 }
 
+/// The timers' mapping, which is not in the list of our own.
+pub fn memory() -> Option<std::ops::Range<usize>> {
+    let range = ALL.get()?.0.as_ptr_range();
+    Some(range.start as usize..range.end as usize)
+}
+
 /// A timer for a thread that is about to be made. If there is none, the profile says so.
 pub fn reserve(routine: usize, argument: usize, guard: &Guard) -> Option<&'static Timer> {
     let take = || {

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
-use memmap2::{Mmap, MmapMut, MmapOptions};
+use memmap2::{Mmap, MmapMut, MmapOptions, RemapOptions};
 
 use super::{Errno, Fd, Result, call, keeping_errno, own_memory, sandbox};
 use crate::arch::PAGE;
@@ -169,8 +169,24 @@ pub fn map_file(file: &Fd) -> Result<Mmap> {
     let arguments = [0, bytes, libc::PROT_READ as usize, libc::MAP_PRIVATE as usize, file.number() as usize, 0];
     sandbox::permit(libc::SYS_mmap, arguments)?;
     // SAFETY: whoever rewrites a program's files in place while it runs has already broken that program.
-    let mapped = keeping_errno(|| unsafe { MmapOptions::new().len(bytes).map_copy_read_only(file.number()) });
+    let map = |bytes| unsafe { MmapOptions::new().len(bytes).map_copy_read_only(file.number()) };
+    let mapped = keeping_errno(|| match map(bytes) {
+        Err(error) if error.raw_os_error() == Some(libc::EAGAIN) => grow_unlocked(map(1)?, bytes).ok_or(error),
+        mapped => mapped,
+    });
     mapped.map_err(|error| Errno(error.raw_os_error().unwrap_or(libc::ENOMEM)))
+}
+
+/// After `mlockall` a new mapping must fit in what is left of RLIMIT_MEMLOCK. One that is unlocked may grow freely.
+fn grow_unlocked(mut mapping: Mmap, bytes: usize) -> Option<Mmap> {
+    let start = mapping.as_ptr() as usize;
+    sandbox::permit(libc::SYS_mremap, [start, 1, bytes, libc::MREMAP_MAYMOVE as usize, 0, 0]).ok()?;
+    // SAFETY: munlock changes no contents, and the file has that many bytes.
+    unsafe {
+        call(libc::SYS_munlock, [start, PAGE]).ok()?;
+        mapping.remap(bytes, RemapOptions::new().may_move(true)).ok()?;
+    }
+    Some(mapping)
 }
 
 /// Asks the kernel whether the page at `address` can be read.

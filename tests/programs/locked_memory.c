@@ -1,5 +1,6 @@
 // mlockall fits the usual limit of an unprivileged user, which our own mappings would exceed.
 // leaks: 1024 1
+// stderr: Leak summary: 1024 bytes
 #include "hazard.h"
 #include <linux/capability.h>
 #include <sys/mman.h>
