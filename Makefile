@@ -19,7 +19,7 @@ demo: all
 	$(RELEASE)/heapprof top target/demo
 
 test: all
-	$(CARGO) test --workspace --locked
+	$(CARGO) test --workspace --locked --no-fail-fast
 
 bench: all
 	python3 bench/instructions.py

@@ -35,7 +35,7 @@ impl Program {
 
     /// Definite plus indirect loss, and the indirect part.
     fn valgrind(&self, arguments: &[&str]) -> [Amount; 2] {
-        let mut valgrind = self.scratch.command("valgrind");
+        let mut valgrind = self.scratch.valgrind();
         // Inlined frames are of no use here, and reading libc's takes most of the time.
         valgrind.args(["--read-inline-info=no", "--fair-sched=yes"]).arg(&self.path).args(arguments);
         let report = valgrind.run().expect_stderr("HEAP SUMMARY").stderr.replace(',', "");

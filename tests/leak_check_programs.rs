@@ -16,7 +16,7 @@ fn add(losses: &mut Losses, calls: impl Iterator<Item = u64>, blocks: i64) {
 fn valgrinds(scratch: &Scratch, command: &[&str]) -> Losses {
     let options = ["--leak-check=full", "--show-leak-kinds=definite,indirect"];
     let format = ["--read-inline-info=no", "--show-below-main=yes", "--num-callers=4", "--xml=yes", "--xml-file=found"];
-    scratch.command("valgrind").args(options).args(format).args(command).run().expect_success();
+    scratch.valgrind().args(options).args(format).args(command).run().expect_success();
     let report = std::fs::read_to_string(scratch.join("found")).unwrap();
     let mut losses = Losses::new();
     for error in report.split("<error>").filter(|error| error.contains("<kind>Leak_")) {

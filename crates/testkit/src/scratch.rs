@@ -49,6 +49,13 @@ impl Scratch {
         command
     }
 
+    /// valgrind, with its heap above 4 GiB. Where it usually is, a cycle count in the loader can pass for a pointer.
+    pub fn valgrind(&self) -> Command {
+        let mut command = self.command("valgrind");
+        command.arg("--aspace-minaddr=0x200000000");
+        command
+    }
+
     /// The `heapprof` command with these arguments.
     pub fn heapprof(&self, arguments: &[&str]) -> Command {
         let mut command = self.command(crate::command());
