@@ -36,8 +36,9 @@ fn cut_inlined_frames(profile: &mut Profile) {
     for innermost in samples.iter().filter_map(|sample| sample.stack.first()) {
         let lines = &mut locations[innermost.index()].lines;
         let inlined = &lines[..lines.len().saturating_sub(1)];
-        let inside = inlined.iter().take_while(|line| is_inlined_allocator(&functions[line.function.index()])).count();
-        lines.drain(..inside);
+        // What is inlined into one of the layers, such as a `GlobalAlloc`, belongs to them whatever its name.
+        let outermost = inlined.iter().rposition(|line| is_inlined_allocator(&functions[line.function.index()]));
+        lines.drain(..outermost.map_or(0, |last| last + 1));
     }
 }
 
