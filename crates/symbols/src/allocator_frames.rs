@@ -46,7 +46,9 @@ fn cut_inlined_frames(profile: &mut Profile) {
 fn is_inlined_allocator(function: &Function) -> bool {
     const FILES: [&str; 4] = ["alloc/src/alloc.rs", "alloc/src/raw_vec", "std/src/alloc.rs", "std/src/sys/alloc/"];
     let in_library = function.file.rsplit_once("library/").map_or("", |(_, file)| file);
-    is_allocator(&function.name) || FILES.iter().any(|file| in_library.starts_with(file))
+    // The loader reaches the allocator through inline functions of the usual names.
+    let is_wrapper = ["malloc", "calloc", "realloc"].contains(&function.name.as_str());
+    is_wrapper || is_allocator(&function.name) || FILES.iter().any(|file| in_library.starts_with(file))
 }
 
 fn is_allocator(name: &str) -> bool {
