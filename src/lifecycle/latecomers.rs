@@ -72,17 +72,18 @@ fn default_action() -> libc::sigaction {
 fn catch_crashes() {
     let mut action = default_action();
     (action.sa_sigaction, action.sa_flags) = (on_crash as *const () as usize, libc::SA_ONSTACK);
-    if let Some(mut displaced) = DISPLACED.try_lock() {
-        *displaced = CRASHES.map(|signal| exchange(signal, &action));
-    }
+    for_each_crash(|signal, displaced| *displaced = exchange(signal, &action));
 }
 
 fn restore_actions() {
+    for_each_crash(|signal, displaced| _ = displaced.take().and_then(|action| exchange(signal, &action)));
+}
+
+/// One at a time, since actions are large and this is the program's stack.
+fn for_each_crash(mut visit: impl FnMut(c_int, &mut Option<libc::sigaction>)) {
     // The lock is only ever found taken in a child, whose parent was changing the actions.
-    let displaced =
-        DISPLACED.try_lock().map_or([None; _], |mut displaced| std::mem::replace(&mut *displaced, [None; _]));
-    for (signal, action) in CRASHES.into_iter().zip(displaced) {
-        action.and_then(|action| exchange(signal, &action));
+    if let Some(mut all) = DISPLACED.try_lock() {
+        CRASHES.into_iter().zip(all.iter_mut()).for_each(|(signal, displaced)| visit(signal, displaced));
     }
 }
 
