@@ -16,6 +16,9 @@ use crate::tables::shared;
 use crate::thread::Guard;
 use crate::{errand, leak_check, stats};
 
+/// A thread that takes our handler off libc's list puts it back. Spare copies keep the list from being empty meanwhile.
+const EXIT_HANDLERS: usize = 4;
+
 static HAS_FINISHED: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
@@ -34,7 +37,7 @@ pub fn register() {
         begin();
     }
     // Unlike `atexit` from a library, `on_exit` runs after every library's destructors.
-    Way::Exit.register();
+    (0..EXIT_HANDLERS).for_each(|_| Way::Exit.register());
     Way::QuickExit.register();
     // SAFETY: the handler stays loaded, and its module is named by an address inside it.
     // A thread's destructors run before the program's exit handlers.
@@ -80,8 +83,9 @@ impl Way {
             // Another thread that is inside `exit` would find no handler left, and end the process under the report.
             self.register();
         }
-        let follows_output = self == Self::Exit && has_own_profile() && log::would_precede_output();
-        if self == Self::Exit && !has_finished() {
+        let is_first_of_exit = self == Self::Exit && !has_finished();
+        let follows_output = is_first_of_exit && has_own_profile() && log::would_precede_output();
+        if is_first_of_exit {
             stats::prepare_for_exit();
         }
         let changed = finish_then(status, Departure::InHandler(spilled), follows_output.then_some(flush_streams));
