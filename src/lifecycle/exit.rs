@@ -13,12 +13,13 @@ use crate::leak_check::departure::Departure;
 use crate::report::{self, log};
 use crate::sys::{Errno, Fd, process, signals};
 use crate::tables::shared;
-use crate::thread::Guard;
+use crate::thread::{self, Guard};
 use crate::{errand, leak_check, stats};
 
 /// A thread that takes our handler off libc's list puts it back. Spare copies keep the list from being empty meanwhile.
 const EXIT_HANDLERS: usize = 4;
 
+static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
 static HAS_FINISHED: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
@@ -35,6 +36,9 @@ unsafe extern "C" {
 pub fn register() {
     extern "C" fn first(_: *mut c_void) {
         begin();
+    }
+    if IS_REGISTERED.swap(true, Relaxed) {
+        return;
     }
     // Unlike `atexit` from a library, `on_exit` runs after every library's destructors.
     (0..EXIT_HANDLERS).for_each(|_| Way::Exit.register());
@@ -120,6 +124,8 @@ pub fn is_borrowing_memory() -> bool {
 /// Called before the program's exit handlers, which may close stderr.
 pub fn begin() {
     if has_own_profile() {
+        // A library's constructor may exit before ours has run.
+        thread::current().own_work(register);
         latecomers::wait();
         log::keep_stderr();
     }
