@@ -1,16 +1,20 @@
 //! The rate in force for the process, and whether sampling is switched on.
 
-use std::sync::atomic::{AtomicI32, AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, Ordering::Relaxed};
 
 use heapprof_format::table::layout::Field;
 
 use super::Rate;
 use crate::sys::process;
-use crate::tables::shared;
+use crate::tables::{filter, shared};
 
 /// How many allocations `auto` records exactly.
 const EXACT_ALLOCATIONS: i32 = 4096;
 
+/// A process that has drawn this many gaps is no short one.
+const LONG_RUN_GAPS: u32 = 256;
+
+static GAPS_DRAWN: AtomicU32 = AtomicU32::new(0);
 static RATE: AtomicU8 = AtomicU8::new(0);
 static EXACT_LEFT: AtomicI32 = AtomicI32::new(0);
 
@@ -31,6 +35,9 @@ pub fn next_rate() -> Rate {
     }
     if shared::header(Field::Estimated).load(Relaxed) == 0 {
         mark_estimated();
+    }
+    if GAPS_DRAWN.load(Relaxed) < LONG_RUN_GAPS && GAPS_DRAWN.fetch_add(1, Relaxed) + 1 == LONG_RUN_GAPS {
+        filter::make_resident();
     }
     rate
 }

@@ -2,10 +2,10 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
-use crate::arch::filter_index;
+use crate::arch::{PAGE, filter_index};
 
-/// With 100,000 live samples, one free in 11 takes the slow path in vain. A larger filter would be more selective, but
-/// its pages become resident one by one, and a steady program would seem to grow for hours.
+/// With 100,000 live samples, one free in 11 takes the slow path in vain. A larger filter would be more selective, but all
+/// of it ends up resident.
 pub const INDEX_BITS: u32 = 20;
 
 /// A count that reaches this stays there, and so never wraps.
@@ -20,6 +20,12 @@ static SATURATES_AT_ONCE: AtomicBool = AtomicBool::new(false);
 
 pub fn expect_every_block() {
     SATURATES_AT_ONCE.store(true, Relaxed);
+}
+
+/// Takes the filter's pages now. Samples would touch them one by one, and a steady program would seem to grow for hours.
+#[cold]
+pub fn make_resident() {
+    FILTER.iter().step_by(PAGE).for_each(|byte| _ = byte.compare_exchange(0, 0, Relaxed, Relaxed));
 }
 
 /// What the filter says about an address.
