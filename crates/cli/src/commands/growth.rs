@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use heapprof_format::summary::FRAMES_SHOWN;
+use heapprof_format::types;
 use heapprof_format::units::{bytes, counted, printable, tilde};
 use serde_json::json;
 
@@ -59,9 +60,11 @@ pub fn run(Arguments { rows, json, options }: Arguments) -> Result<ExitCode> {
     ensure!(
         !histories.is_empty(),
         "growth needs at least two dumps of one process, and there is only one of {}{}: take more with \
-         dump_every:30s or `heapprof dump PID`{}",
+         {}`heapprof dump PID`{}",
         if selection.processes.len() > 1 { "each of " } else { "" },
         subject.processes,
+        // Timed dumps are of the heap only.
+        if [types::SAMPLES, types::CPU].contains(&&*selection.sample_type.name) { "" } else { "dump_every:30s or " },
         if selection.processes.len() > 1 { ", or pass --one-process" } else { "" },
     );
     let stacks = pool.into_stacks();
