@@ -10,7 +10,12 @@ from harness import Profiler, Usage, Workload
 ROUNDS = 5
 HEADING = ["Workload", "Profiler", "CPU time / bare", "Peak memory", "Output"]
 
-SAMPLING = [harness.heapprof(""), harness.jemalloc("prof:true,prof_final:true")]
+# jemalloc's profiler comes with another allocator, so that is shown by itself too.
+SAMPLING = [
+    harness.heapprof(""),
+    harness.jemalloc("prof:false", "jemalloc, not profiling"),
+    harness.jemalloc("prof:true,prof_final:true"),
+]
 EXACT = harness.heapprof("lg_prof_sample:0,interpreter:false")
 HEAPTRACK = Profiler("heaptrack", wrapper=["heaptrack"])
 SLOW_PEERS = [
