@@ -12,7 +12,7 @@ use crate::arch::PAGE;
 use crate::leak_check::mappings;
 use crate::sys::{self, Errno, own_memory, process};
 use crate::unwind::loader;
-use crate::{errand, lifecycle};
+use crate::{cpu, errand, lifecycle};
 
 type LockAll = extern "C" fn(c_int) -> c_int;
 
@@ -70,7 +70,7 @@ fn lock_the_programs(flags: c_int) -> sys::Result<()> {
 fn programs_ranges() -> Option<Vec<Range<usize>>> {
     let mut ranges = mappings::all_ranges()?;
     let library = loader::code_around(lock_all as *const () as usize);
-    for own in own_memory::ranges().chain([library]).chain(crate::cpu::timers::memory()) {
+    for own in own_memory::ranges().chain([library]).chain(cpu::timers::memory()) {
         let own = own.start..own.end.next_multiple_of(PAGE);
         let sides = |range: &Range<usize>| [range.start..range.end.min(own.start), range.start.max(own.end)..range.end];
         ranges = ranges.iter().flat_map(sides).filter(|side| !side.is_empty()).collect();

@@ -8,6 +8,7 @@ use spin::Once;
 use super::intercept::{self, Counting};
 use super::{c_family, daemon, ending, exec, memory_lock, operators, raw_calls};
 use crate::unwind::loader;
+use crate::{cpu, stats};
 
 /// A function of each allocator whose C functions are known never to call one another through the PLT:
 /// glibc, jemalloc, tcmalloc and mimalloc.
@@ -69,6 +70,6 @@ pub fn resolve() {
     memory_lock::resolve();
     raw_calls::resolve();
     exec::resolve();
-    crate::cpu::hooks::resolve();
-    crate::stats::allocator::resolve(familiar.map(|index| FAMILIAR[index]));
+    cpu::hooks::resolve();
+    stats::allocator::resolve(familiar.map(|index| FAMILIAR[index]));
 }

@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use super::next;
 use crate::arch::{self, selecting_stub};
-use crate::lifecycle;
 use crate::sys::is_known_unreadable;
 use crate::sys::sandbox::{self, Filter, Reach};
+use crate::{cpu, lifecycle};
 
 type Syscall = unsafe extern "C" fn(c_long, usize, usize, usize, usize, usize, usize) -> c_long;
 
@@ -82,7 +82,7 @@ unsafe fn call(next: &AtomicPtr<()>, first: c_long, [a, b, c, d, e, f]: [usize; 
 
 /// The copy is in force before the filter is, since that may take hold of every thread at once.
 fn installing<T: Copy + Into<i64>>(filter: Option<&Filter>, install: impl FnOnce() -> T) -> T {
-    filter.inspect(|filter| crate::cpu::before_sandbox(filter));
+    filter.inspect(|filter| cpu::before_sandbox(filter));
     let result = install();
     if let Some(filter) = filter.filter(|_| result.into() < 0) {
         filter.withdraw();

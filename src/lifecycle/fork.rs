@@ -12,7 +12,7 @@ use crate::sampler::policy;
 use crate::sys::process;
 use crate::tables::{blocks, ledger, shared, stacks};
 use crate::thread::{self, Guard};
-use crate::{dumps, errand, private_heap, settings, unwind};
+use crate::{cpu, dumps, errand, interpreter, leak_check, private_heap, redirect, settings, stats, unwind};
 
 pub fn register() {
     // SAFETY: the handlers stay loaded, and may run at any fork.
@@ -31,7 +31,7 @@ extern "C" fn in_child() {
         GATE.0.store(UNSET, Release);
     }
     super::phase();
-    crate::stats::allocator::trust_this_process();
+    stats::allocator::trust_this_process();
 }
 
 /// Returns whether the child is profiled.
@@ -55,24 +55,24 @@ pub fn adopt() -> bool {
     // SAFETY: a child has one thread, which is in no slow path. What outlives errands is never freed.
     unsafe {
         private_heap::reset_in_child();
-        crate::leak_check::reset_in_child();
+        leak_check::reset_in_child();
         shared::reset_in_child();
         stacks::reset_in_child();
         blocks::reset_in_child();
         ledger::reset_in_child();
         workspace::reset_in_child();
-        crate::interpreter::reset_in_child();
+        interpreter::reset_in_child();
     }
     let Some(settings) = settings::get().filter(|settings| settings.follows_children) else { return false };
     let adopted = errand::run(|| {
         let guard = Guard::enter();
         log::open(settings);
         start::begin_profile(settings, is_active, &guard);
-        crate::redirect::reset_in_child(&guard);
+        redirect::reset_in_child(&guard);
         // SAFETY: as above.
         unsafe { unwind::modules::reset_in_child(&guard) };
         // SAFETY: as above.
-        unsafe { crate::cpu::start(settings, &guard) };
+        unsafe { cpu::start(settings, &guard) };
         if missed_some {
             policy::mark_estimated();
         }

@@ -14,7 +14,7 @@ use crate::sys::{process, sandbox};
 use crate::tables::backing::Backing;
 use crate::tables::{filter, shared};
 use crate::thread::{self, Guard};
-use crate::{dumps, errand, hooks, stats, unwind};
+use crate::{cpu, dumps, errand, hooks, interpreter, leak_check, redirect, stats, unwind};
 
 #[used]
 #[cfg_attr(not(test), unsafe(link_section = ".init_array"))]
@@ -53,7 +53,7 @@ pub fn start() -> bool {
         if !settings.is_enabled || !settings.follows_children && !family::is_first() {
             return false;
         }
-        if crate::redirect::sanitizer::stands_aside() {
+        if redirect::sanitizer::stands_aside() {
             return false;
         }
         if settings.rate == Some(Rate::EXACT) {
@@ -66,15 +66,15 @@ pub fn start() -> bool {
         begin_profile(settings, settings.starts_active, &guard);
         stats::allocator::trust_this_process();
         unwind::stack::prepare();
-        crate::interpreter::prepare();
-        let faults = crate::leak_check::start(settings);
+        interpreter::prepare();
+        let faults = leak_check::start(settings);
         if !family.has_seen_these_settings {
             log::say_lines(&faults);
         }
         unwind::modules::start(&guard);
         // SAFETY: making a thread would have started the profile.
-        unsafe { crate::cpu::start(settings, &guard) };
-        crate::redirect::start(settings, &guard);
+        unsafe { cpu::start(settings, &guard) };
+        redirect::start(settings, &guard);
         warn_of_unseen_exit(settings);
         true
     });

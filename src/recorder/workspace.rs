@@ -9,7 +9,6 @@ use heapprof_format::table::layout::Frame;
 
 use crate::arch::Caller;
 use crate::arch::rule::Cursor;
-use crate::interpreter;
 use crate::lock::{Held, Lock};
 use crate::settings::{self, Unwinder};
 use crate::sys::Pages;
@@ -18,6 +17,7 @@ use crate::tables::stacks::{self, Stack, StackIndex};
 use crate::thread::{self, Guard};
 use crate::unwind::stack::CheckedStack;
 use crate::unwind::{self, Memo, StackMemory};
+use crate::{cpu, interpreter};
 
 /// A [`Memo`] pays once stacks repeat: when known ones have come this far ahead of new ones, which count fourfold.
 const REPEATS_FOR_MEMO: u32 = 128;
@@ -76,7 +76,7 @@ impl Workspace {
     #[inline(never)]
     fn unwind(&mut self, caller: Caller, guard: &Guard) -> Option<u32> {
         let (settings, walker) = (settings::get()?, &mut self.walker);
-        crate::cpu::keep_handler();
+        cpu::keep_handler();
         if walker.frames.is_empty() {
             walker.frames = Pages::new(settings.deepest_stack)?;
         }

@@ -18,6 +18,7 @@ use crate::lifecycle::{family, live_file};
 use crate::settings::{self, Settings};
 use crate::sys::process;
 use crate::tables::shared;
+use crate::{cpu, redirect};
 
 /// Notes the time and the resident size in the table.
 pub fn stamp() {
@@ -42,7 +43,7 @@ fn snapshot_with(amend: impl FnOnce(&mut Snapshot)) -> Option<Snapshot> {
 
 pub fn at_exit(departure: Departure) {
     let Some(settings) = settings::get() else { return };
-    let expected_cpu = crate::cpu::report::stop();
+    let expected_cpu = cpu::report::stop();
     if !settings.writes_final && settings.cpu_path.is_none() && !settings.prints_summary && !settings.fails_on_leak {
         return stamp();
     }
@@ -50,8 +51,7 @@ pub fn at_exit(departure: Departure) {
     let add_verdict =
         |snapshot: &mut _| census.into_iter().for_each(|census| leak_check::add_verdict(census, snapshot));
     let Some(Snapshot { heap: mut profile, cpu, .. }) = snapshot_with(add_verdict) else { return };
-    let cpu_lines =
-        cpu.zip(expected_cpu).map(|(cpu, expected)| crate::cpu::report::write_files(cpu, expected, settings));
+    let cpu_lines = cpu.zip(expected_cpu).map(|(cpu, expected)| cpu::report::write_files(cpu, expected, settings));
     heapprof_symbols::exclude_runtime_blocks(&mut profile);
 
     let written = settings.writes_final.then(|| write_final(&profile, settings));
@@ -87,7 +87,7 @@ fn write_final(profile: &Profile, settings: &Settings) -> Result<String, String>
 
 fn print_summary(mut profile: Profile, settings: &Settings, detail: Option<&str>) {
     let has_news = !summary::leaks(&profile).is_empty() || !profile.coverage.warnings().is_empty();
-    if !family::is_first() && (!has_news || crate::redirect::is_old_news()) {
+    if !family::is_first() && (!has_news || redirect::is_old_news()) {
         return;
     }
     let shows_stacks = family::is_first() && (settings.launcher_shows_stacks || !family::is_launcher());

@@ -12,6 +12,7 @@ use super::image::Image;
 use super::{cache, loader};
 use crate::arch::PAGE;
 use crate::arch::rule::Rule;
+use crate::interpreter;
 use crate::lock::Lock;
 use crate::sys::{PageVec, Zeroable};
 use crate::tables::{filter, shared};
@@ -123,7 +124,7 @@ pub fn note_free(address: usize, guard: &Guard) -> Option<()> {
     for segment in history.segments.iter_mut().filter(|segment| segment.is_loaded && segment.link_map == address) {
         segment.is_loaded = false;
         cache::forget(|number| number == segment.number);
-        crate::interpreter::forget(segment.image);
+        interpreter::forget(segment.image);
         UNLOADS.fetch_add(1, Relaxed);
     }
     Some(())
@@ -179,7 +180,7 @@ impl History {
 
     #[inline(never)]
     fn add(&mut self, image: Image, name: &[u8], guard: &Guard) -> Option<()> {
-        crate::interpreter::notice(image, guard);
+        interpreter::notice(image, guard);
         let build_id = image.build_id().unwrap_or_default();
         let path = loader::path_of(image, name, &mut self.path_buffer);
         let (start, path_length) = (self.text.append(build_id)?.start, self.text.append(path)?.len());
