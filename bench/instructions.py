@@ -11,7 +11,7 @@ import harness
 from harness import NO_REPORT, Workload
 
 CHURN_PAIRS = 10_000_000
-CLANG_LAYOUTS = 8
+LAYOUTS = 8
 
 PROFILERS = [
     harness.BARE,
@@ -36,15 +36,16 @@ def row(variants: Sequence[Workload]) -> list[str]:
     return [name, f"{bare / 1e6:.0f} M", added(default, bare), added(wide, bare), added(profiling, jemalloc)]
 
 
-def clang_layouts() -> list[Workload]:
-    """clang hashes pointers, so its own count moves by 0.2% with where its blocks lie. An unused macro shifts them."""
-    clang = harness.clang()
-    return [replace(clang, command=[*clang.command, "-DPAD=" + "x" * 500 * n]) for n in range(CLANG_LAYOUTS)]
+def layouts(workload: Workload) -> list[Workload]:
+    """A program's own count moves with where its blocks lie: clang hashes pointers, and realloc copies or does not.
+    An argument that is otherwise unused shifts them."""
+    return [replace(workload, command=[*workload.command, "-DPAD=" + "x" * 500 * n]) for n in range(LAYOUTS)]
 
 
 def rows() -> Iterator[list[str]]:
     # Ruby cannot be counted: its collector runs at different moments in each run.
-    for variants in [[harness.churn(1, CHURN_PAIRS)], [harness.python()], [harness.sqlite()], clang_layouts()]:
+    churn, sqlite = [harness.churn(1, CHURN_PAIRS)], [harness.sqlite()]
+    for variants in [churn, layouts(harness.python(10)), sqlite, layouts(harness.clang())]:
         if all(word in variants[0].name for word in sys.argv[1:]):
             yield row(variants)
 
