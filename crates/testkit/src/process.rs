@@ -29,6 +29,7 @@ pub trait Run {
 
 impl Run for Command {
     fn start(&mut self) -> Running {
+        stop_ignoring_signals();
         let capture = || tempfile::tempfile().expect("a file for output");
         let (stdout, stderr) = (capture(), capture());
         let share = |file: &File| file.try_clone().expect("a second descriptor");
@@ -94,6 +95,15 @@ impl Drop for Running {
             kill(-(self.pid() as i32), libc::SIGKILL);
             _ = self.child.wait();
         }
+    }
+}
+
+/// A shell's background job, or `nohup`, ignores these. Its children would too, and not end when a test signals them.
+#[allow(unsafe_code)]
+fn stop_ignoring_signals() {
+    for signal in [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP] {
+        // SAFETY: the default action needs no handler.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
     }
 }
 
