@@ -8,11 +8,13 @@ mod builder;
 pub mod conf;
 pub mod file_name;
 mod origin;
+pub mod procfs;
 mod profile;
 pub mod proto;
 pub mod read;
 pub mod summary;
 pub mod table;
+pub mod text;
 pub mod units;
 pub mod write;
 

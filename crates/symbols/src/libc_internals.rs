@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use object::{Object, ObjectSection, ObjectSymbol};
 
-use crate::Elf;
+use crate::{EhFrameIndex, Elf};
 
 /// Each is the only unexported function that the first of its callers jumps to and the second also goes to.
 const INTERNALS: [(&str, [&str; 2]); 2] =
@@ -42,10 +42,8 @@ fn targets(elf: &Elf, function: &str, opcodes: &[u8]) -> Option<Vec<u64>> {
 
 /// `.eh_frame_hdr` lists where every function starts, exported or not.
 fn function_starting_at(elf: &Elf, address: u64) -> Option<Range<u64>> {
-    const HEADER_BYTES: usize = 12;
     let section = elf.0.section_by_name(".eh_frame_hdr")?;
-    let index = section.data().ok()?.get(HEADER_BYTES..)?.as_chunks::<8>().0;
-    let start = |entry: &[u8; 8]| section.address().wrapping_add_signed((i64::from_le_bytes(*entry) as i32).into());
-    let position = index.binary_search_by_key(&address, start).ok()?;
-    Some(address..start(index.get(position + 1)?))
+    let index = EhFrameIndex::parse(section.data().ok()?, section.address())?;
+    let is_start = index.entry_at_or_before(address)?.function == address;
+    is_start.then_some(address..index.function_after(address)?)
 }

@@ -3,6 +3,7 @@
 
 use super::draft::Draft;
 use super::{ReadError, maps, text};
+use crate::text::decode;
 use crate::{Profile, SampleType, types};
 
 /// Reads the words of the machine that wrote the file.
@@ -68,7 +69,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<Profile, ReadError> {
     }
 
     let mut profile = draft.profile;
-    maps::read(text::lines(&text::decode(&bytes[words.at..])), &mut profile)
+    maps::read(text::lines(&decode(&bytes[words.at..])), &mut profile)
         .map_err(|_| ReadError::at_byte(bytes.len(), "the file is cut short, in its list of mappings"))?;
     let time = SampleType::new(types::CPU, "nanoseconds");
     profile.sample_types = vec![SampleType::new(types::SAMPLES, "count"), time.clone()];

@@ -2,6 +2,7 @@
 
 use super::ReadError;
 use super::text::{self, TextLine, first_word, hexadecimal};
+use crate::procfs::MapsLine;
 use crate::{Mapping, MappingId, Profile};
 
 /// Whether the list begins after this line.
@@ -43,18 +44,21 @@ pub(super) fn read<'a>(lines: impl Iterator<Item = TextLine<'a>>, profile: &mut 
 
 /// Reads a line of `/proc/PID/maps`, or the brief `start-limit: path`. The flag says whether it may hold code.
 fn parse(line: &str) -> Option<(Mapping, bool)> {
-    let (range, rest) = first_word(line);
-    let (start, limit) = range.trim_end_matches(':').split_once('-')?;
-    let range_only = Mapping { start: hexadecimal(start)?, limit: hexadecimal(limit)?, ..Mapping::default() };
-    if range.ends_with(':') {
-        return Some((Mapping { path: rest.into(), ..range_only }, true));
+    let (first, rest) = first_word(line);
+    if let Some(range) = first.strip_suffix(':') {
+        let (start, limit) = range.split_once('-')?;
+        let (start, limit) = (hexadecimal(start)?, hexadecimal(limit)?);
+        return Some((Mapping { start, limit, path: rest.into(), ..Mapping::default() }, true));
     }
-    let (permissions, rest) = first_word(rest);
-    let (offset, rest) = first_word(rest);
-    let (_device, rest) = first_word(rest);
-    let (inode, path) = first_word(rest);
-    inode.parse::<u64>().ok()?;
-    Some((Mapping { file_offset: hexadecimal(offset)?, path: path.into(), ..range_only }, permissions.contains('x')))
+    let line = MapsLine::parse(line.as_bytes())?;
+    let mapping = Mapping {
+        start: line.range.start,
+        limit: line.range.end,
+        file_offset: line.offset,
+        path: String::from_utf8_lossy(line.path).into_owned(),
+        build_id: String::new(),
+    };
+    Some((mapping, line.is_executable()))
 }
 
 fn expand(mapping: Mapping, variable: Option<(&str, &str)>) -> Mapping {

@@ -16,6 +16,7 @@ use std::io::{ErrorKind, Read};
 use flate2::bufread::MultiGzDecoder;
 
 use crate::table::{self, TableError};
+use crate::text::decode;
 use crate::{Profile, units};
 
 /// The most that is read from one file, before and after decompression.
@@ -106,10 +107,10 @@ pub fn read(bytes: &[u8]) -> Result<Contents, ReadError> {
         Format::Table => table::read_file(bytes)?.into_profiles(),
         Format::Pprof => vec![pprof::read(bytes)?],
         Format::CpuBinary => vec![cpu_binary::read(bytes)?],
-        Format::Jemalloc => vec![jemalloc::read(&text::decode(bytes))?],
-        Format::HeapText => vec![heap_text::read(&text::decode(bytes))?],
-        Format::PerfScript => vec![perf_script::read(&text::decode(bytes))?],
-        Format::Folded => vec![folded::read(&text::decode(bytes))?],
+        Format::Jemalloc => vec![jemalloc::read(&decode(bytes))?],
+        Format::HeapText => vec![heap_text::read(&decode(bytes))?],
+        Format::PerfScript => vec![perf_script::read(&decode(bytes))?],
+        Format::Folded => vec![folded::read(&decode(bytes))?],
     };
     Ok(Contents { format, profiles })
 }
@@ -124,7 +125,7 @@ fn recognise_plain(head: &[u8]) -> Result<Format, ReadError> {
         }
         _ => {}
     }
-    let head = text::decode(head);
+    let head = decode(head);
     let mut lines = text::lines(&head).map(|line| line.text.trim()).filter(|line| !text::is_comment(line));
     match lines.next() {
         None if head.trim().is_empty() => Err(ReadError::Empty),

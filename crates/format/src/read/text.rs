@@ -1,8 +1,8 @@
-//! What the text formats share: encodings, line ends, blank lines, and errors that name a line.
-
-use std::borrow::Cow;
+//! What the text formats share: line ends, blank lines, and errors that name a line.
 
 use super::ReadError;
+use crate::procfs;
+use crate::text::decode;
 
 /// A line that is not blank, without its line end.
 #[derive(Clone, Copy)]
@@ -29,27 +29,10 @@ impl TextLine<'_> {
     }
 }
 
+/// Whether a file begins with control characters that no text has. The zero bytes of UTF-16 do not count.
 pub(super) fn is_binary(head: &[u8]) -> bool {
-    utf16_decoder(head).is_none() && head.iter().take(256).any(|&byte| byte < b'\t')
-}
-
-fn utf16_decoder(bytes: &[u8]) -> Option<fn([u8; 2]) -> u16> {
-    match bytes {
-        [0xff, 0xfe, ..] => Some(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => Some(u16::from_be_bytes),
-        _ => None,
-    }
-}
-
-/// The text of a file in UTF-8, or in the UTF-16 that PowerShell's redirection writes, without a byte order mark.
-pub(super) fn decode(bytes: &[u8]) -> Cow<'_, str> {
-    if let Some(unit) = utf16_decoder(bytes) {
-        let units = bytes[2..].as_chunks().0.iter().copied().map(unit);
-        return char::decode_utf16(units).map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)).collect();
-    }
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    // Validating is several times as fast as converting.
-    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
+    const EXAMINED_BYTES: usize = 256;
+    decode(&head[..head.len().min(EXAMINED_BYTES)]).contains(|c| c < '\t')
 }
 
 pub(super) fn lines(text: &str) -> impl Iterator<Item = TextLine<'_>> {
@@ -67,7 +50,7 @@ pub(super) fn is_comment(line: &str) -> bool {
 }
 
 pub(super) fn hexadecimal(word: &str) -> Option<u64> {
-    u64::from_str_radix(word.strip_prefix("0x").or_else(|| word.strip_prefix("0X")).unwrap_or(word), 16).ok()
+    procfs::hexadecimal(word.as_bytes())
 }
 
 /// The first word of `text`, and what follows it.

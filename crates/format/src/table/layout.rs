@@ -204,7 +204,7 @@ pub mod cpu {
 }
 
 /// One word of a stack. Its top 3 bits are its kind, and readers skip kinds that they do not know.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, bytemuck::Zeroable)]
 #[repr(transparent)]
 pub struct Frame(pub u64);
 
