@@ -9,8 +9,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// What the library is built from, under the workspace's root.
-const SOURCES: [&str; 7] = ["Cargo.toml", "Cargo.lock", "build.rs", "src", "csrc", "crates/format", "crates/symbols"];
+/// What the library is built from, under the workspace's root, apart from the crates.
+const SOURCES: [&str; 5] = ["Cargo.toml", "Cargo.lock", "build.rs", "src", "csrc"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-env-changed=HEAPPROF_EMBED");
@@ -27,11 +27,23 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(fs::write(out.join("libheapprof.so"), library)?)
 }
 
+/// Every crate but this one counts as a source, so that a new crate cannot be forgotten.
+fn library_sources(root: &Path) -> Result<Vec<PathBuf>, Box<dyn Error>> {
+    let mut sources = SOURCES.map(|source| root.join(source)).to_vec();
+    for entry in fs::read_dir(root.join("crates"))? {
+        let folder = entry?.path();
+        if !folder.ends_with("cli") {
+            sources.push(folder);
+        }
+    }
+    Ok(sources)
+}
+
 /// `target_folder` must not be the outer build's, whose lock the nested call would wait for.
 fn build_library(target_folder: &Path) -> Result<Vec<u8>, Box<dyn Error>> {
     let root = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").ok_or("cargo sets CARGO_MANIFEST_DIR")?).join("../..");
-    for source in SOURCES {
-        println!("cargo::rerun-if-changed={}", root.join(source).display());
+    for source in library_sources(&root)? {
+        println!("cargo::rerun-if-changed={}", source.display());
     }
     let target = env::var("TARGET")?;
     let mut cargo = Command::new(env::var_os("CARGO").ok_or("cargo sets CARGO")?);

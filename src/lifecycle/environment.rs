@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString, c_char};
 
-use crate::settings::Surroundings;
+use crate::settings::Environment;
 use crate::unwind::loader;
 use crate::unwind::stack::__libc_stack_end;
 
@@ -16,7 +16,7 @@ unsafe extern "C" {
 /// The process as it starts up.
 pub struct ThisProcess;
 
-impl Surroundings for ThisProcess {
+impl Environment for ThisProcess {
     fn variable(&self, name: &str) -> Option<&[u8]> {
         variable(name)
     }

@@ -107,7 +107,7 @@ pub fn begin_profile(settings: &Settings, is_active: bool, guard: &Guard) {
     shared::append_text(TextKey::Prefix, &family::resolve(&settings.prefix), guard);
 
     let thread = thread::current();
-    thread.random.reseed_process(now ^ u64::from(pid) << 40);
+    thread.random.reseed_process(settings.seed.unwrap_or(now ^ u64::from(pid) << 40));
     thread.gap.discard();
     thread.slow_gap.discard();
     policy::start(settings.rate, is_active);

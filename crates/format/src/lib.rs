@@ -5,7 +5,6 @@
 #![forbid(unsafe_code)]
 
 mod builder;
-pub mod conf;
 pub mod file_name;
 mod origin;
 pub mod procfs;

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 
-use heapprof_format::conf::{self, FLAG_WORDS};
+use heapprof_settings::conf::{self, FLAG_WORDS};
 
 /// `key:value` items. Of those for one key, the last valid one counts; the library reports the others.
 #[derive(Default)]

@@ -2,18 +2,20 @@
 
 use heapprof_format::units::printable;
 
-use super::parse::{self, Item, set};
-use super::table::Apply;
-use super::value::{self, Expected};
-use super::{Naming, Settings, Surroundings, dump_value};
+use crate::parse::{self, Item, set};
+use crate::table::Apply;
+use crate::value::{self, Expected};
+use crate::{Environment, Naming, Settings, dump_value};
 
 /// jemalloc's `MALLOC_CONF`, unless jemalloc is there to read it.
-pub fn malloc_conf(settings: &mut Settings, surroundings: &dyn Surroundings) -> Vec<String> {
-    let text = surroundings.given("MALLOC_CONF").filter(|_| surroundings.given("PROFILE_CONF").is_none());
+pub fn malloc_conf(settings: &mut Settings, environment: &dyn Environment) -> Vec<String> {
+    let text = environment
+        .non_empty_variable("MALLOC_CONF")
+        .filter(|_| environment.non_empty_variable("PROFILE_CONF").is_none());
     let is_ours =
         |Item { key, .. }: &Item| key.starts_with(b"prof") || key.starts_with(b"lg_prof") || key == b"stats_print";
     let items: Vec<_> = text.map(parse::items).unwrap_or_default().into_iter().filter(is_ours).collect();
-    if items.is_empty() || surroundings.has_symbol(c"mallctl") {
+    if items.is_empty() || environment.has_symbol(c"mallctl") {
         return Vec::new();
     }
     if !settings.given.iter().any(|&(key, _)| key == "prof_prefix") {
@@ -39,8 +41,9 @@ const GPERFTOOLS: [(&str, Apply); 4] = [
 const UNSUPPORTED: [&str; 3] = ["HEAP_PROFILE_DEALLOCATION_INTERVAL", "HEAP_PROFILE_MMAP", "HEAP_PROFILE_ONLY_MMAP"];
 
 /// gperftools' `HEAPPROFILE` and the variables that go with it, unless its profiler is there to read them.
-pub fn heap_profile(settings: &mut Settings, surroundings: &dyn Surroundings) -> Vec<String> {
-    let Some(prefix) = surroundings.given("HEAPPROFILE").filter(|_| !surroundings.has_symbol(c"HeapProfilerStart"))
+pub fn heap_profile(settings: &mut Settings, environment: &dyn Environment) -> Vec<String> {
+    let Some(prefix) =
+        environment.non_empty_variable("HEAPPROFILE").filter(|_| !environment.has_symbol(c"HeapProfilerStart"))
     else {
         return Vec::new();
     };
@@ -52,7 +55,7 @@ pub fn heap_profile(settings: &mut Settings, surroundings: &dyn Surroundings) ->
 
     let mut messages = Vec::new();
     for (name, apply) in GPERFTOOLS {
-        let Some(text) = surroundings.given(name) else { continue };
+        let Some(text) = environment.non_empty_variable(name) else { continue };
         match apply(settings, text) {
             Ok(()) if name == INTERVAL => settings.given.retain(|&(key, _)| key != "lg_prof_interval"),
             Ok(()) => {}
@@ -62,7 +65,7 @@ pub fn heap_profile(settings: &mut Settings, surroundings: &dyn Surroundings) ->
             }
         }
     }
-    let is_on = |name: &&str| surroundings.given(name).is_some_and(|text| value::flag(text) != Ok(false));
+    let is_on = |name: &&str| environment.non_empty_variable(name).is_some_and(|text| value::flag(text) != Ok(false));
     messages
         .extend(UNSUPPORTED.into_iter().filter(is_on).map(|name| format!("{name} is not supported, and is ignored")));
     messages

@@ -1,11 +1,11 @@
 //! Applying `key:value` items to the settings, and saying what is wrong with one.
 
-pub use heapprof_format::conf::{Item, items};
+pub use crate::conf::{Item, items};
 use heapprof_format::units::printable;
 
-use super::Settings;
-use super::table::{self, Setting, TABLE};
-use super::value::{self, Expected};
+use crate::Settings;
+use crate::table::{self, Setting, TABLE};
+use crate::value::{self, Expected};
 
 /// Applies every valid item of `text`. Returns a line for each other one, and the help if that was asked for.
 pub fn apply(settings: &mut Settings, source: &str, text: &[u8]) -> Vec<String> {

@@ -1,7 +1,7 @@
 //! Every setting: its key, its default as a user would write it, its meaning, and how it is stored.
 
-use super::value::{self, Expected};
-use super::{Format, Naming, Scope, Settings, Unwinder, dump_value};
+use crate::value::{self, Expected};
+use crate::{Format, Naming, Scope, Settings, Unwinder, dump_value};
 
 pub type Apply = fn(&mut Settings, &[u8]) -> Result<(), Expected>;
 
@@ -29,6 +29,8 @@ pub static TABLE: &[Setting] = &[
     setting!("prof_active" = "true", starts_active: value::flag, "sampling is on at the start; it can be switched while the program runs"),
     setting!("lg_prof_sample" = "auto", rate: value::rate,
         "log2 of the mean bytes between samples, up to 40; 0 and 1 record everything. `auto` records each process's first 4,096 allocations exactly, then widens to 19 (512 KiB)"),
+    setting!("seed" = "random", seed: value::seed,
+        "a whole number that seeds the sampler: with a fixed `lg_prof_sample`, a program with one thread gets the same samples each run"),
     Setting { key: "prof_prefix", default: "heapprof",
         meaning: "path prefix of the files, resolved against the first process's starting directory; missing folders are made",
         apply: |settings, text| value::prefix(text).map(|prefix| (settings.prefix, settings.naming) = (prefix, Naming::Numbered)) },

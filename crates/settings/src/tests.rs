@@ -2,8 +2,8 @@
 
 use proptest::prelude::*;
 
-use super::table::{TABLE, defaults};
 use super::*;
+use crate::table::{TABLE, defaults};
 
 fn parsed(text: &str) -> (Settings, Vec<String>) {
     let mut settings = defaults();
@@ -18,7 +18,7 @@ fn every_default_is_a_valid_value() {
     }
 }
 
-/// `UPDATE_DOCS=1 cargo test -p heapprof --lib` rewrites the page.
+/// `UPDATE_DOCS=1 cargo test -p heapprof-settings` rewrites the page.
 #[test]
 fn the_manual_has_the_table() {
     const HEADING: &str = "| Key | Default | Meaning |\n|---|---|---|\n";
@@ -58,6 +58,18 @@ fn sizes_and_paths_are_read_as_meant() {
     assert_eq!(parsed("lg_prof_sample:1").0.rate, Some(Rate::EXACT));
     assert_eq!(parsed(r"prof_prefix: a b\,c:d=\\,top:1").0.prefix, br"a b,c:d=\");
     assert_eq!(parsed("prof_prefix:out/").0.prefix, b"out/heapprof");
+}
+
+#[test]
+fn a_seed_is_any_64_bit_number_or_random() {
+    assert_eq!(defaults().seed, None);
+    assert_eq!(parsed("seed:0").0.seed, Some(0));
+    assert_eq!(parsed("seed:18446744073709551615").0.seed, Some(u64::MAX));
+    assert_eq!(parsed("seed:7,seed:Random"), (defaults(), vec![]));
+    for bad in ["-1", "18446744073709551616", "1.5", ""] {
+        let (settings, messages) = parsed(&format!("seed:7,seed:{bad}"));
+        assert_eq!((settings.seed, messages.len()), (Some(7), 1), "{bad}");
+    }
 }
 
 /// An item in one of its spellings, and what it does.

@@ -2,7 +2,7 @@
 
 use libc::*;
 
-use super::value::{self, Expected};
+use crate::value::{self, Expected};
 
 /// A number of bytes, given as its logarithm. jemalloc writes -1 for off.
 pub fn interval(text: &[u8]) -> Result<Option<u64>, Expected> {

@@ -1,6 +1,6 @@
 //! The kinds of value that a setting can have.
 
-use crate::sampler::Rate;
+use crate::Rate;
 
 /// What a value should have been.
 #[derive(Debug, PartialEq, Eq)]
@@ -34,8 +34,7 @@ pub fn choice<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&[u8]) -> Result<T, Exp
 }
 
 pub fn flag(text: &[u8]) -> Result<bool, Expected> {
-    choice(&heapprof_format::conf::FLAG_WORDS)(text)
-        .map_err(|expected| Expected { kind: "true or false".into(), ..expected })
+    choice(&crate::conf::FLAG_WORDS)(text).map_err(|expected| Expected { kind: "true or false".into(), ..expected })
 }
 
 pub fn number<const LOWEST: usize, const HIGHEST: usize>(text: &[u8]) -> Result<usize, Expected> {
@@ -80,6 +79,17 @@ pub fn rate(text: &[u8]) -> Result<Option<Rate>, Expected> {
         Err(Expected { kind, nearest }) => {
             Err(Expected { kind: format!("auto or {kind}"), nearest: nearest.or(Some("auto".into())) })
         }
+    }
+}
+
+/// Any 64-bit number, or `None` for `random`.
+pub fn seed(text: &[u8]) -> Result<Option<u64>, Expected> {
+    if text.eq_ignore_ascii_case(b"random") {
+        return Ok(None);
+    }
+    match str::from_utf8(text).map(str::parse) {
+        Ok(Ok(seed)) => Ok(Some(seed)),
+        _ => Err(Expected::new(&format!("random or a whole number from 0 to {}", u64::MAX))),
     }
 }
 

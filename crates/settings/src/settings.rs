@@ -1,0 +1,71 @@
+//! The values of all the settings, once they are parsed.
+
+use crate::{Format, Rate};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Settings {
+    pub is_enabled: bool,
+    pub starts_active: bool,
+    /// Nothing for `auto`.
+    pub rate: Option<Rate>,
+    /// The seed of the sampler, or `None` for a different one in each run.
+    pub seed: Option<u64>,
+    pub prefix: Vec<u8>,
+    pub naming: Naming,
+    pub writes_final: bool,
+    pub prints_summary: bool,
+    /// The bytes allocated between dumps.
+    pub interval: Option<u64>,
+    pub dumps_at_peaks: bool,
+    /// gperftools' growth of the live bytes between dumps.
+    pub peak_step: Option<u64>,
+    pub prints_stats: bool,
+    /// The nanoseconds between dumps.
+    pub period: Option<u64>,
+    pub signal: Option<i32>,
+    pub deepest_stack: usize,
+    pub unwinder: Unwinder,
+    pub format: Format,
+    pub stacks_shown: usize,
+    /// Nothing for stderr.
+    pub log: Option<Vec<u8>>,
+    pub follows_children: bool,
+    pub children_print: bool,
+    pub launcher_shows_stacks: bool,
+    pub persists: bool,
+    pub scope: Scope,
+    pub checks_leaks: bool,
+    pub fails_on_leak: bool,
+    pub suppressions: Option<Vec<u8>>,
+    pub adds_interpreter_frames: bool,
+    pub samples_cpu: bool,
+    pub cpu_hertz: usize,
+    /// Where CPUPROFILE wants the samples.
+    pub cpu_path: Option<Vec<u8>>,
+    pub redirects: bool,
+    /// The valid values that the sources gave, in order, under their keys.
+    pub(crate) given: Vec<(&'static str, Vec<u8>)>,
+}
+
+/// How the files are named.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Naming {
+    #[default]
+    Numbered,
+    /// The prefix came from HEAPPROFILE.
+    Gperftools,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Unwinder {
+    #[default]
+    Cached,
+    Libgcc,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Scope {
+    #[default]
+    All,
+    Explicit,
+}

@@ -1,0 +1,45 @@
+//! Where settings come from. Each source overrides those before it.
+
+use crate::conf::Item;
+use crate::{Environment, Settings, foreign, parse, table};
+
+/// Changes the settings, and returns the lines to tell the user.
+type Source = fn(&mut Settings, &dyn Environment) -> Vec<String>;
+
+const SOURCES: &[Source] = &[exported_conf, foreign::malloc_conf, foreign::heap_profile, cpu_variables, profile_conf];
+
+/// Reads the settings from every source. Also returns the lines to tell the user.
+pub fn read(environment: &dyn Environment) -> (Settings, Vec<String>) {
+    let mut settings = table::defaults();
+    let messages = SOURCES.iter().flat_map(|source| source(&mut settings, environment)).collect();
+    if settings.checks_leaks || settings.fails_on_leak {
+        parse::set(&mut settings, "leak_check", b"true");
+        parse::set(&mut settings, "lg_prof_sample", b"0");
+    }
+    (settings, messages)
+}
+
+fn exported_conf(settings: &mut Settings, environment: &dyn Environment) -> Vec<String> {
+    environment.exported_conf().map_or(Vec::new(), |text| parse::apply(settings, "heapprof_conf", text))
+}
+
+/// gperftools' variables, unless its profiler is there to read them.
+fn cpu_variables(settings: &mut Settings, environment: &dyn Environment) -> Vec<String> {
+    let [path, frequency] = ["CPUPROFILE", "CPUPROFILE_FREQUENCY"].map(|name| environment.non_empty_variable(name));
+    if path.or(frequency).is_none() || environment.has_symbol(c"ProfilerStart") {
+        return Vec::new();
+    }
+    if path.is_some() {
+        parse::set(settings, "cpu", b"true");
+    }
+    settings.cpu_path = path.map(Vec::from);
+    let item = frequency.map(|text| Item { key: b"cpu_hz".into(), value: Some(text.trim_ascii().into()) });
+    let fault = item.and_then(|item| parse::apply_item(settings, &item).err());
+    fault.map(|fault| format!("CPUPROFILE_FREQUENCY: {fault}")).into_iter().collect()
+}
+
+fn profile_conf(settings: &mut Settings, environment: &dyn Environment) -> Vec<String> {
+    environment
+        .non_empty_variable("PROFILE_CONF")
+        .map_or(Vec::new(), |text| parse::apply(settings, "PROFILE_CONF", text))
+}
