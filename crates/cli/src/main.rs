@@ -1,27 +1,19 @@
 //! The `heapprof` command: reads the command line, runs one of [`commands`] and reports its failure.
 
 mod analysis;
-mod child;
 mod commands;
-mod counters;
-mod dump_files;
-mod duration;
-mod endpoints;
-mod launch;
-mod library;
-mod live;
-mod output;
-mod progress;
+mod perf;
+mod process;
+mod profiles;
 mod render;
-mod signals;
-mod source;
-mod symbolize;
-mod watch;
+mod util;
 
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::util::output;
 
 /// Profiles the heap and CPU use of unmodified Linux programs, and reads the profiles.
 #[derive(Parser)]

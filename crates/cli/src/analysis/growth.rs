@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::measure::duration;
 use super::pool::PoolValues;
 use super::{Pool, StackId, Stacks, Subject, Trend, add, sum};
-use crate::source::{Dump, Series};
+use crate::profiles::source::{Dump, Series};
 
 /// Of a longer series, this many dumps are read, evenly spread.
 const MAX_DUMPS: usize = 128;

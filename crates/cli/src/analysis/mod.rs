@@ -42,7 +42,7 @@ impl Figures {
             Self { measure: subject.measure(&sample_type), values: stacks.sum_by_stack(&values[0]), subject, stacks };
         figures.subject.warn();
         if figures.stacks.is_filtered_to_nothing() {
-            crate::output::warn("--focus and --ignore leave no stack");
+            crate::util::output::warn("--focus and --ignore leave no stack");
         }
         Ok(figures)
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use regex::Regex;
 
-use crate::symbolize::Places;
+use crate::profiles::symbolize::Places;
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -5,8 +5,8 @@ use heapprof_format::{FunctionIndex, Line, Location, LocationId, Mapping, Mappin
 use rustc_hash::FxHashMap;
 
 use super::{Options, Stacks};
-use crate::source::{Dump, Source};
-use crate::symbolize::{Detail, Sighting, Symbolizer};
+use crate::profiles::source::{Dump, Source};
+use crate::profiles::symbolize::{Detail, Sighting, Symbolizer};
 
 /// Values with the index of their stack in the pool. A stack may come more than once.
 pub type PoolValues = Vec<(usize, i64)>;

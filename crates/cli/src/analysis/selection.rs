@@ -9,8 +9,8 @@ use heapprof_format::{Origin, Profile, SampleType, types};
 
 use super::pool::{Pool, PoolValues};
 use super::{Measure, Options, sum};
-use crate::output::warn;
-use crate::source::{self, Dump, Grouping, Series};
+use crate::profiles::source::{self, Dump, Grouping, Series};
+use crate::util::output::warn;
 
 /// Follows a resident size that is older than the figures beside it.
 pub const WHEN_LAST_NOTED: &str = " when last noted";

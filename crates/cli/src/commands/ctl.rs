@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::live::{Process, Sampling, deadline_after};
-use crate::signals::{self, Signals};
-use crate::{duration, output};
+use crate::process::live::{Process, Sampling, deadline_after};
+use crate::util::signals::{self, Signals};
+use crate::util::{output, time};
 
 /// Switch heap sampling on or off in a running process
 #[derive(clap::Args)]
@@ -18,7 +18,7 @@ pub struct Arguments {
     #[arg(ignore_case = true)]
     switch: Switch,
     /// Wait this long, then switch back; Ctrl-C switches back early
-    #[arg(long = "for", value_name = "TIME", value_parser = duration::parse)]
+    #[arg(long = "for", value_name = "TIME", value_parser = time::parse_duration)]
     window: Option<Duration>,
 }
 

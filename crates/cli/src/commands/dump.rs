@@ -9,11 +9,11 @@ use heapprof_format::file_name::{CPU_PPROF, HEAP, PPROF};
 use heapprof_format::read::Format;
 use heapprof_format::{Profile, types, write};
 
-use crate::dump_files::Numbering;
-use crate::live::NO_CPU;
-use crate::output;
-use crate::source::Source;
-use crate::symbolize::{Detail, Places, Symbolizer};
+use crate::process::live::NO_CPU;
+use crate::profiles::dump_files::Numbering;
+use crate::profiles::source::Source;
+use crate::profiles::symbolize::{Detail, Places, Symbolizer};
+use crate::util::output;
 
 /// Write the profile of a running process or a .live file now, or convert a profile
 #[derive(clap::Args)]

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 
 use crate::analysis::{Figures, Options};
-use crate::output::{extension_of, write_file};
 use crate::render::flame;
+use crate::util::output::{extension_of, write_file};
 
 /// Draw a flame graph
 ///

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::analysis::call_graph::CallGraph;
 use crate::analysis::{Figures, Options};
-use crate::output::{extension_of, write_file};
 use crate::render::dot::dot;
+use crate::util::output::{extension_of, write_file};
 
 /// Draw a call graph
 ///

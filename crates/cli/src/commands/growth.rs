@@ -11,8 +11,8 @@ use serde_json::json;
 
 use crate::analysis::growth::{Growth, History, Point, Row};
 use crate::analysis::{Measure, Options, Pool, Selection, Stacks, WHEN_LAST_NOTED};
+use crate::profiles::source::{Grouping, Source};
 use crate::render::terminal::{self, Colour, Painter};
-use crate::source::{Grouping, Source};
 
 /// How many of the stacks that are not leaks the text names.
 const OTHERS_SHOWN: usize = 5;
@@ -49,7 +49,7 @@ pub fn run(Arguments { rows, json, options }: Arguments) -> Result<ExitCode> {
     let sources = [&options.sources[..], &options.base].concat();
     let mut selection = Selection::of_sources(&sources, &[], &options, Grouping::ByProgram)?;
     if !options.base.is_empty() {
-        let base = crate::source::expand(&options.base)?;
+        let base = crate::profiles::source::expand(&options.base)?;
         for series in &mut selection.processes {
             let is_base = |source: &Source| base.iter().any(|base| base.is_same_dump(source));
             series.drain(..series.iter().rposition(|dump| is_base(&dump.source)).unwrap_or(0));

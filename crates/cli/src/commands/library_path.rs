@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::library;
+use crate::process::library;
 
 /// Print the path of libheapprof.so, for LD_PRELOAD
 #[derive(clap::Args)]

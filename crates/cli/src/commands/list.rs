@@ -13,8 +13,9 @@ use rustc_hash::FxHashMap;
 
 use crate::analysis::functions::{self, Share};
 use crate::analysis::{Figures, Name, Options, Site, percent};
-use crate::output::warn;
 use crate::render::terminal::{self, Colour, Painter};
+use crate::util::output::warn;
+use crate::util::time;
 
 /// Lines shown around each that has a figure.
 const CONTEXT: u32 = 4;
@@ -174,5 +175,5 @@ fn read_source(path: PathBuf) -> Option<(PathBuf, u64, Vec<u8>)> {
     let metadata =
         path.metadata().ok().filter(|file| file.is_file() && (1..=MAX_SOURCE_BYTES).contains(&file.len()))?;
     let bytes = std::fs::read(&path).ok()?;
-    Some((path, crate::source::modified(&metadata), bytes))
+    Some((path, time::modified(&metadata), bytes))
 }

@@ -8,8 +8,8 @@ use heapprof_format::{SampleType, types};
 
 use crate::analysis::growth::{Growth, History};
 use crate::analysis::{Options, Pool, Selection};
-use crate::output::{extension_of, write_file};
 use crate::render::page::Page;
+use crate::util::output::{extension_of, write_file};
 
 /// Write one self-contained HTML page
 ///

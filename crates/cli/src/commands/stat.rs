@@ -11,9 +11,9 @@ use heapprof_format::summary::shell_word;
 use heapprof_format::units::bytes;
 use serde_json::{Map, Value, json};
 
-use crate::child::{Children, Ended, shell_status};
-use crate::counters::{Count, Counters, DEFAULT_EVENTS, Event, Reading, Scope, events_named};
-use crate::output;
+use crate::perf::{Count, Counters, DEFAULT_EVENTS, Event, Reading, Scope, events_named};
+use crate::process::child::{Children, Ended, shell_status};
+use crate::util::output;
 
 /// Count kernel events and resource use while a command runs
 #[derive(clap::Args)]

@@ -1,0 +1,159 @@
+//! `heapprof run`: profiles a command and its descendants, however they end.
+
+mod collect;
+mod daemons;
+mod destination;
+mod listing;
+mod settings;
+mod target;
+
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::Result;
+use heapprof_format::summary::shell_word;
+use heapprof_format::units::{counted, printable};
+use rustc_hash::FxHashMap;
+
+use self::collect::{Outcome, Profiled, collect};
+use self::daemons::{adopt_orphans, wait_for_daemons};
+use self::destination::Destination;
+use self::listing::listing;
+use self::settings::Settings;
+use crate::process::child::{Children, Ended};
+use crate::process::library;
+use crate::util::output::say;
+
+/// Profile a command and its descendants, also if they crash or are killed
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// What the profiles' paths begin with, or a folder for them [default: heapprof.<pid>/]
+    #[arg(short, long, value_name = "PREFIX")]
+    output: Option<PathBuf>,
+    /// Settings as in PROFILE_CONF, and added to it; `heapprof run --conf help true` lists them
+    #[arg(long, value_name = "KEY:VALUE")]
+    conf: Vec<OsString>,
+    /// Record every block, and sort what is left at exit into lost and reachable
+    #[arg(long)]
+    leak_check: bool,
+    /// Also sample CPU time
+    #[arg(long)]
+    cpu: bool,
+    /// The command and its arguments
+    #[arg(value_name = "CMD", required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+}
+
+const NO_PROFILE: &str = "The command's own process left no profile. If it went on to another program, that one may be \
+                          static or setuid, or lack LD_PRELOAD or the right to write the profile";
+const KILLED_WITHOUT_TABLE: &str = "The command was killed, and with persist:false that leaves no profile";
+
+pub fn run(arguments: Arguments) -> Result<ExitCode> {
+    let library = library::path()?;
+    let mut settings = settings(&arguments);
+    let destination = Destination::prepare(arguments.output.or_else(|| settings.prefix()))?;
+    settings.set("prof_prefix", std::path::absolute(destination.prefix())?);
+
+    let mut command = Command::new(&arguments.command[0]);
+    command.args(&arguments.command[1..]).env("PROFILE_CONF", settings.text()).env_remove("HEAPPROF_ROOT");
+    let obstacle = target::obstacle(&arguments.command[0]);
+    if let Some((program, obstacle)) = &obstacle {
+        say(format_args!("{} cannot be profiled: {obstacle}", printable(&program.to_string_lossy())));
+    }
+    if !obstacle.as_ref().is_some_and(|(_, obstacle)| obstacle.forbids_preload()) {
+        command.env("LD_PRELOAD", preload_list(&library));
+    }
+
+    adopt_orphans();
+    let mut children = match Children::start(&mut command) {
+        Ok(children) => children,
+        Err(status) => return Ok(status),
+    };
+    let mut statuses = FxHashMap::default();
+    let mut note = |child: Ended| _ = statuses.insert(child.pid, child.status);
+    let first = children.wait_for_first(&mut note)?;
+    note(first);
+    let all_ended = wait_for_daemons(&mut children, note);
+
+    let outcome = Outcome { first: first.pid, statuses, all_ended };
+    // The command's status matters more than our trouble with its profiles.
+    let processes = collect(&destination, &settings, &outcome)
+        .inspect_err(|error| say(format_args!("{error:#}")))
+        .unwrap_or_default();
+    let is_expected = obstacle.is_none() && ["prof", "prof_final"].iter().all(|key| settings.flag(key) != Some(false));
+    if is_expected && processes.iter().all(|process| process.pid != first.pid) {
+        let lacked_table = first.status.code().is_none() && settings.flag("persist") == Some(false);
+        say(if lacked_table { KILLED_WITHOUT_TABLE } else { NO_PROFILE });
+    }
+    report(&processes, first.pid, &destination);
+    let fails = settings.is_leak_gate() && !passes_leak_gate(&processes, first.pid);
+    drop(destination);
+    Ok(if fails && first.status.success() { ExitCode::FAILURE } else { children.exit_like(first.status) })
+}
+
+fn settings(arguments: &Arguments) -> Settings {
+    let mut settings = Settings::default();
+    env::var_os("PROFILE_CONF").iter().chain(&arguments.conf).for_each(|items| settings.extend(items));
+    for (key, is_asked) in [("leak_check", arguments.leak_check), ("cpu", arguments.cpu)] {
+        if is_asked {
+            settings.set(key, "true");
+        }
+    }
+    if settings.is_leak_gate() {
+        // Only a final `.pb.gz` tells us what a descendant lost.
+        settings.set("prof_final", "true");
+        settings.set("format", if settings.formats().1 { "both" } else { "pprof" });
+    }
+    let wants_stacks = settings.top().is_some() || settings.checks_leaks();
+    for (key, default) in [("persist", true), ("children_summary", false), ("launcher_stacks", wants_stacks)] {
+        if settings.flag(key).is_none() {
+            settings.set(key, default.to_string());
+        }
+    }
+    settings
+}
+
+/// Ours comes first, so that it sees the calls to a preloaded allocator. A second copy would count each block twice.
+fn preload_list(library: &Path) -> OsString {
+    let theirs = env::var_os("LD_PRELOAD").unwrap_or_default();
+    let entries = theirs.as_bytes().split(|byte| b" :".contains(byte));
+    let others = entries.filter(|entry| !entry.is_empty() && !entry.ends_with(library::FILE_NAME.as_bytes()));
+    OsString::from_vec([library.as_os_str().as_bytes()].into_iter().chain(others).collect::<Vec<_>>().join(&b':'))
+}
+
+fn report(processes: &[Profiled], first: u32, destination: &Destination) {
+    if processes.iter().any(|process| process.pid != first) {
+        listing(processes).iter().for_each(say);
+    }
+    let files: Vec<_> = processes.iter().filter_map(|process| process.file.as_ref()).collect();
+    let (place, count) = (destination.description(), files.len());
+    match files[..] {
+        [] => {}
+        [file] => say(format_args!("The profile is in {}", shell_word(&file.to_string_lossy()))),
+        _ if destination.has_earlier_files() => say(format_args!("These {count} profiles are among {place}")),
+        _ => say(format_args!("Run `heapprof top {place}` for the sum of these {count} profiles")),
+    }
+}
+
+/// A check that saw no process fails too: it would otherwise pass whatever the program did.
+fn passes_leak_gate(processes: &[Profiled], first: u32) -> bool {
+    let unchecked = processes.iter().filter(|process| process.lost.is_none()).count();
+    if unchecked == processes.len() {
+        say("prof_leak_error: no process left a profile that was checked for leaks");
+        return false;
+    } else if unchecked > 0 {
+        say(format_args!(
+            "prof_leak_error: {unchecked} of {} processes could not be checked for leaks",
+            processes.len()
+        ));
+    }
+    let worst = processes.iter().filter(|process| process.lost > Some(0)).max_by_key(|process| process.lost);
+    if let Some(Profiled { pid, lost: Some(lost), file: Some(file), .. }) = worst.filter(|worst| worst.pid != first) {
+        let (lost, file) = (counted(*lost, "byte"), shell_word(&file.to_string_lossy()));
+        say(format_args!("prof_leak_error: pid {pid} lost {lost}; run `heapprof top --type lost_space {file}`"));
+    }
+    worst.is_none()
+}

@@ -1,0 +1,163 @@
+//! Laying a reading out as lines of text.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use heapprof_format::summary::{frame_names, process_name};
+use heapprof_format::units::{bytes, printable, tilde};
+use heapprof_format::{Profile, Sample, types};
+
+use super::tracker::{Figures, Reading, Tracker};
+use crate::process::live::{NO_CPU, Sampling};
+use crate::render::terminal::bar;
+
+/// The frames of the chosen stack that stand below the table.
+const DETAIL_LINES: usize = 8;
+
+/// What the table ranks by.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Order {
+    Live,
+    Growth,
+    Rate,
+    Cpu,
+}
+
+/// What the user chose, and the room for it.
+pub struct Layout {
+    pub order: Order,
+    /// The row whose stack is shown in full. `None` when nobody can choose one.
+    pub chosen: Option<usize>,
+    pub width: usize,
+    pub height: usize,
+}
+
+pub struct Line {
+    pub text: String,
+    pub is_marked: bool,
+}
+
+impl From<String> for Line {
+    fn from(text: String) -> Self {
+        Self { text, is_marked: false }
+    }
+}
+
+/// The figures that stand before a stack, and the stack.
+struct Row<'a> {
+    figures: String,
+    profile: &'a Profile,
+    sample: &'a Sample,
+}
+
+/// At most `layout.height` lines. This moves the choice up if there are fewer rows.
+pub fn frame(tracker: &Tracker, layout: &mut Layout) -> Vec<Line> {
+    let reading = &tracker.reading;
+    let mut lines: Vec<Line> = heading(tracker, layout.width).into_iter().map(Line::from).collect();
+    let has_detail = layout.chosen.is_some() && layout.height >= lines.len() + 2 * DETAIL_LINES;
+    let room = layout.height.saturating_sub(lines.len() + 1 + if has_detail { DETAIL_LINES + 1 } else { 0 });
+    let (titles, rows) =
+        if layout.order == Order::Cpu { cpu_table(reading, room) } else { heap_table(reading, layout.order, room) };
+    layout.chosen = layout.chosen.map(|chosen| chosen.min(rows.len().saturating_sub(1)));
+
+    lines.push(titles.into());
+    for (index, row) in rows.iter().enumerate() {
+        let frames = frame_names(row.profile, row.sample, DETAIL_LINES);
+        let text =
+            format!("{}  {}", row.figures, frames.iter().map(|frame| brief(frame)).collect::<Vec<_>>().join(" < "));
+        lines.push(Line { text, is_marked: layout.chosen == Some(index) });
+    }
+    if let Some(row) = layout.chosen.and_then(|chosen| rows.get(chosen)).filter(|_| has_detail) {
+        lines.push(String::new().into());
+        let frames = frame_names(row.profile, row.sample, layout.height - lines.len() - 1);
+        lines.extend(frames.iter().map(|frame| format!("    {frame}").into()));
+    }
+    lines.truncate(layout.height);
+    lines
+}
+
+/// A frame without the `in module+offset` after its name, so that more callers fit in a row.
+fn brief(frame: &str) -> &str {
+    frame.rsplit_once(" in ").filter(|(_, place)| place.contains("+0x")).map_or(frame, |(name, _)| name)
+}
+
+fn heading(tracker: &Tracker, width: usize) -> Vec<String> {
+    let Reading { heap, total, cpu, sampling, .. } = &tracker.reading;
+    let about = |figure| marked(heap, figure);
+    let sampling = match sampling {
+        Sampling::Off => format!("sampling is off: `heapprof ctl {} on` starts it", tracker.process.pid()),
+        Sampling::On | Sampling::Until(_) => "sampling is on".into(),
+    };
+    let peak = heap.column(types::PEAK_SPACE).map_or(0, |column| heap.total(column)).max(total.live);
+    let age = humantime::format_duration(Duration::from_secs(tracker.baseline_age().as_secs_f64().round() as u64));
+    let resident = heap.origin.resident_bytes.map_or("unknown".into(), |resident| bytes(resident as i64));
+    let cpu = cpu.as_ref().map(|(_, rows)| rows.iter().fold(0.0, |sum, row| sum + row.share));
+    let cpu = cpu.map(|share| format!("   CPU {:.0}%", share * 100.0)).unwrap_or_default();
+
+    let mut lines = vec![format!("{}   {sampling}", process_name(heap))];
+    if heap.coverage.unfollowed.is_some() {
+        lines.push(format!("Resident {resident}{cpu}"));
+    } else {
+        let (live, growth) = (about(bytes(total.live)), about(signed(total.growth)));
+        lines.push(format!("Live {live} ({growth} in {age})   Peak {}", about(bytes(peak))));
+        lines.push(format!("Allocating {}   Resident {resident}{cpu}", rate(heap, total)));
+        lines.push(sparkline(tracker, width));
+    }
+    lines.extend(heap.coverage.partial_note());
+    let warnings = heap.coverage.warnings().into_iter().chain(tracker.warnings.last().cloned());
+    lines.extend(warnings.map(|warning| printable(&warning).into_owned()));
+    lines.push(String::new());
+    lines
+}
+
+fn heap_table(reading: &Reading, order: Order, room: usize) -> (String, Vec<Row<'_>>) {
+    let profile = &reading.heap;
+    let mut ranked: Vec<_> = reading.stacks.iter().zip(&profile.samples).collect();
+    ranked.retain(|(stack, _)| stack.live != 0 || stack.growth != 0 || stack.rate.is_some_and(|rate| rate != 0));
+    ranked.sort_by_key(|(stack, _)| match order {
+        Order::Growth => Reverse((stack.growth, stack.live)),
+        Order::Rate => Reverse((stack.rate.unwrap_or(0), stack.live)),
+        Order::Live | Order::Cpu => Reverse((stack.live, stack.growth)),
+    });
+    let columns = |[live, growth, rate]: [String; 3]| format!("{live:>11} {growth:>12} {rate:>13}");
+    let row = |(stack, sample): (&Figures, _)| {
+        let [live, growth] = [bytes(stack.live), signed(stack.growth)].map(|figure| marked(profile, figure));
+        Row { figures: columns([live, growth, rate(profile, stack)]), profile, sample }
+    };
+    let titles = [(Order::Live, "LIVE"), (Order::Growth, "GROWTH"), (Order::Rate, "ALLOCATING")];
+    let titles = titles.map(|(of, title)| format!("{}{title}", if of == order { "*" } else { "" }));
+    (columns(titles) + "  STACK", ranked.into_iter().take(room).map(row).collect())
+}
+
+fn cpu_table(reading: &Reading, room: usize) -> (String, Vec<Row<'_>>) {
+    if !reading.samples_cpu() {
+        return (NO_CPU.into(), Vec::new());
+    }
+    let rows = reading.cpu.iter().flat_map(|(profile, rows)| {
+        rows.iter().map(move |row| Row {
+            figures: format!("{:>6.1}%", row.share * 100.0),
+            profile,
+            sample: &profile.samples[row.sample],
+        })
+    });
+    ("   *CPU  FUNCTION, WITH ITS MOST FREQUENT STACK".into(), rows.take(room).collect())
+}
+
+fn marked(profile: &Profile, figure: String) -> String {
+    format!("{}{figure}", tilde(profile.coverage.estimated))
+}
+
+fn signed(count: i64) -> String {
+    format!("{}{}", if count > 0 { "+" } else { "" }, bytes(count))
+}
+
+fn rate(profile: &Profile, figures: &Figures) -> String {
+    figures.rate.map_or("-".into(), |rate| marked(profile, bytes(rate)) + "/s")
+}
+
+/// Live bytes at each reading, from zero to the highest that is shown.
+fn sparkline(tracker: &Tracker, width: usize) -> String {
+    let shown = tracker.history.iter().skip(tracker.history.len().saturating_sub(width));
+    let highest = shown.clone().copied().max().unwrap_or(0).max(1);
+    shown.map(|&live| bar(live as f64 / highest as f64)).collect()
+}

@@ -1,0 +1,149 @@
+//! `heapprof watch`: a running process's memory, refreshed in the terminal.
+
+mod frame;
+mod terminal;
+mod tracker;
+
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use self::frame::{Layout, Order, frame};
+use self::terminal::{Input, Terminal, clipped};
+use self::tracker::Tracker;
+use crate::process::live::Process;
+use crate::util::signals::{self, Signals};
+use crate::util::{output, time};
+
+/// Show a running process's live bytes, allocation rate and growing stacks
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A profiled process
+    pid: u32,
+    /// The time between two readings
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = time::parse_duration)]
+    interval: Duration,
+    /// What to rank the stacks by
+    #[arg(long, value_name = "FIGURE", default_value = "live")]
+    sort: Order,
+    /// Print this many readings as plain text, and stop
+    #[arg(short = 'n', long, value_name = "N")]
+    count: Option<std::num::NonZeroUsize>,
+}
+
+/// How soon a signal or the process's end is noticed.
+const TICK: Duration = Duration::from_millis(200);
+
+enum Ending {
+    Done,
+    Signal(i32),
+    ProcessEnded,
+}
+
+struct Watch {
+    tracker: Tracker,
+    layout: Layout,
+    signals: Signals,
+    interval: Duration,
+    last_reading: Instant,
+}
+
+pub fn run(arguments: Arguments) -> Result<ExitCode> {
+    let Arguments { pid, interval, sort, count } = arguments;
+    let tracker = Tracker::new(Process::attach(pid)?)?;
+    let layout = Layout { order: sort, chosen: None, width: 80, height: 20 };
+    let signals = Signals::block(signals::ENDING);
+    let mut watch = Watch { tracker, layout, signals, interval, last_reading: Instant::now() };
+    let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
+    let ending = if count.is_none() && io::stdin().is_terminal() && io::stdout().is_terminal() && !is_dumb {
+        watch.full_screen()?
+    } else {
+        watch.plain(count.map_or(usize::MAX, usize::from))?
+    };
+    match ending {
+        Ending::Done => {}
+        Ending::Signal(number) => watch.signals.deliver(number),
+        Ending::ProcessEnded => output::warn(format_args!("process {pid} has ended")),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Watch {
+    fn plain(&mut self, count: usize) -> Result<Ending> {
+        self.print(usize::MAX)?;
+        for _ in 1..count {
+            while !self.time_left().is_zero() && !self.tracker.process.has_ended() {
+                if let Some(signal) = self.signals.next(self.time_left().min(TICK)) {
+                    return Ok(Ending::Signal(signal.number));
+                }
+            }
+            if let Some(ending) = self.refresh()? {
+                return Ok(ending);
+            }
+            self.print(usize::MAX)?;
+        }
+        Ok(Ending::Done)
+    }
+
+    fn print(&mut self, width: usize) -> io::Result<()> {
+        let text: String =
+            frame(&self.tracker, &mut self.layout).iter().flat_map(|line| [clipped(&line.text, width), "\n"]).collect();
+        writeln!(io::stdout(), "{text}")
+    }
+
+    fn full_screen(&mut self) -> Result<Ending> {
+        self.layout.chosen = Some(0);
+        let ending = self.interact(&Terminal::take_over()?);
+        // What the process last held stays on the screen.
+        if matches!(ending, Ok(Ending::ProcessEnded) | Err(_)) {
+            (self.layout.chosen, self.layout.height) = (None, self.layout.height.saturating_sub(2));
+            self.print(self.layout.width)?;
+        }
+        ending
+    }
+
+    fn interact(&mut self, terminal: &Terminal) -> Result<Ending> {
+        let mut input = Some(Input::Redraw);
+        loop {
+            let is_due = self.time_left().is_zero() || self.tracker.process.has_ended();
+            if let Some(signal) = self.signals.next(Duration::ZERO) {
+                return Ok(Ending::Signal(signal.number));
+            } else if is_due && let Some(ending) = self.refresh()? {
+                return Ok(ending);
+            }
+            let layout = &mut self.layout;
+            match input {
+                Some(Input::Quit) => return Ok(Ending::Done),
+                Some(Input::Up) => layout.chosen = layout.chosen.map(|row| row.saturating_sub(1)),
+                Some(Input::Down) => layout.chosen = layout.chosen.map(|row| row + 1),
+                Some(Input::Sort(order)) => (layout.order, layout.chosen) = (order, Some(0)),
+                Some(Input::ResetGrowth) => self.tracker.reset_growth(),
+                Some(Input::Redraw) | None => {}
+            }
+            if is_due || input.is_some() {
+                (layout.width, layout.height) = terminal.room();
+                terminal.draw(&frame(&self.tracker, layout))?;
+            }
+            input = terminal.input(self.time_left().min(TICK))?;
+        }
+    }
+
+    fn time_left(&self) -> Duration {
+        self.interval.saturating_sub(self.last_reading.elapsed())
+    }
+
+    fn refresh(&mut self) -> Result<Option<Ending>> {
+        // In the middle of an exec or an exit, a process has no table for a moment.
+        let outcome = self.tracker.refresh().or_else(|_| {
+            std::thread::sleep(TICK);
+            self.tracker.refresh()
+        });
+        self.last_reading = Instant::now();
+        match outcome {
+            Err(_) if self.tracker.process.has_ended() => Ok(Some(Ending::ProcessEnded)),
+            outcome => outcome.map(|()| None),
+        }
+    }
+}

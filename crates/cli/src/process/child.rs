@@ -1,0 +1,123 @@
+//! Standing in for a command: it gets the signals that we get, and we end as it ends.
+
+#![allow(unsafe_code)]
+
+use std::io::{self, ErrorKind};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitCode, ExitStatus};
+use std::time::Duration;
+
+use libc::c_int;
+
+use crate::util::output;
+use crate::util::signals::{self, Signal, Signals};
+
+/// Our children: the command, and any orphans that we have adopted.
+pub struct Children {
+    signals: Signals,
+    first: u32,
+    /// The last of [`signals::ENDING`] that came.
+    asked_to_end: Option<c_int>,
+}
+
+/// A child that has ended.
+#[derive(Clone, Copy)]
+pub struct Ended {
+    pub pid: u32,
+    pub status: ExitStatus,
+    /// Includes the descendants that it waited for.
+    pub usage: libc::rusage,
+}
+
+pub enum Event {
+    Ended(Ended),
+    Signal(Signal),
+    Nothing,
+    NoChildren,
+}
+
+impl Children {
+    /// Starts the command. If that fails, this says why, and gives the exit status that a shell would.
+    pub fn start(command: &mut Command) -> Result<Self, ExitCode> {
+        let others = [libc::SIGCHLD, libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM, libc::SIGWINCH, libc::SIGPWR];
+        let signals =
+            Signals::block(signals::ENDING.into_iter().chain(others).chain(libc::SIGRTMIN()..=libc::SIGRTMAX()));
+        signals.undo_in(command);
+        match command.spawn() {
+            Ok(child) => Ok(Self { signals, first: child.id(), asked_to_end: None }),
+            Err(error) => {
+                output::warn(format_args!("cannot run {}: {error}", command.get_program().display()));
+                Err(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
+            }
+        }
+    }
+
+    /// Waits for the command itself, and passes signals on to it.
+    pub fn wait_for_first(&mut self, mut orphan_ended: impl FnMut(Ended)) -> io::Result<Ended> {
+        loop {
+            match self.next_event(Duration::MAX) {
+                Event::Ended(child) if child.pid == self.first => return Ok(child),
+                Event::Ended(orphan) => orphan_ended(orphan),
+                Event::Signal(signal) => pass_on(signal, self.first),
+                Event::Nothing => {}
+                Event::NoChildren => return Err(io::Error::other("the command's exit status was lost")),
+            }
+        }
+    }
+
+    /// Waits at most for `limit`.
+    pub fn next_event(&mut self, limit: Duration) -> Event {
+        // SAFETY: all zeros is a valid rusage.
+        let (mut status, mut usage) = (0, unsafe { std::mem::zeroed() });
+        // SAFETY: both pointers are to locals.
+        match unsafe { libc::wait4(-1, &mut status, libc::WNOHANG | libc::__WALL, &mut usage) } {
+            ..0 => return Event::NoChildren,
+            0 => {}
+            pid => return Event::Ended(Ended { pid: pid as u32, status: ExitStatus::from_raw(status), usage }),
+        }
+        let Some(signal) = self.signals.next(limit).filter(|signal| signal.number != libc::SIGCHLD) else {
+            return Event::Nothing;
+        };
+        if signals::ENDING.contains(&signal.number) {
+            self.asked_to_end = Some(signal.number);
+        }
+        Event::Signal(signal)
+    }
+
+    pub fn was_asked_to_end(&self) -> bool {
+        self.asked_to_end.is_some()
+    }
+
+    /// Our own way out: the command's status, or 128 plus the signal that killed it.
+    ///
+    /// If that signal was sent to us, we die of it too: a shell stops a loop at Ctrl-C only when it sees that.
+    pub fn exit_like(self, status: ExitStatus) -> ExitCode {
+        if let Some(signal) = status.signal().filter(|&signal| signal != libc::SIGQUIT)
+            && self.asked_to_end == Some(signal)
+        {
+            self.signals.deliver(signal);
+        }
+        ExitCode::from(shell_status(status))
+    }
+}
+
+/// What a shell would put in `$?`.
+pub fn shell_status(status: ExitStatus) -> u8 {
+    status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8
+}
+
+/// Sends a signal to a child that has not been reaped, unless the child has it already.
+pub fn pass_on(signal: Signal, child: u32) {
+    // SAFETY: none of these calls takes a pointer.
+    unsafe {
+        // A terminal signals its whole foreground group, but a hang-up goes to the session's leader alone.
+        let to_us_alone = signal.number == libc::SIGHUP && libc::getsid(0) == libc::getpid();
+        let has_it = match signal.sender {
+            None => libc::getpgid(child as i32) == libc::getpgrp() && !to_us_alone,
+            Some(sender) => sender == child,
+        };
+        if !has_it {
+            libc::kill(child as i32, signal.number);
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! A running process, as `/proc` shows it. The kernel applies ptrace's access rules to all that matters here.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use heapprof_format::table::Snapshot;
+
+use super::table::Table;
+use crate::util::time::now;
+
+const START_UP: Duration = Duration::from_millis(500);
+
+/// A profiled process. It stays the same process across `exec`, and never becomes another that gets its pid.
+pub struct Process {
+    pid: u32,
+    folder: File,
+}
+
+/// One thread's view of the process. The main thread has none once it has exited, though others run on.
+pub(super) struct View {
+    pub folder: PathBuf,
+    pub maps: String,
+    status: String,
+}
+
+impl Process {
+    /// Fails, with the cause, unless the process has a table that this user may read.
+    pub fn attach(pid: u32) -> Result<Self> {
+        let mut attached = Self::attach_exactly(pid);
+        // After `app &`, the process may not have got as far as loading the library.
+        while attached.is_err() && age(pid).is_some_and(|age| age < START_UP) {
+            std::thread::sleep(START_UP / 50);
+            attached = Self::attach_exactly(pid);
+        }
+        attached.map_err(|error| {
+            // The pid at hand is often a launcher's: `heapprof run`, `sudo` or a script.
+            match children_of(pid).into_iter().find(|&child| Self::attach_exactly(child).is_ok()) {
+                Some(child) => anyhow!("{error:#}. Its child {child} is profiled: did you mean that?"),
+                None => error,
+            }
+        })
+    }
+
+    /// As [`Self::attach`], without the search for a better pid to suggest.
+    pub fn attach_exactly(pid: u32) -> Result<Self> {
+        let folder = File::open(format!("/proc/{pid}")).map_err(|error| match error.kind() {
+            ErrorKind::NotFound => anyhow!("there is no process {pid}"),
+            _ => failure(pid, error),
+        })?;
+        let process = Self { pid, folder };
+        process.table()?;
+        Ok(process)
+    }
+
+    /// The profile at this moment. Its frames are raw: unnamed, and with the allocator's own still in them.
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        let view = self.view()?;
+        let table = Table::find(self.pid, &view)?;
+        let mut snapshot = table.read().with_context(|| format!("cannot read process {}", self.pid))?;
+        for profile in snapshot.profiles_mut() {
+            profile.origin.time = Some(now());
+            profile.origin.resident_bytes = view.resident_bytes();
+            // Only the program can ask its allocator, and its last answer may be hours old.
+            profile.origin.allocator_free_bytes = None;
+        }
+        Ok(snapshot)
+    }
+
+    /// The table of the program that the process runs now.
+    pub fn table(&self) -> Result<Table> {
+        Table::find(self.pid, &self.view()?)
+    }
+
+    /// Its number as we see it.
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    pub fn has_ended(&self) -> bool {
+        let Ok(mut threads) = fs::read_dir(self.path("task")) else { return true };
+        // A zombie's threads are listed until its parent has waited for it.
+        threads.all(|thread| {
+            let stat = thread.and_then(|thread| fs::read(thread.path().join("stat"))).unwrap_or_default();
+            stat_field(&stat, 0).is_none_or(|state| ["Z", "X"].contains(&state))
+        })
+    }
+
+    /// Goes through our descriptor, which the kernel ties to the process and not to its number.
+    fn path(&self, name: &str) -> PathBuf {
+        format!("/proc/self/fd/{}/{name}", self.folder.as_raw_fd()).into()
+    }
+
+    fn view(&self) -> Result<View> {
+        for thread in fs::read_dir(self.path("task")).map_err(|error| failure(self.pid, error))? {
+            match thread.and_then(|thread| View::of(thread.path())) {
+                Ok(view) if !view.maps.is_empty() => return Ok(view),
+                Ok(view) if view.field("Kthread") == Some("1") => bail!("process {} is a kernel thread", self.pid),
+                Err(error) if !is_gone(&error) => return Err(failure(self.pid, error)),
+                _ => {}
+            }
+        }
+        Err(failure(self.pid, ErrorKind::NotFound.into()))
+    }
+}
+
+impl View {
+    fn of(folder: PathBuf) -> io::Result<Self> {
+        let text = |name| fs::read(folder.join(name)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Ok(Self { maps: text("maps")?, status: text("status")?, folder })
+    }
+
+    pub fn field(&self, name: &str) -> Option<&str> {
+        self.status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
+    }
+
+    /// What `getpid` returns in the process, which differs from our number for it when it is in a container.
+    pub fn own_pid(&self) -> Option<u64> {
+        self.field("NStgid").or_else(|| self.field("Tgid"))?.split_whitespace().last()?.parse().ok()
+    }
+
+    fn resident_bytes(&self) -> Option<u64> {
+        Some(self.field("VmRSS")?.strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
+    }
+}
+
+/// The processes whose parent is `parent`. Not every kernel has the `children` file that would list them.
+pub fn children_of(parent: u32) -> Vec<u32> {
+    let parent_of = |pid: u32| stat_field(&fs::read(format!("/proc/{pid}/stat")).ok()?, 1)?.parse().ok();
+    let entries = fs::read_dir("/proc").into_iter().flatten().map_while(Result::ok);
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.filter(|&pid| parent_of(pid) == Some(parent)).collect()
+}
+
+/// How long ago the process was made.
+fn age(pid: u32) -> Option<Duration> {
+    const START_TIME: usize = 19;
+    const TICKS_PER_SECOND: f64 = 100.0;
+    let ticks: f64 = stat_field(&fs::read(format!("/proc/{pid}/stat")).ok()?, START_TIME)?.parse().ok()?;
+    let uptime: f64 = fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
+    // A container's /proc/uptime may count from its own start, and then the age is unknown.
+    Duration::try_from_secs_f64(uptime + 0.01 - ticks / TICKS_PER_SECOND).ok()
+}
+
+/// A field of a `stat` file, counted from the one after the name, which may itself hold spaces and brackets.
+fn stat_field(stat: &[u8], index: usize) -> Option<&str> {
+    str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace().nth(index)
+}
+
+fn is_gone(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::NotFound || error.raw_os_error() == Some(libc::ESRCH)
+}
+
+/// Names the cause of a failed access to the process's files in `/proc`.
+pub(super) fn failure(pid: u32, error: io::Error) -> anyhow::Error {
+    if is_gone(&error) {
+        anyhow!("process {pid} has ended; with persist:true, its table outlives it as a .live file")
+    } else if error.kind() == ErrorKind::PermissionDenied {
+        anyhow!(
+            "permission denied: only a user who may ptrace process {pid} can read or switch its profile \
+             (root, or its owner unless it has changed user)"
+        )
+    } else {
+        anyhow!("cannot read process {pid}: {error}")
+    }
+}

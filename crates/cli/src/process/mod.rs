@@ -1,0 +1,5 @@
+//! Other processes: starting one with the library, and reading one that runs.
+
+pub mod child;
+pub mod library;
+pub mod live;

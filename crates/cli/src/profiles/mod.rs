@@ -1,0 +1,7 @@
+//! Whole profiles: loading them, symbolizing them, subtracting them and writing them under numbered names.
+
+pub mod change;
+pub mod dump_files;
+pub mod names;
+pub mod source;
+pub mod symbolize;

@@ -1,0 +1,200 @@
+//! Sorting dumps by the process that they are of, and by time.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use heapprof_format::read::Format;
+use heapprof_format::summary::process_name;
+use heapprof_format::{Origin, Profile, SampleType, types};
+
+use super::Source;
+use super::dump_name::DumpName;
+use crate::util::progress::Progress;
+
+/// Profiles stay in memory up to this many frames in all. Others are read again if a report turns out to need them.
+const KEPT_FRAMES: usize = 8 << 20;
+
+/// One profile of one process at one time.
+pub struct Dump {
+    pub source: Source,
+    pub origin: Origin,
+    pub sample_types: Vec<SampleType>,
+    pub default_type: String,
+    /// Under the default type.
+    pub total: i64,
+    pub is_heap: bool,
+    /// `app (pid 7693)`.
+    pub process: String,
+    name: Option<DumpName>,
+    /// The executable's path and address.
+    program: Option<(String, u64)>,
+    is_table: bool,
+    /// The bytes allocated so far, freed or not.
+    allocated: i64,
+    /// Which of the source's profiles it is.
+    index: usize,
+    kept: Option<Profile>,
+}
+
+/// The dumps of one process, earliest first. It is never empty.
+pub type Series = Vec<Dump>;
+
+/// What to make of dumps that nothing ties to a process.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Grouping {
+    /// Each is a process of its own.
+    Apart,
+    /// Those of the same executable are a series.
+    ByProgram,
+    /// All dumps are of one process, whatever they say.
+    Together,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Identity {
+    Recorded {
+        started: Option<u64>,
+        pid: u32,
+        host: Option<String>,
+    },
+    /// By file name. A pid that comes again after a final dump is another process, so those are counted.
+    Named {
+        series: PathBuf,
+        finals_before: usize,
+    },
+    Program(Option<(String, u64)>),
+    Alone(usize),
+}
+
+impl Dump {
+    pub fn profile(&self) -> Result<Cow<'_, Profile>> {
+        if let Some(profile) = &self.kept {
+            return Ok(Cow::Borrowed(profile));
+        }
+        let again = self.source.load()?.profiles.into_iter().nth(self.index);
+        again.map(Cow::Owned).with_context(|| format!("{} changed while it was read", self.source))
+    }
+
+    pub fn has_type(&self, name: &str) -> bool {
+        self.sample_types.iter().any(|sample_type| sample_type.name == name)
+    }
+
+    /// Whether the process was exiting, and so may have freed what it would otherwise have kept.
+    pub fn is_final(&self) -> bool {
+        self.name.as_ref().is_some_and(|name| name.is_final)
+    }
+
+    /// A `.live` file shows the present, but its time is only when the program last happened to note one.
+    pub fn is_undated(&self) -> bool {
+        self.is_table && !matches!(self.source, Source::Process(_))
+    }
+
+    /// The process, if the dump itself says which it is.
+    pub fn recorded_identity(&self) -> Option<Identity> {
+        let Origin { started, pid, host, .. } = self.origin.clone();
+        Some(Identity::Recorded { started, pid: pid?, host })
+    }
+}
+
+pub fn load_all(sources: &[Source]) -> Result<Vec<Dump>> {
+    let progress = Progress::start("Reading profiles", sources.len());
+    let (mut dumps, mut frames) = (Vec::new(), 0);
+    for source in sources {
+        progress.advance(&source.to_string());
+        let contents = source.load()?;
+        let path = if let Source::File(path) = source { Some(path) } else { None };
+        let name = path.and_then(|path| DumpName::of(path));
+        let is_table = contents.format == Format::Table;
+        let can_wait = sources.len() > 1 && !is_table && path.is_some_and(|path| path.is_file());
+        for (index, mut profile) in contents.profiles.into_iter().enumerate() {
+            frames += profile.samples.iter().map(|sample| sample.stack.len() + 32).sum::<usize>();
+            let origin = profile.origin.clone();
+            profile.origin.pid = origin.pid.or(name.as_ref().and_then(|name| name.pid));
+            dumps.push(Dump {
+                source: source.clone(),
+                origin,
+                sample_types: profile.sample_types.clone(),
+                default_type: profile
+                    .default_column()
+                    .map(|at| profile.sample_types[at].name.clone())
+                    .unwrap_or_default(),
+                total: profile.default_column().map_or(0, |column| profile.total(column)),
+                is_heap: profile.is_heap(),
+                process: if profile.mappings.is_empty() { source.to_string() } else { process_name(&profile) },
+                name: name.clone(),
+                program: profile.mappings.first().map(|mapping| (mapping.path.clone(), mapping.start)),
+                is_table,
+                allocated: profile.column(types::ALLOC_SPACE).map_or(0, |column| profile.total(column)),
+                index,
+                kept: (!can_wait || frames <= KEPT_FRAMES).then_some(profile),
+            });
+        }
+    }
+    Ok(dumps)
+}
+
+pub fn by_process(dumps: Vec<Dump>, grouping: Grouping) -> Vec<Series> {
+    let identities = identities(&dumps, grouping);
+    let mut processes = BTreeMap::<Identity, Series>::new();
+    for (dump, identity) in dumps.into_iter().zip(identities) {
+        processes.entry(identity).or_default().push(dump);
+    }
+    processes.into_values().map(in_order).collect()
+}
+
+fn identities(dumps: &[Dump], grouping: Grouping) -> Vec<Identity> {
+    let mut finals = BTreeMap::<&PathBuf, Vec<u32>>::new();
+    for name in dumps.iter().filter_map(|dump| dump.name.as_ref()).filter(|name| name.is_final) {
+        finals.entry(&name.series).or_default().push(name.sequence);
+    }
+    let named = |dump: &Dump| {
+        let name = dump.name.as_ref()?;
+        let finals = finals.get(&name.series).into_iter().flatten();
+        let finals_before = finals.filter(|&&sequence| sequence < name.sequence).count();
+        Some(Identity::Named { series: name.series.clone(), finals_before })
+    };
+    // A `.heap` belongs to the process that a `.pb.gz` of the same series names.
+    let recorded: BTreeMap<_, _> = dumps.iter().filter_map(|dump| named(dump).zip(dump.recorded_identity())).collect();
+    let identity = |(index, dump): (usize, &Dump)| {
+        let by_name = || named(dump).map(|identity| recorded.get(&identity).cloned().unwrap_or(identity));
+        match (grouping, dump.recorded_identity().or_else(by_name)) {
+            (Grouping::Together, _) => Identity::Program(None),
+            (_, Some(identity)) => identity,
+            (Grouping::ByProgram, None) => Identity::Program(dump.program.clone()),
+            (Grouping::Apart, None) => Identity::Alone(index),
+        }
+    };
+    dumps.iter().enumerate().map(identity).collect()
+}
+
+/// Sequence numbers are trusted first, since copying files changes their times.
+fn in_order(mut series: Series) -> Series {
+    let first = series[0].name.as_ref().map(|name| name.series.clone());
+    let is_numbered = |dump: &Dump| first.is_some() && dump.name.as_ref().map(|name| &name.series) == first.as_ref();
+    let is_recorded = |dump: &Dump| dump.origin.started.is_some() && dump.origin.started == series[0].origin.started;
+    if series.iter().any(|dump| dump.is_table) || series.iter().all(is_recorded) {
+        // A table's time can be stale and `dump` numbers its own files, but a process's allocated total only rises.
+        series.sort_by_key(|dump| (dump.allocated, dump.is_final(), dump.is_table, dump.origin.time));
+    } else if series.iter().all(is_numbered) {
+        series.sort_by_key(|dump| dump.name.as_ref().map(|name| name.sequence));
+    } else {
+        // Shorter names first puts heap9 before heap10.
+        series.sort_by_cached_key(|dump| (dump.origin.time, dump.source.to_string().len(), dump.source.to_string()));
+    }
+    // Copies of one dump.
+    series.dedup_by(|later, earlier| {
+        later.origin.started.is_some() && later.origin == earlier.origin && later.allocated == earlier.allocated
+    });
+    series
+}
+
+/// Whether some heap dumps were kept apart only for want of evidence: their executable lay at the same address.
+pub fn may_be_one_process(processes: &[Series]) -> bool {
+    let unidentified = |dump: &&Dump| dump.is_heap && dump.name.is_none() && dump.origin.pid.is_none();
+    let mut programs: Vec<_> =
+        processes.iter().filter_map(|series| series.last()).filter(unidentified).map(|dump| &dump.program).collect();
+    programs.sort_unstable();
+    programs.windows(2).any(|pair| pair[0] == pair[1])
+}

@@ -1,0 +1,253 @@
+//! Giving a profile's addresses their names, from the files that the profile says were mapped.
+//!
+//! A name is given only from the very build that ran. Anything else stays `module+offset`, and the user is told why.
+
+mod debuginfod;
+mod elf_file;
+mod search;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use anyhow::{Context, Result, ensure};
+use heapprof_format::{LocationId, Mapping, MappingId, Profile};
+use heapprof_symbols::{Namer, cut_allocator_frames, cut_profiler_frames, is_another_build, locations_by_mapping};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use self::elf_file::ElfFile;
+use self::search::{Module, Problem, Search};
+use crate::util::output::warn;
+use crate::util::progress::Progress;
+
+/// How much to find out about each address.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    /// The function as the library would name it: from the mapped file, without its separate debug file.
+    OwnSymbols,
+    /// The function, from symbol tables alone. This is quick.
+    Symbols,
+    /// Also the file, the line and the inlined frames, where there is DWARF.
+    Lines,
+}
+
+// The arguments that say where else to look for files. A doc comment would become the help of each command.
+#[derive(clap::Args)]
+pub struct Places {
+    /// The program that ran, if it has moved. Repeat it for libraries and debug files
+    #[arg(long, value_name = "PATH", help_heading = "Finding names")]
+    exe: Vec<PathBuf>,
+
+    /// Also look here for programs, libraries and debug files
+    #[arg(long, value_name = "FOLDER", help_heading = "Finding names")]
+    debug_dir: Vec<PathBuf>,
+}
+
+/// Names any number of profiles. It looks for each file once, and gives each warning once.
+#[derive(Default)]
+pub struct Symbolizer {
+    search: Search,
+    /// By path, build id and whether it is the executable.
+    modules: FxHashMap<(String, String, bool), Result<Rc<Module>, Problem>>,
+    warned: FxHashSet<(String, Problem)>,
+    /// The warnings so far, if they are kept rather than printed.
+    kept_warnings: Option<Vec<String>>,
+}
+
+/// What is known of a mapping besides what the mapping itself says.
+#[derive(Clone, Copy)]
+pub struct Sighting {
+    pub is_executable: bool,
+    /// When it was seen mapped, in nanoseconds since 1970.
+    pub time: Option<u64>,
+}
+
+/// Makes the stacks of a named heap profile begin at the allocator's caller.
+pub fn cut_inner_frames(profile: &mut Profile) {
+    if profile.is_heap() {
+        cut_profiler_frames(profile);
+        cut_allocator_frames(profile);
+    }
+}
+
+impl Symbolizer {
+    pub fn searching(places: &Places) -> Result<Self> {
+        let mut symbolizer = Self::default();
+        for path in &places.exe {
+            let file = ElfFile::open(path).with_context(|| format!("cannot read --exe {}", path.display()))?;
+            symbolizer.search.given.push(Rc::new(file));
+        }
+        for folder in &places.debug_dir {
+            ensure!(folder.is_dir(), "--debug-dir {} is not a folder", folder.display());
+            symbolizer.search.folders.push(folder.clone());
+        }
+        Ok(symbolizer)
+    }
+
+    /// Also looks for files as this running process sees them, which matters when it is in a container.
+    pub fn look_in_process(&mut self, pid: u32) {
+        self.search.processes.push(pid);
+    }
+
+    /// Stops writing to stderr, and returns the warnings that have come since the last call. For a full-screen view.
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        self.kept_warnings.replace(Vec::new()).unwrap_or_default()
+    }
+
+    /// Names the profile's locations. A heap profile's stacks then begin at the allocator's caller.
+    pub fn symbolize(&mut self, profile: &mut Profile, detail: Detail) {
+        self.map_given_executable(profile);
+        let sightings = Sighting::of_mappings(profile);
+        self.symbolize_in_place(profile, detail, &sightings);
+        profile.merge_equal_samples();
+    }
+
+    /// As [`Self::symbolize`], with a sighting for each mapping, and with every sample kept in its place.
+    pub fn symbolize_in_place(&mut self, profile: &mut Profile, detail: Detail, sightings: &[Sighting]) {
+        let problems = self.name_locations(profile, detail, sightings);
+        cut_inner_frames(profile);
+        self.explain(profile, &problems);
+    }
+
+    /// Go's text profiles list no mappings. A program that is not position-independent needs none.
+    pub fn map_given_executable(&self, profile: &mut Profile) {
+        let Some(file) = self.search.given.first().filter(|_| profile.mappings.is_empty()) else { return };
+        let elf = file.elf();
+        for segment in elf.code_mappings().filter(|_| elf.has_fixed_addresses()) {
+            let range = segment.start..segment.limit;
+            let id = profile.add_mapping(Mapping { path: file.path.to_string_lossy().into(), ..segment });
+            let inside = profile.locations.iter_mut().filter(|location| range.contains(&location.address));
+            inside.for_each(|location| location.mapping = Some(id));
+        }
+    }
+
+    /// Returns, for each mapping, what kept its file from being used.
+    fn name_locations(
+        &mut self,
+        profile: &mut Profile,
+        detail: Detail,
+        sightings: &[Sighting],
+    ) -> Vec<Option<Problem>> {
+        let lacks_detail = |id: &LocationId| {
+            let first = profile[*id].lines.first();
+            first.is_none_or(|line| detail == Detail::Lines && line.number == 0)
+        };
+        let groups = locations_by_mapping(profile, used_locations(profile, 0).filter(lacks_detail));
+        let interrupted = usize::from(!profile.is_heap());
+        let calls = locations_by_mapping(profile, used_locations(profile, interrupted));
+
+        let progress = self.progress("Finding symbols", groups.len());
+        let mut problems = vec![None; groups.len()];
+        let mut work: Vec<(Rc<Module>, Vec<LocationId>)> = Vec::new();
+        for (index, locations) in groups.into_iter().enumerate() {
+            let mapping = &profile.mappings[index];
+            progress.advance(mapping.file_name());
+            if locations.is_empty() || !is_file(mapping) {
+                continue;
+            }
+            let offsets: Vec<_> = calls[index].iter().map(|&id| mapping.offset_of(profile[id].address)).collect();
+            match self.module_for(mapping, sightings[index], &offsets) {
+                Err(problem) => problems[index] = Some(problem),
+                Ok(module) => match work.iter_mut().find(|(known, _)| Rc::ptr_eq(known, &module)) {
+                    Some((_, all)) => all.extend(locations),
+                    None => work.push((module, locations)),
+                },
+            }
+        }
+        drop(progress);
+
+        let progress = self.progress("Reading symbols", work.len());
+        let mut namer = Namer::new(profile);
+        for (module, locations) in work {
+            progress.advance(&module.code.path.file_name().unwrap_or_default().to_string_lossy());
+            let (code, debug) = (module.code.elf(), module.debug_elf());
+            if detail != Detail::OwnSymbols || module.debug.is_none() {
+                namer.add_symbols(&locations, &code, &debug);
+            }
+            if module.debug.is_some() {
+                namer.add_symbols(&locations, &code, &code);
+            }
+            if detail == Detail::Lines {
+                namer.add_lines(&locations, &code, &debug);
+            }
+        }
+        problems
+    }
+
+    fn progress(&self, job: &'static str, steps: usize) -> Progress {
+        if self.kept_warnings.is_some() { Progress::hidden() } else { Progress::start(job, steps) }
+    }
+
+    /// The files of `mapping`, if they are of the build in which a call ends at each of `call_offsets`.
+    fn module_for(&mut self, mapping: &Mapping, seen: Sighting, call_offsets: &[u64]) -> Result<Rc<Module>, Problem> {
+        let key = (mapping.path.clone(), mapping.build_id.clone(), seen.is_executable);
+        let module = self.modules.entry(key).or_insert_with(|| self.search.find(mapping, seen).map(Rc::new)).clone()?;
+        if search::build_id_of(mapping).is_none() {
+            if is_another_build(&module.code.elf(), call_offsets) {
+                return Err(Problem::OtherCode);
+            } else if !module.chosen_by_user && seen.time.is_some_and(|time| module.code.modified > time) {
+                return Err(Problem::Newer);
+            }
+        }
+        Ok(module)
+    }
+
+    /// Says why names are missing, with one line for each cause.
+    fn explain(&mut self, profile: &Profile, problems: &[Option<Problem>]) {
+        let mut paths = BTreeMap::<Problem, BTreeMap<&str, usize>>::new();
+        for id in used_locations(profile, 0) {
+            let is_named = !profile[id].lines.is_empty();
+            let mapping = profile[id].mapping.filter(|&mapping| is_file(&profile[mapping]));
+            let (problem, path) = match mapping.map(|id: MappingId| (problems[id.index()], &profile[id])) {
+                // A profile that brings its own names is meant to be read where its files are not.
+                Some((None | Some(Problem::Missing), _)) | None if is_named => continue,
+                Some((None, mapping)) => (Problem::Stripped, mapping.file_name()),
+                Some((Some(problem), mapping)) => (problem, mapping.path.as_str()),
+                None if profile.mappings.iter().any(is_file) => continue,
+                None => (Problem::NoMappings, ""),
+            };
+            *paths.entry(problem).or_default().entry(path).or_default() += 1;
+        }
+        for (problem, mut paths) in paths {
+            paths.retain(|&path, _| self.warned.insert((path.into(), problem)));
+            if !paths.is_empty() {
+                let message = problem.describe(&some_of(&paths));
+                match &mut self.kept_warnings {
+                    Some(kept) => kept.push(message),
+                    None => warn(message),
+                }
+            }
+        }
+    }
+}
+
+impl Sighting {
+    pub fn of_mappings(profile: &Profile) -> Vec<Self> {
+        let is_executable = |mapping: &Mapping| mapping.path == profile.mappings[0].path;
+        let sighting = |mapping| Self { is_executable: is_executable(mapping), time: profile.origin.time };
+        profile.mappings.iter().map(sighting).collect()
+    }
+}
+
+/// `[vdso]` and the like are not.
+fn is_file(mapping: &Mapping) -> bool {
+    !mapping.path.is_empty() && !mapping.path.starts_with('[') && !mapping.path.starts_with("linux-vdso")
+}
+
+/// Each location that some stack has, not counting its `skipped` innermost.
+fn used_locations(profile: &Profile, skipped: usize) -> impl Iterator<Item = LocationId> + use<> {
+    let mut used = vec![false; profile.locations.len()];
+    for id in profile.samples.iter().flat_map(|sample| sample.stack.iter().skip(skipped)) {
+        used[id.index()] = true;
+    }
+    (0..).zip(used).filter_map(|(id, used)| used.then_some(LocationId(id)))
+}
+
+/// `a, b, c, d and 3 more`, those with the most addresses first.
+fn some_of(addresses: &BTreeMap<&str, usize>) -> String {
+    const SHOWN: usize = 4;
+    let mut names: Vec<_> = addresses.keys().copied().collect();
+    names.sort_by_key(|name| std::cmp::Reverse(addresses[name]));
+    let shown = names.iter().take(SHOWN).copied().collect::<Vec<_>>().join(", ");
+    if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }
+}

@@ -1,0 +1,6 @@
+//! Small utilities that know nothing of profiles. They import no other layer.
+
+pub mod output;
+pub mod progress;
+pub mod signals;
+pub mod time;

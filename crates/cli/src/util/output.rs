@@ -1,0 +1,66 @@
+//! Where results and messages go: files that appear whole, and stderr.
+
+use std::fmt::Display;
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use heapprof_format::summary::LINE_PREFIX;
+use heapprof_format::units::printable;
+
+/// Prints `heapprof: message` on stderr. Messages quote names from profiles, so control characters are escaped.
+pub fn warn(message: impl Display) {
+    _ = writeln!(io::stderr(), "heapprof: {}", printable(&message.to_string()));
+}
+
+/// Prints a line on stderr with the library's prefix, for use while a profiled program shares the terminal.
+pub fn say(line: impl Display) {
+    _ = io::stderr().write_all(format!("{LINE_PREFIX}{line}\n").as_bytes());
+}
+
+/// Writes the file at `path` whole or not at all. `-` is stdout, and a device or pipe is written in place.
+pub fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
+    let written = match fs::metadata(path) {
+        _ if path == Path::new("-") => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
+        Ok(existing) if !existing.is_file() => fs::write(path, bytes),
+        // Through a symbolic link, it is the target that is replaced.
+        Ok(existing) => path.canonicalize().and_then(|target| replace(&target, bytes, Some(existing.permissions()))),
+        Err(_) => replace(path, bytes, None),
+    };
+    written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Writes a file whole or not at all, unless the name is taken. Then this gives false.
+pub fn write_new_file(path: &Path, bytes: &[u8]) -> Result<bool> {
+    match draft(path, bytes, None).and_then(|draft| Ok(draft.persist_noclobber(path)?)) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        written => written.map(|_| true).with_context(|| format!("cannot write {}", path.display())),
+    }
+}
+
+fn replace(path: &Path, bytes: &[u8], kept: Option<Permissions>) -> io::Result<()> {
+    draft(path, bytes, kept)?.persist(path).map(drop).map_err(|failure| failure.error)
+}
+
+/// A hidden file beside `path`.
+fn draft(path: &Path, bytes: &[u8], kept: Option<Permissions>) -> io::Result<tempfile::NamedTempFile> {
+    let folder = folder_of(path);
+    fs::create_dir_all(folder)?;
+    let permissions = kept.unwrap_or(Permissions::from_mode(0o666));
+    let mut draft = tempfile::Builder::new().prefix(".heapprof-").permissions(permissions).tempfile_in(folder)?;
+    draft.as_file_mut().write_all(bytes)?;
+    Ok(draft)
+}
+
+/// The folder that holds `path`, which is `.` for a bare name.
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// The extension that picks an output's format, in lower case. It is empty if a file has none, and None for stdout.
+pub fn extension_of(path: &Path) -> Option<String> {
+    let is_stdout = path == Path::new("-") || path == Path::new("/dev/stdout");
+    (!is_stdout).then(|| path.extension().unwrap_or_default().to_string_lossy().to_lowercase())
+}
