@@ -30,7 +30,7 @@ fn expect_whole_table(scratch: &Scratch, outcome: &Outcome) {
     let mut snapshot = table::read_file(&std::fs::read(&path).unwrap()).unwrap();
     assert_eq!(snapshot.header.state(), State::Running);
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    let (bytes, profile) = (std::fs::read(scratch.join("exec")).unwrap(), &mut snapshot.heap);
+    let (bytes, profile) = (std::fs::read(scratch.join("exec")).unwrap(), snapshot.heap_mut());
     let (file, all) = (heapprof_symbols::Elf::parse(&bytes).unwrap(), 0..profile.locations.len() as u32);
     let groups = heapprof_symbols::locations_by_mapping(profile, all.map(heapprof_format::LocationId));
     heapprof_symbols::Namer::new(profile).add_symbols(&groups[0], &file, &file);

@@ -97,7 +97,7 @@ fn with_profile<T>(usage: Option<Usage>, job: impl FnOnce(&Profile) -> T) -> Opt
     // Left there, it would pass for the figure of a later moment.
     allocator::note(None);
     IS_UNREADABLE.store(snapshot.is_none(), Relaxed);
-    let result = snapshot.map(|snapshot| job(&snapshot.heap));
+    let result = snapshot.map(|snapshot| job(snapshot.heap()));
     private_heap::trim();
     result
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use heapprof_format::table::Snapshot;
-use heapprof_format::{Profile, SampleType, Suppressed, summary, types};
+use heapprof_format::{LeakCheckShortfall, Profile, SampleType, Suppressed, types};
 
 use super::census::{Census, NO_COUNTERS};
 use super::graph::State;
@@ -27,16 +27,17 @@ type Figures = [[i64; 2]; COLUMNS.len()];
 
 /// Adds the check's sample types, or a note on why there are none. The samples must be named, and not merged yet.
 pub fn add(census: Result<Census, Obstacle>, snapshot: &mut Snapshot) {
-    if snapshot.heap.coverage.unfollowed.is_none()
+    if snapshot.heap().coverage.unfollowed.is_none()
         && let Err(obstacle) = census.and_then(|census| judge(census, snapshot))
     {
-        snapshot.heap.coverage.notes.push(format!("{}{obstacle}", summary::UNCHECKED));
+        snapshot.heap_mut().coverage.leak_check = Some(LeakCheckShortfall::NoResult(obstacle.to_string()));
     }
 }
 
 fn judge(census: Census, snapshot: &mut Snapshot) -> Result<(), Obstacle> {
     let Census { blocks, mut graph, doubt, blind_spot, resident_bytes } = census;
-    let (profile, stacks) = (&mut snapshot.heap, &snapshot.heap_stacks);
+    let stacks = std::mem::take(&mut snapshot.heap_stacks);
+    let profile = snapshot.heap_mut();
     profile.origin.resident_bytes = resident_bytes;
     let is_runtime = heapprof_symbols::runtime_samples(profile);
     let mut last = (NO_COUNTERS, None);
@@ -91,7 +92,7 @@ fn judge(census: Census, snapshot: &mut Snapshot) -> Result<(), Obstacle> {
     HAS_FOUND_LOSS.store(is_any_lost, Relaxed);
     add_columns(profile, &figures);
     profile.coverage.suppressed = hidden;
-    profile.coverage.notes.extend(doubt.map(|doubt| format!("{}{doubt}", summary::LOWER_BOUND)));
+    profile.coverage.leak_check = doubt.map(|doubt| LeakCheckShortfall::LowerBound(doubt.to_string()));
     Ok(())
 }
 

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use heapprof_format::file_name::DumpKind;
 use heapprof_format::table::Snapshot;
 use heapprof_format::table::layout::Field;
-use heapprof_format::{Profile, summary};
+use heapprof_format::{Profile, ProfileKind, summary};
 
 use crate::leak_check::{self, departure::Departure};
 use crate::lifecycle::{family, live_file};
@@ -35,9 +35,9 @@ pub fn named_snapshot() -> Option<Snapshot> {
 fn snapshot_with(amend: impl FnOnce(&mut Snapshot)) -> Option<Snapshot> {
     stamp();
     let mut snapshot = shared::snapshot().inspect_err(|error| log::say(&format!("No profile: {error}"))).ok()?;
-    names::add_symbols(&mut snapshot.heap);
+    names::add_symbols(snapshot.heap_mut());
     amend(&mut snapshot);
-    heapprof_symbols::trim_allocator_frames(&mut snapshot.heap);
+    heapprof_symbols::trim_allocator_frames(snapshot.heap_mut());
     Some(snapshot)
 }
 
@@ -50,7 +50,8 @@ pub fn at_exit(departure: Departure) {
     let census = leak_check::is_on().then(|| leak_check::take_census(departure));
     let add_verdict =
         |snapshot: &mut _| census.into_iter().for_each(|census| leak_check::add_verdict(census, snapshot));
-    let Some(Snapshot { heap: mut profile, cpu, .. }) = snapshot_with(add_verdict) else { return };
+    let Some(mut snapshot) = snapshot_with(add_verdict) else { return };
+    let (cpu, mut profile) = (snapshot.take(ProfileKind::Cpu), snapshot.into_heap());
     let cpu_lines = cpu.zip(expected_cpu).map(|(cpu, expected)| cpu::report::write_files(cpu, expected, settings));
     heapprof_symbols::exclude_runtime_blocks(&mut profile);
 

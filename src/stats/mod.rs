@@ -73,7 +73,8 @@ fn lines(is_profiled: bool, usage: Option<Usage>) -> Vec<String> {
     lines
 }
 
-fn figures(Snapshot { header, heap, .. }: &Snapshot, usage: Option<Usage>, own: Option<u64>) -> Vec<String> {
+fn figures(snapshot: &Snapshot, usage: Option<Usage>, own: Option<u64>) -> Vec<String> {
+    let (header, heap) = (&snapshot.header, snapshot.heap());
     let about = if heap.coverage.estimated { "~" } else { "" };
     let total = |name, noun| format!("{about}{}", counted(heap.column(name).map_or(0, |at| heap.total(at)), noun));
     let size = |count: u64| bytes(count as i64);

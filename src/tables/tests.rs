@@ -68,7 +68,7 @@ proptest! {
             ledger::reset_in_child();
         }
         let model = run(&operations);
-        let profile = shared::snapshot().unwrap().heap;
+        let profile = shared::snapshot().unwrap().into_heap();
         let row = |sample: &heapprof_format::Sample| {
             (sample.stack.iter().map(|&id| profile[id].address).collect(), sample.values.clone().try_into().unwrap())
         };

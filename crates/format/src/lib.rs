@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod builder;
+mod coverage;
 pub mod file_name;
 mod origin;
 pub mod procfs;
@@ -18,5 +19,6 @@ pub mod units;
 pub mod write;
 
 pub use builder::FunctionIndex;
-pub use origin::{Coverage, Origin, Suppressed};
+pub use coverage::{Coverage, LeakCheckShortfall, Suppressed};
+pub use origin::Origin;
 pub use profile::*;

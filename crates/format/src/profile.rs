@@ -28,9 +28,22 @@ pub mod types {
     pub const CPU: &str = "cpu";
 }
 
+/// What a profile's samples are of. Whoever builds a profile sets it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum ProfileKind {
+    /// Allocated memory. Each stack ends in a call of the allocator.
+    Heap,
+    /// CPU time. Each stack ends at the instruction that a timer interrupted.
+    Cpu,
+    /// Any other events, such as page faults, and those of a file that does not say what it counts.
+    #[default]
+    Events,
+}
+
 /// Values are always unbiased: whoever builds a profile scales sampled figures first.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
+    pub kind: ProfileKind,
     pub sample_types: Vec<SampleType>,
     /// The name of the type that reports show unless told otherwise. Without it, the last one.
     pub default_type: Option<String>,
@@ -178,11 +191,6 @@ impl Profile {
 
     pub fn default_column(&self) -> Option<usize> {
         self.default_type.as_deref().and_then(|name| self.column(name)).or(self.sample_types.len().checked_sub(1))
-    }
-
-    /// Whether the stacks end in an allocator, as opposed to wherever a timer stopped the program.
-    pub fn is_heap(&self) -> bool {
-        self.sample_types.iter().any(|sample_type| sample_type.unit == "bytes")
     }
 
     pub fn total(&self, column: usize) -> i64 {

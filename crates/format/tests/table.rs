@@ -6,7 +6,7 @@
 
 use heapprof_format::table::layout::{Field, HEADER_BYTES, Kind, RecordHead, State, VERSION, WORD};
 use heapprof_format::table::{Snapshot, TableError, read_file};
-use heapprof_format::{Profile, summary, write};
+use heapprof_format::{Profile, ProfileKind, summary, write};
 use heapprof_testkit::seeded;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -45,7 +45,7 @@ fn stacks(profile: &Profile) -> Vec<Vec<String>> {
 
 /// Whatever the reader accepts has no negative count, and can be written and summarised.
 fn expect_usable(snapshot: &Snapshot) {
-    for profile in snapshot.cpu.iter().chain([&snapshot.heap]) {
+    for profile in snapshot.profiles() {
         assert!(profile.samples.iter().flat_map(|sample| &sample.values).all(|&value| value >= 0));
         assert!(!write::pprof(profile).is_empty() && !write::heap(profile).is_empty());
         assert!(!summary::lines(profile, &summary::Options { top: 9, ending: "ended", detail: None }).is_empty());
@@ -54,7 +54,8 @@ fn expect_usable(snapshot: &Snapshot) {
 
 #[test]
 fn version_1_reads_as_it_did_when_it_was_written() {
-    let Snapshot { header, heap, cpu, prefix, .. } = read_file(STORED[0][0]).unwrap();
+    let snapshot = read_file(STORED[0][0]).unwrap();
+    let (Snapshot { header, prefix, .. }, heap) = (&snapshot, snapshot.heap());
     assert_eq!((header.get(Field::Version), header.state()), (1, State::Running));
     assert_eq!((heap.origin.host.as_deref(), heap.origin.command.as_deref()), (Some("example"), Some("./holder")));
     assert_eq!((heap.origin.pid, prefix.as_deref()), (Some(2), Some(&b"/tmp/example/heapprof"[..])));
@@ -64,10 +65,10 @@ fn version_1_reads_as_it_did_when_it_was_written() {
     assert_eq!(own[0].values, [200, 1_000_000, 200, 1_000_000, 1_000_000]);
     assert_eq!(own[1].values, [100, 300_000, 100, 300_000, 300_000]);
     assert!(own.len() == 2 && !heap.coverage.estimated);
-    let cpu = cpu.unwrap();
+    let cpu = snapshot.profile(ProfileKind::Cpu).unwrap();
     assert_eq!([cpu.total(0), cpu.total(1)], [50, 500_000_000]);
 
-    let ruby = read_file(STORED[0][1]).unwrap().heap;
+    let ruby = read_file(STORED[0][1]).unwrap().into_heap();
     let largest = &summary::leaks(&ruby)[0];
     let line = largest
         .sample
@@ -94,11 +95,11 @@ fn every_cut_is_called_one() {
 #[test]
 fn a_newer_version_is_refused_but_a_newer_kind_of_record_is_skipped() {
     let mut table = table();
-    let before = read_file(&table).unwrap().heap;
+    let before = read_file(&table).unwrap().into_heap();
     table.extend([200 | 1 << 8, u64::MAX].map(u64::to_le_bytes).as_flattened());
     let length = table.len() as u64;
     set_word(&mut table, Field::Used as usize, length);
-    assert_eq!(read_file(&table).unwrap().heap, before);
+    assert_eq!(read_file(&table).unwrap().into_heap(), before);
     set_word(&mut table, Field::Version as usize, VERSION + 1);
     assert!(read_file(&table).unwrap_err().to_string().contains("use a newer heapprof"));
 }
@@ -118,7 +119,7 @@ fn a_file_that_could_not_grow_says_that_stacks_are_missing() {
     let length = table.len() as u64;
     set_word(&mut table, Field::SpilledFrom as usize, length);
     set_word(&mut table, Field::Used as usize, length + 4096);
-    assert!(read_file(&table).unwrap().heap.coverage.warnings()[0].contains("later stacks are missing"));
+    assert!(read_file(&table).unwrap().into_heap().coverage.warnings()[0].contains("later stacks are missing"));
 }
 
 fn any_word() -> impl Strategy<Value = u64> {
@@ -141,13 +142,13 @@ proptest! {
         let addresses = |profile: &Profile| -> Vec<Vec<u64>> {
             profile.samples.iter().map(|sample| sample.stack.iter().map(|&id| profile[id].address).collect()).collect()
         };
-        let sound = read_file(&table).unwrap().heap;
+        let sound = read_file(&table).unwrap().into_heap();
         for (index, bit) in flips {
             *index.get_mut(&mut table) ^= 1_u8 << bit;
         }
         if let Ok(snapshot) = read_file(&table) {
             expect_usable(&snapshot);
-            prop_assert!(addresses(&snapshot.heap).iter().all(|stack| addresses(&sound).contains(stack)));
+            prop_assert!(addresses(snapshot.heap()).iter().all(|stack| addresses(&sound).contains(stack)));
         }
     }
 
@@ -176,9 +177,9 @@ proptest! {
 #[test]
 fn the_table_reads_up_to_the_end_of_any_record() {
     let mut table = table();
-    let all = stacks(&read_file(&table).unwrap().heap);
+    let all = stacks(&read_file(&table).unwrap().into_heap());
     for (at, _) in records(&table) {
         set_word(&mut table, Field::Used as usize, (at * WORD) as u64);
-        assert!(all.starts_with(&stacks(&read_file(&table).unwrap().heap)));
+        assert!(all.starts_with(&stacks(&read_file(&table).unwrap().into_heap())));
     }
 }

@@ -42,6 +42,7 @@ impl<'a> Pool<'a> {
         if let Source::Process(pid) = dump.source {
             self.symbolizer.look_in_process(pid);
         }
+        self.profile.kind = profile.kind;
         self.profile.sample_types.clone_from(&profile.sample_types);
         let sighted = profile.mappings.iter().zip(Sighting::of_mappings(profile));
         let mappings: Vec<_> = sighted.map(|(mapping, sighting)| self.mapping(mapping, sighting)).collect();

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use heapprof_format::file_name::{CPU_PPROF, HEAP, PPROF};
 use heapprof_format::read::Format;
-use heapprof_format::{Profile, types, write};
+use heapprof_format::{Profile, ProfileKind, types, write};
 
 use crate::process::live::NO_CPU;
 use crate::profiles::dump_files::Numbering;
@@ -80,8 +80,9 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let mut profiles = contents.profiles.into_iter();
     let Some((path, wanted)) = target else {
         let pid = pid.with_context(|| format!("{source} names no process, so give the file to write with -o"))?;
-        let file =
-            |profile: Profile| (if profile.is_heap() { PPROF } else { CPU_PPROF }, encode(profile, Wanted::Pprof));
+        let file = |profile: Profile| {
+            (if profile.kind == ProfileKind::Heap { PPROF } else { CPU_PPROF }, encode(profile, Wanted::Pprof))
+        };
         for path in
             Numbering::under(Path::new("heapprof")).write(pid, false, &profiles.map(file).collect::<Vec<_>>())?
         {
@@ -89,8 +90,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         }
         return Ok(ExitCode::SUCCESS);
     };
-    let profile =
-        profiles.find(|profile| !matches!(wanted, Wanted::CpuPprof | Wanted::CpuBinary) || !profile.is_heap());
+    let profile = profiles
+        .find(|profile| !matches!(wanted, Wanted::CpuPprof | Wanted::CpuBinary) || profile.kind != ProfileKind::Heap);
     let profile = profile.with_context(|| match contents.format {
         Format::Table => format!("{source}: {NO_CPU}"),
         _ => format!("{source} is not a CPU profile"),

@@ -4,7 +4,7 @@
 use super::draft::Draft;
 use super::{ReadError, maps, text};
 use crate::text::decode;
-use crate::{Profile, SampleType, types};
+use crate::{Profile, ProfileKind, SampleType, types};
 
 /// Reads the words of the machine that wrote the file.
 #[derive(Clone, Copy)]
@@ -72,6 +72,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<Profile, ReadError> {
     maps::read(text::lines(&decode(&bytes[words.at..])), &mut profile)
         .map_err(|_| ReadError::at_byte(bytes.len(), "the file is cut short, in its list of mappings"))?;
     let time = SampleType::new(types::CPU, "nanoseconds");
+    profile.kind = ProfileKind::Cpu;
     profile.sample_types = vec![SampleType::new(types::SAMPLES, "count"), time.clone()];
     profile.period = Some((time, period));
     profile.merge_equal_samples();

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::ReadError;
 use super::draft::Draft;
 use super::text::{self, TextLine, first_word, hexadecimal};
-use crate::{LocationId, Profile, SampleType, base_name, types};
+use crate::{LocationId, Profile, ProfileKind, SampleType, base_name, types};
 
 /// Each event has two columns in every sample, so their number is bounded.
 const MAX_EVENTS: usize = 64;
@@ -213,7 +213,9 @@ fn describe(profile: &mut Profile, events: &[Event]) -> Vec<std::ops::Range<usiz
             "" => "period",
             name => name,
         };
-        if index > 0 {
+        if index == 0 && is_clock {
+            profile.kind = ProfileKind::Cpu;
+        } else if index > 0 {
             profile.sample_types.push(SampleType::new(&format!("{name}_samples"), "count"));
         }
         let start = profile.sample_types.len() - 1;

@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 use super::ReadError;
 use super::draft::Draft;
 use crate::{
-    Function, FunctionId, Label, LabelValue, Line, Location, LocationId, Mapping, MappingId, Profile, SampleType, proto,
+    Function, FunctionId, Label, LabelValue, Line, Location, LocationId, Mapping, MappingId, Profile, ProfileKind,
+    SampleType, proto, types,
 };
 
 /// The numbers of the fields of `proto::Profile` that can be many.
@@ -111,6 +112,17 @@ pub(super) fn read(bytes: &[u8]) -> Result<Profile, ReadError> {
     Ok(parser.draft.profile)
 }
 
+/// profile.proto does not say what kind of profile it holds, so its sample types have to tell.
+fn kind_of(sample_types: &[SampleType]) -> ProfileKind {
+    if sample_types.iter().any(|sample_type| sample_type.unit == "bytes") {
+        ProfileKind::Heap
+    } else if sample_types.iter().any(|sample_type| sample_type.name == types::CPU) {
+        ProfileKind::Cpu
+    } else {
+        ProfileKind::Events
+    }
+}
+
 fn decode<M: Message + Default>(field: &Field) -> Result<M, String> {
     M::decode(field.content).ok().filter(|_| field.wire_type == LENGTH_DELIMITED).ok_or_else(|| CUT.into())
 }
@@ -143,6 +155,7 @@ impl Parser<'_> {
             default_type: Some(self.string(settings.default_sample_type)?).filter(|name| !name.is_empty()),
             ..Profile::default()
         };
+        profile.kind = kind_of(&profile.sample_types);
         if let Some(period_type) = &settings.period_type {
             profile.period = Some((self.sample_type(period_type)?, settings.period));
         }

@@ -1,6 +1,6 @@
 //! The four counts on a line of a text heap profile, and how they are scaled up from samples.
 
-use crate::{Profile, SampleType, types};
+use crate::{Profile, ProfileKind, SampleType, types};
 
 /// Objects, then bytes.
 pub(super) type Pair = [i64; 2];
@@ -70,6 +70,7 @@ impl Scaler {
 
     /// Gives `profile` its types. Without `cumulative`, the file's second pair of counts meant nothing and is dropped.
     pub fn describe(&self, profile: &mut Profile, cumulative: bool) {
+        profile.kind = ProfileKind::Heap;
         profile.sample_types = vec![
             SampleType::new(types::ALLOC_OBJECTS, "count"),
             SampleType::new(types::ALLOC_SPACE, "bytes"),

@@ -4,18 +4,8 @@ use super::{Holding, Options, holdings, leaks, process_name, stack_lines};
 use crate::units::{counted, printable};
 use crate::{Profile, types};
 
-/// What begins the note of a check that had to take free memory for a root. The reason follows.
-pub const LOWER_BOUND: &str = "More may be lost, and pass for reachable: ";
-
-/// What begins the note of a check that has no result. The reason follows.
-pub const UNCHECKED: &str = "Lost blocks could not be told from reachable ones: ";
-
 pub(super) fn is_checked(profile: &Profile) -> bool {
     profile.column(types::LOST_SPACE).is_some()
-}
-
-pub(super) fn has_note(profile: &Profile, beginning: &str) -> bool {
-    profile.coverage.notes.iter().any(|note| note.starts_with(beginning))
 }
 
 fn direct(profile: &Profile) -> Vec<Holding<'_>> {

@@ -1,11 +1,12 @@
 //! The leak summary, which the library prints at exit and `heapprof run` after a crash.
 
 mod checked;
+mod interpreters;
 
-pub use checked::{LOWER_BOUND, UNCHECKED};
+pub use interpreters::is_interpreter;
 
 use crate::units::{bytes, counted, printable, tilde};
-use crate::{LocationId, Profile, Sample, base_name, types};
+use crate::{LeakCheckShortfall, LocationId, Profile, Sample, base_name, types};
 
 /// What starts each line that heapprof prints beside a program's own output.
 pub const LINE_PREFIX: &str = "<heapprof>: ";
@@ -67,8 +68,8 @@ pub fn lines(profile: &Profile, options: &Options) -> Vec<String> {
         lines.extend(checked::lines(profile, options));
     } else {
         if !leaks.is_empty() {
-            let advice =
-                if checked::has_note(profile, UNCHECKED) { "" } else { "; leak_check:true shows what is lost" };
+            let was_asked = matches!(profile.coverage.leak_check, Some(LeakCheckShortfall::NoResult(_)));
+            let advice = if was_asked { "" } else { "; leak_check:true shows what is lost" };
             lines.push(format!("Still allocated when {process} {}{advice}", options.ending));
         } else if profile.coverage.estimated {
             lines.push("Sampling can miss small leaks; lg_prof_sample:0 records every allocation".into());
@@ -94,7 +95,7 @@ fn stack_lines(profile: &Profile, leak: &Holding, remark: &str) -> Vec<String> {
 
 fn headline(profile: &Profile, leaks: &[Holding]) -> String {
     let sum = |part: fn(&Holding) -> i64| leaks.iter().map(part).fold(0, i64::saturating_add);
-    let is_lower_bound = checked::has_note(profile, LOWER_BOUND);
+    let is_lower_bound = matches!(profile.coverage.leak_check, Some(LeakCheckShortfall::LowerBound(_)));
     let about = if is_lower_bound { ">= " } else { tilde(profile.coverage.estimated) };
     let at_least = if is_lower_bound || profile.coverage.estimated { ">= " } else { "" };
     format!(
@@ -116,11 +117,6 @@ pub fn process_name(profile: &Profile) -> String {
 
 fn is_interpreted(profile: &Profile, id: LocationId) -> bool {
     profile[id].address == 0 && profile[id].lines.iter().any(|line| line.number != 0)
-}
-
-/// Whether a file of this name holds the code of an interpreter whose frames we record.
-pub fn is_interpreter(file: &str) -> bool {
-    file.starts_with("libruby") || file.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit()) == "ruby"
 }
 
 /// The stack without the interpreter's own code, if it has the frames that this code was running.

@@ -1,7 +1,13 @@
 //! The stack table: what a profiled program keeps in shared memory, and what a `.live` file holds.
 
+mod error;
+mod header;
 pub mod layout;
 mod read;
 mod records;
+mod snapshot;
 
-pub use read::{Extent, Header, Snapshot, TableError, read, read_file};
+pub use error::TableError;
+pub use header::{Extent, Header};
+pub use read::{read, read_file};
+pub use snapshot::Snapshot;

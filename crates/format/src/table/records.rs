@@ -3,10 +3,10 @@
 use rustc_hash::FxHashMap;
 
 use super::layout::{Field, Frame, FrameContent, HEADER_BYTES, Kind, RecordHead, RecordId, TextKey, WORD, cpu, heap};
-use super::read::{Header, Snapshot, TableError};
+use super::{Header, Snapshot, TableError};
 use crate::{
-    Coverage, Function, Label, LabelValue, Line, Location, LocationId, Mapping, MappingId, Origin, Profile, Sample,
-    SampleType, types,
+    Coverage, Function, Label, LabelValue, Line, Location, LocationId, Mapping, MappingId, Origin, Profile,
+    ProfileKind, Sample, SampleType, types,
 };
 
 type Word = [u8; WORD];
@@ -163,6 +163,7 @@ impl<'a> Parser<'a> {
         }
 
         let mut heap = definitions.describe(heap.profile, &header);
+        heap.kind = ProfileKind::Heap;
         heap.sample_types = vec![
             SampleType::new(types::ALLOC_OBJECTS, "count"),
             SampleType::new(types::ALLOC_SPACE, "bytes"),
@@ -182,12 +183,13 @@ impl<'a> Parser<'a> {
         let cpu = (header.get(Field::CpuPeriod) != 0).then(|| {
             let mut cpu = definitions.describe(cpu.profile, &header);
             let time = SampleType::new(types::CPU, "nanoseconds");
+            cpu.kind = ProfileKind::Cpu;
             cpu.sample_types = vec![SampleType::new(types::SAMPLES, "count"), time.clone()];
             cpu.period = Some((time, header.get(Field::CpuPeriod) as i64));
             cpu.coverage.dropped_samples = header.get(Field::DroppedCpuSamples);
             cpu
         });
-        Snapshot { header, heap, heap_stacks, cpu, prefix: definitions.prefix }
+        Snapshot { header, heap, heap_stacks, optional: cpu.into_iter().collect(), prefix: definitions.prefix }
     }
 }
 

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use heapprof_format::file_name::{CPU_PPROF, HEAP, LIVE, PPROF};
 use heapprof_format::table::layout::State;
 use heapprof_format::table::{self, Snapshot};
-use heapprof_format::{Profile, read, summary, types, write};
+use heapprof_format::{LeakCheckShortfall, Profile, ProfileKind, read, summary, types, write};
 use heapprof_symbols::exclude_runtime_blocks;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -113,13 +113,13 @@ impl Collector<'_> {
         let mut snapshot = read_table(path).with_context(|| format!("cannot read {}", path.display()))?;
         let state = snapshot.header.state();
         // A process that has changed user may be able to write its profile, but not to remove its table.
-        let has_profile = [snapshot.heap.origin.started, None].iter().any(|&at| self.finished.contains(&(pid, at)));
+        let has_profile = [snapshot.heap().origin.started, None].iter().any(|&at| self.finished.contains(&(pid, at)));
         if state == State::Replaced || state == State::Exited && has_profile {
             _ = fs::remove_file(path);
             return Ok(None);
         }
         let fate = self.fate(pid, &mut snapshot);
-        let Snapshot { mut heap, mut cpu, .. } = snapshot;
+        let (mut cpu, mut heap) = (snapshot.take(ProfileKind::Cpu), snapshot.into_heap());
         if fate != Fate::Running {
             // The runtime's functions are known by their exported names, which libc's debug file replaces.
             self.symbolizer.symbolize(&mut heap, Detail::OwnSymbols);
@@ -128,7 +128,7 @@ impl Collector<'_> {
         if self.settings.checks_leaks() {
             let why =
                 if fate == Fate::Exited { "the process left no result" } else { "that takes a process that exits" };
-            heap.coverage.notes.push(format!("{}{why}", summary::UNCHECKED));
+            heap.coverage.leak_check = Some(LeakCheckShortfall::NoResult(why.into()));
         }
         for profile in cpu.iter_mut().chain([&mut heap]) {
             self.symbolizer.symbolize(profile, Detail::Lines);
@@ -167,7 +167,8 @@ impl Collector<'_> {
             return signal.flatten().map_or(Fate::Exited, |signal| Fate::Killed(Some(signal)));
         }
         let running = Process::attach_exactly(pid).and_then(|process| process.snapshot()).ok();
-        if let Some(running) = running.filter(|running| running.heap.origin.started == snapshot.heap.origin.started) {
+        if let Some(running) = running.filter(|running| running.heap().origin.started == snapshot.heap().origin.started)
+        {
             *snapshot = running;
             return Fate::Running;
         }

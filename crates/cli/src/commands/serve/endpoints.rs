@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use heapprof_format::table::Snapshot;
-use heapprof_format::{Profile, types, write};
+use heapprof_format::{Profile, ProfileKind, types, write};
 use oxhttp::model::header::{CONTENT_DISPOSITION, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use oxhttp::model::{Body, HeaderValue, Method, Request, Response, StatusCode};
 
@@ -80,7 +80,7 @@ impl Endpoints {
             "/debug/pprof/allocs" => self.heap(seconds, types::ALLOC_SPACE)?,
             "/debug/pprof/profile" => self.cpu(seconds.unwrap_or(CPU_SECONDS))?,
             "/debug/pprof/cmdline" => {
-                return Ok(text(self.process.snapshot()?.heap.origin.command.unwrap_or_default()));
+                return Ok(text(self.process.snapshot()?.into_heap().origin.command.unwrap_or_default()));
             }
             "/debug/pprof" | "" => return Ok(text(INDEX.into())),
             _ => return Err(Refusal(StatusCode::NOT_FOUND, format!("no such profile; there are:\n{}", INDEX.trim()))),
@@ -97,16 +97,16 @@ impl Endpoints {
 
     fn heap(&self, seconds: Option<Duration>, default_type: &str) -> Result<Profile, Refusal> {
         let first = self.process.snapshot()?;
-        if let Some(reason) = &first.heap.coverage.unfollowed {
+        if let Some(reason) = &first.heap().coverage.unfollowed {
             // A scraper would store an empty profile as a heap of zero bytes.
             return Err(Refusal(StatusCode::NOT_IMPLEMENTED, format!("the heap is not profiled: {reason}")));
         }
         let mut profile = match seconds {
-            None => without_peak(first.heap),
+            None => without_peak(first.into_heap()),
             Some(length) => {
                 self.open_window(length)?;
                 let second = self.snapshot_after(length, &first)?;
-                change(without_peak(first.heap), without_peak(second.heap))
+                change(without_peak(first.into_heap()), without_peak(second.into_heap()))
             }
         };
         profile.default_type = Some(default_type.into());
@@ -116,14 +116,14 @@ impl Endpoints {
     fn cpu(&self, length: Duration) -> Result<Profile, Refusal> {
         let no_cpu = || Refusal(StatusCode::NOT_IMPLEMENTED, NO_CPU.into());
         let mut first = self.process.snapshot()?;
-        let earlier = first.cpu.take().ok_or_else(no_cpu)?;
-        Ok(change(earlier, self.snapshot_after(length, &first)?.cpu.ok_or_else(no_cpu)?))
+        let earlier = first.take(ProfileKind::Cpu).ok_or_else(no_cpu)?;
+        Ok(change(earlier, self.snapshot_after(length, &first)?.take(ProfileKind::Cpu).ok_or_else(no_cpu)?))
     }
 
     fn snapshot_after(&self, length: Duration, first: &Snapshot) -> anyhow::Result<Snapshot> {
         thread::sleep(length);
         let second = self.process.snapshot()?;
-        let is_same = second.heap.origin.started == first.heap.origin.started;
+        let is_same = second.heap().origin.started == first.heap().origin.started;
         is_same.then_some(second).ok_or_else(|| anyhow!("the process started another program meanwhile"))
     }
 

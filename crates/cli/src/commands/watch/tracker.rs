@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use heapprof_format::table::Snapshot;
-use heapprof_format::{Profile, types};
+use heapprof_format::{Profile, ProfileKind, types};
 use rustc_hash::FxHashMap;
 
 use crate::analysis::sum;
@@ -77,7 +77,7 @@ impl Tracker {
 
     pub fn refresh(&mut self) -> Result<()> {
         let snapshot = self.process.snapshot()?;
-        let is_same_program = snapshot.heap.origin.started == self.reading.heap.origin.started;
+        let is_same_program = snapshot.heap().origin.started == self.reading.heap.origin.started;
         self.reading = Reading::new(snapshot, is_same_program.then_some(&mut self.reading), &mut self.names);
         if !is_same_program {
             self.history.clear();
@@ -116,9 +116,10 @@ impl Tracker {
 }
 
 impl Reading {
-    fn new(snapshot: Snapshot, before: Option<&mut Self>, names: &mut Names) -> Self {
+    fn new(mut snapshot: Snapshot, before: Option<&mut Self>, names: &mut Names) -> Self {
         let taken = Instant::now();
-        let Snapshot { header, mut heap, cpu: raw_cpu, .. } = snapshot;
+        let (header, raw_cpu) = (snapshot.header.clone(), snapshot.take(ProfileKind::Cpu));
+        let mut heap = snapshot.into_heap();
         let locations = names.apply(&mut heap);
         let key = |stack: &[heapprof_format::LocationId]| {
             Key::of(stack.iter().map(|id| locations[id.index()]).collect::<Vec<_>>())

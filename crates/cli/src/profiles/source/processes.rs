@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use heapprof_format::read::Format;
 use heapprof_format::summary::process_name;
-use heapprof_format::{Origin, Profile, SampleType, types};
+use heapprof_format::{Origin, Profile, ProfileKind, SampleType, types};
 
 use super::Source;
 use super::dump_name::DumpName;
@@ -121,7 +121,7 @@ pub fn load_all(sources: &[Source]) -> Result<Vec<Dump>> {
                     .map(|at| profile.sample_types[at].name.clone())
                     .unwrap_or_default(),
                 total: profile.default_column().map_or(0, |column| profile.total(column)),
-                is_heap: profile.is_heap(),
+                is_heap: profile.kind == ProfileKind::Heap,
                 process: if profile.mappings.is_empty() { source.to_string() } else { process_name(&profile) },
                 name: name.clone(),
                 program: profile.mappings.first().map(|mapping| (mapping.path.clone(), mapping.start)),

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
-use heapprof_format::{LocationId, Mapping, MappingId, Profile};
+use heapprof_format::{LocationId, Mapping, MappingId, Profile, ProfileKind};
 use heapprof_symbols::{Namer, cut_allocator_frames, cut_profiler_frames, is_another_build, locations_by_mapping};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -64,7 +64,7 @@ pub struct Sighting {
 
 /// Makes the stacks of a named heap profile begin at the allocator's caller.
 pub fn cut_inner_frames(profile: &mut Profile) {
-    if profile.is_heap() {
+    if profile.kind == ProfileKind::Heap {
         cut_profiler_frames(profile);
         cut_allocator_frames(profile);
     }
@@ -133,7 +133,7 @@ impl Symbolizer {
             first.is_none_or(|line| detail == Detail::Lines && line.number == 0)
         };
         let groups = locations_by_mapping(profile, used_locations(profile, 0).filter(lacks_detail));
-        let interrupted = usize::from(!profile.is_heap());
+        let interrupted = usize::from(profile.kind != ProfileKind::Heap);
         let calls = locations_by_mapping(profile, used_locations(profile, interrupted));
 
         let progress = self.progress("Finding symbols", groups.len());
