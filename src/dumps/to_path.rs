@@ -10,8 +10,6 @@ use crate::sys;
 
 /// The extension picks the format. Without a known one it is the text that every reader knows, unless `format` forbids.
 pub fn write(profile: &Profile, path: &CStr, format: Format) -> sys::Result<()> {
-    let ends_with = |extension: &str| path.to_bytes().ends_with(extension.as_bytes());
-    let is_pprof =
-        [".gz", ".pb", ".pprof"].into_iter().any(ends_with) || format == Format::Pprof && !ends_with(".heap");
+    let is_pprof = Format::of_path(path.to_bytes()).unwrap_or(format) == Format::Pprof;
     replace::replace(path, &if is_pprof { write::pprof(profile) } else { write::heap(profile) }, files::MODE)
 }

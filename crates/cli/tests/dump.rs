@@ -69,6 +69,27 @@ fn the_name_picks_the_format_and_numbered_names_replace_nothing() {
 }
 
 #[test]
+fn the_command_and_the_library_agree_on_what_an_extension_means() {
+    const GZIP: &[u8] = b"\x1f\x8b";
+    const TEXT: &[u8] = b"heap profile:";
+    let scratch = Scratch::new();
+    let holder = Holder::start(&scratch, "");
+    let dumper = compile(&scratch, "dump_to");
+    for (extension, magic) in [("pb", GZIP), ("gz", GZIP), ("pprof", GZIP), ("PB.GZ", GZIP), ("Heap", TEXT)] {
+        let (by_command, by_library) = (format!("command.{extension}"), format!("library.{extension}"));
+        scratch.heapprof(&["dump", &holder.pid, "-o", &by_command]).run().expect_success();
+        // The extension must win over the setting.
+        let other_format = if magic == GZIP { "format:heap" } else { "format:pprof" };
+        scratch.profiled(&dumper, other_format).arg(&by_library).run().expect_success();
+        for name in [by_command, by_library] {
+            assert!(fs::read(scratch.join(&name)).unwrap().starts_with(magic), "{name}");
+        }
+    }
+    assert_eq!(held(&read_profile(&scratch.join("command.pb"))), 1_000_000);
+    scratch.heapprof(&["dump", &holder.pid, "-o", "now.cpu.pb"]).run().expect_stderr("heapprof run --cpu");
+}
+
+#[test]
 fn a_table_is_read_after_its_descriptor_was_closed_and_it_grew() {
     let scratch = Scratch::new();
     for conf in ["lg_prof_sample:0", "lg_prof_sample:0,persist:true"] {

@@ -24,6 +24,20 @@ fn plain_readings_show_growth_until_the_process_ends() {
     assert!(text.lines().any(|line| line.contains("iB/s  grow_cache")) && !text.contains('\x1b'), "{text}");
 }
 
+#[test]
+fn the_command_and_the_library_take_the_same_durations() {
+    for duration in ["50millis", "5e-2", ".05s", "50MS", "0hours 50000us", "0m0.05"] {
+        let scratch = Scratch::new();
+        let holder = Holder::start(&scratch, &format!("dump_every:{duration},format:heap"));
+        wait_until("two timed dumps", || scratch.files(".heap").len() >= 2);
+        let watch = scratch.heapprof(&["watch", &holder.pid, "--interval", duration, "-n", "2"]).run().expect_success();
+        assert_eq!(watch.stdout.matches("Allocating ").count(), 2, "{duration}");
+    }
+    let scratch = Scratch::new();
+    scratch.profiled("true", "dump_every:2fortnights").run().expect_stderr("bad value \"2fortnights\" for dump_every");
+    scratch.heapprof(&["watch", "1", "--interval", "2fortnights"]).run().expect_stderr("expected a time above zero");
+}
+
 /// A tmux server of the test's own.
 struct Tmux<'a>(&'a Scratch);
 

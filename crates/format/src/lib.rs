@@ -7,6 +7,7 @@
 mod builder;
 mod coverage;
 pub mod file_name;
+pub mod numbering;
 mod origin;
 pub mod procfs;
 mod profile;

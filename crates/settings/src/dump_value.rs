@@ -2,6 +2,7 @@
 
 use libc::*;
 
+use crate::parse_duration;
 use crate::value::{self, Expected};
 
 /// A number of bytes, given as its logarithm. jemalloc writes -1 for off.
@@ -17,34 +18,18 @@ fn is_off(text: &[u8]) -> bool {
     value::flag(text) == Ok(false)
 }
 
-/// Nanoseconds, given as in `30s`, `1.5m` or `1h30m`. A bare number is seconds.
+/// Parses a duration into nanoseconds. Zero means off.
 pub fn period(text: &[u8]) -> Result<Option<u64>, Expected> {
     if is_off(text) {
         return Ok(None);
     }
-    let nanoseconds = str::from_utf8(text).ok().and_then(|text| duration(&text.to_ascii_lowercase()));
-    let expected = || Expected::new("off or a time such as 500ms, 30s, 5m, 2h or 1d");
-    nanoseconds.map(|nanoseconds| (nanoseconds > 0).then_some(nanoseconds)).ok_or_else(expected)
-}
-
-fn duration(text: &str) -> Option<u64> {
-    const SECOND: u128 = 1_000_000_000;
-    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let (number, rest) = text.split_at(text.find(|c| !is_numeric(c)).unwrap_or(text.len()));
-    let (unit, rest) = rest.split_at(rest.find(is_numeric).unwrap_or(rest.len()));
-    let unit = match unit.trim() {
-        "ms" => SECOND / 1000,
-        "" if rest.is_empty() => SECOND,
-        "s" | "sec" => SECOND,
-        "m" | "min" => 60 * SECOND,
-        "h" => 3600 * SECOND,
-        "d" => 86_400 * SECOND,
-        _ => return None,
-    };
-    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let digits: u64 = [whole, fraction].concat().parse().ok()?;
-    let first = u64::try_from(u128::from(digits) * unit / 10u128.checked_pow(fraction.len() as u32)?).ok()?;
-    if rest.is_empty() { Some(first) } else { first.checked_add(duration(rest)?) }
+    // Letter case never matters in a setting, so `5M` is minutes here.
+    let duration = parse_duration(&String::from_utf8_lossy(text).to_ascii_lowercase());
+    match duration.map(|duration| u64::try_from(duration.as_nanos())) {
+        Some(Ok(0)) => Ok(None),
+        Some(Ok(nanoseconds)) => Ok(Some(nanoseconds)),
+        _ => Err(Expected::new("off or a time such as 500ms, 30s, 5m, 2h or 1d")),
+    }
 }
 
 /// The signals that can be caught, and that neither a fault nor a write of ours raises.
@@ -85,6 +70,7 @@ mod tests {
         let milliseconds = |text: &str| period(text.as_bytes()).ok().map(|period| period.map_or(0, |n| n / 1_000_000));
         let good = ["250ms", "30", "30 S", "1.5m", ".5s", "1h30m", "1d", "0s", "off"];
         assert_eq!(good.map(milliseconds), [250, 30_000, 30_000, 90_000, 500, 5_400_000, 86_400_000, 0, 0].map(Some));
+        assert_eq!(["2hours", "1e3", "5M"].map(milliseconds), [7_200_000, 1_000_000, 300_000].map(Some));
         assert_eq!(["", "s", "-1s", "1.2.3s", "5x", "1 2", "99999999999d"].map(milliseconds), [None; 7]);
     }
 

@@ -1,4 +1,6 @@
-//! The formats in which profiles are written.
+//! The formats in which heap profiles are written, and the file extensions that stand for them.
+
+use heapprof_format::{Profile, file_name, write};
 
 /// The value of the `format` setting.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -7,4 +9,28 @@ pub enum Format {
     Pprof,
     #[default]
     Both,
+}
+
+impl Format {
+    /// The format that a path's extension asks for, in any letter case. It is never [`Self::Both`].
+    pub fn of_path(path: &[u8]) -> Option<Self> {
+        let last_dot = path.iter().rposition(|&byte| byte == b'.')?;
+        match path[last_dot + 1..].to_ascii_lowercase().as_slice() {
+            b"gz" | b"pb" | b"pprof" => Some(Self::Pprof),
+            b"heap" => Some(Self::Heap),
+            _ => None,
+        }
+    }
+
+    /// Encodes the files of one dump, each with its extension. The first holds the most, so readers are sent to it.
+    pub fn encode(self, profile: &Profile) -> Vec<(&'static str, Vec<u8>)> {
+        let mut files = Vec::new();
+        if self != Self::Heap {
+            files.push((file_name::PPROF, write::pprof(profile)));
+        }
+        if self != Self::Pprof {
+            files.push((file_name::HEAP, write::heap(profile)));
+        }
+        files
+    }
 }

@@ -1,22 +1,31 @@
-//! Lists the settings in force, for `stats_print`.
+//! The settings as they were written: which keys were given, and the list that `stats_print` shows.
 
 use heapprof_format::units::printable;
 
-use crate::{Settings, foreign, table};
+use crate::table::TABLE;
+use crate::{Settings, foreign};
 
 impl Settings {
-    /// Every key with its value as it was written, then the variables that no key stands for.
+    /// The last valid value that a source gave for `key`, as it was written. `None` means that the default is in force.
+    pub fn given_value(&self, key: &str) -> Option<&[u8]> {
+        self.given.iter().rfind(|&&(given, _)| given == key).map(|(_, value)| value.as_slice())
+    }
+
+    /// Lists every key with its value, and then the gperftools variables that no key stands for.
     pub fn in_force(&self) -> Vec<String> {
-        let given =
-            |wanted| self.given.iter().rfind(|&&(key, _)| key == wanted).map(|(_, text)| String::from_utf8_lossy(text));
-        let keys = table::TABLE
-            .iter()
-            .map(|setting| format!("{}:{}", setting.key, given(setting.key).unwrap_or(setting.default.into())));
-        let variables = [
-            (foreign::INTERVAL, self.interval.filter(|_| given("lg_prof_interval").is_none())),
-            (foreign::PEAK_STEP, self.peak_step),
-        ];
-        let variables = variables.into_iter().filter_map(|(name, bytes)| Some(format!("{name}={}", bytes?)));
-        keys.chain(variables).map(|item| printable(&item).into_owned()).collect()
+        let mut items = Vec::new();
+        for setting in TABLE {
+            let value = self.given_value(setting.key).unwrap_or(setting.default.as_bytes());
+            items.push(format!("{}:{}", setting.key, printable(&String::from_utf8_lossy(value))));
+        }
+        if let Some(bytes) = self.interval
+            && self.given_value("lg_prof_interval").is_none()
+        {
+            items.push(format!("{}={bytes}", foreign::INTERVAL));
+        }
+        if let Some(bytes) = self.peak_step {
+            items.push(format!("{}={bytes}", foreign::PEAK_STEP));
+        }
+        items
     }
 }

@@ -8,6 +8,7 @@
 
 pub mod conf;
 mod dump_value;
+mod duration;
 mod environment;
 mod foreign;
 mod format;
@@ -19,6 +20,7 @@ mod sources;
 mod table;
 mod value;
 
+pub use duration::parse_duration;
 pub use environment::Environment;
 pub use format::Format;
 pub use rate::Rate;

@@ -11,6 +11,7 @@ mod demangle;
 mod dwarf;
 mod eh_frame_index;
 mod elf;
+pub mod final_profile;
 mod libc_internals;
 mod naming;
 mod profiler_frames;

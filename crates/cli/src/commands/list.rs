@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
+use heapprof_format::text;
 use heapprof_format::units::printable;
 use regex::Regex;
 use rustc_hash::FxHashMap;
@@ -159,7 +160,7 @@ impl Sources<'_> {
                     path.display()
                 ));
             }
-            String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines().map(String::from).collect()
+            text::decode(&bytes).lines().map(String::from).collect()
         })
     }
 }

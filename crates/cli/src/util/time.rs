@@ -14,11 +14,10 @@ pub fn modified(metadata: &Metadata) -> u64 {
     (metadata.mtime().max(0) as u64).saturating_mul(1_000_000_000).saturating_add(metadata.mtime_nsec() as u64)
 }
 
-/// Reads `30s`, `500ms` or `1h 30m`. A bare number is seconds.
+/// Parses an option such as `30s`, `500ms` or `1h 30m`, which must not be zero.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let length = match text.trim().parse::<f64>() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
-    };
-    length.filter(|length| !length.is_zero()).ok_or_else(|| "expected a time above zero, such as 30s or 5m".into())
+    match heapprof_settings::parse_duration(text) {
+        Some(duration) if !duration.is_zero() => Ok(duration),
+        _ => Err("expected a time above zero, such as 30s or 5m".into()),
+    }
 }

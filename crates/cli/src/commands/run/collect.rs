@@ -11,14 +11,14 @@ use anyhow::{Context, Result, ensure};
 use heapprof_format::file_name::{CPU_PPROF, HEAP, LIVE, PPROF};
 use heapprof_format::table::layout::State;
 use heapprof_format::table::{self, Snapshot};
-use heapprof_format::{LeakCheckShortfall, Profile, ProfileKind, read, summary, types, write};
-use heapprof_symbols::exclude_runtime_blocks;
+use heapprof_format::{LeakCheckShortfall, Profile, ProfileKind, numbering, read, summary, types, write};
+use heapprof_settings::Settings;
+use heapprof_symbols::final_profile;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::destination::Destination;
-use super::settings::Settings;
 use crate::process::live::Process;
-use crate::profiles::dump_files::Numbering;
+use crate::profiles::dump_files::DumpFiles;
 use crate::profiles::source::{DumpName, Source};
 use crate::profiles::symbolize::{Detail, Symbolizer};
 use crate::util::output::say;
@@ -63,7 +63,7 @@ struct Collector<'a> {
     destination: &'a Destination,
     settings: &'a Settings,
     outcome: &'a Outcome,
-    numbering: Numbering,
+    dump_files: DumpFiles,
     symbolizer: Symbolizer,
     /// The pid of each final profile so far, and its start if its format says.
     finished: FxHashSet<(u32, Option<u64>)>,
@@ -75,11 +75,11 @@ struct Collector<'a> {
 pub fn collect(destination: &Destination, settings: &Settings, outcome: &Outcome) -> Result<Vec<Profiled>> {
     let mut files = destination.new_files()?;
     files.sort_by_key(|path| is_table(path));
-    let (numbering, mut symbolizer) = (Numbering::under(&destination.prefix()), Symbolizer::default());
+    let (dump_files, mut symbolizer) = (DumpFiles::under(&destination.prefix()), Symbolizer::default());
     // Whoever reads the profiles is told about missing symbols.
     symbolizer.take_warnings();
     let (finished, messages) = Default::default();
-    let mut collector = Collector { destination, settings, outcome, numbering, symbolizer, finished, messages };
+    let mut collector = Collector { destination, settings, outcome, dump_files, symbolizer, finished, messages };
     let progress = Progress::start("Collecting profiles", files.len());
     let mut processes = Vec::new();
     for path in &files {
@@ -121,11 +121,10 @@ impl Collector<'_> {
         let fate = self.fate(pid, &mut snapshot);
         let (mut cpu, mut heap) = (snapshot.take(ProfileKind::Cpu), snapshot.into_heap());
         if fate != Fate::Running {
-            // The runtime's functions are known by their exported names, which libc's debug file replaces.
             self.symbolizer.symbolize(&mut heap, Detail::OwnSymbols);
-            exclude_runtime_blocks(&mut heap);
+            final_profile::finish(&mut heap);
         }
-        if self.settings.checks_leaks() {
+        if self.settings.checks_leaks {
             let why =
                 if fate == Fate::Exited { "the process left no result" } else { "that takes a process that exits" };
             heap.coverage.leak_check = Some(LeakCheckShortfall::NoResult(why.into()));
@@ -149,11 +148,12 @@ impl Collector<'_> {
             }
         };
         let has_printed = state == State::Exited && fate == Fate::Exited;
-        if pid == self.outcome.first && !has_printed && self.settings.flag("prof_leak") != Some(false) {
+        if pid == self.outcome.first && !has_printed && self.settings.prints_summary {
             let (ending, detail) = (fate.phrase(), file.as_ref().map(|file| file.to_string_lossy()));
             let options =
-                summary::Options { top: self.settings.top().unwrap_or(5), ending: &ending, detail: detail.as_deref() };
-            self.messages.extend(summary::lines(&heap, &options));
+                summary::Options { top: self.settings.stacks_shown, ending: &ending, detail: detail.as_deref() };
+            // Every location has its lines already.
+            self.messages.extend(final_profile::summarize(&mut heap, &options, |_, _| {}));
             let cpu_file = cpu_file.map(|file| summary::shell_word(&file.to_string_lossy()));
             self.messages.extend(cpu_file.map(|file| format!("CPU profile: run `heapprof top {file}`")));
         }
@@ -187,14 +187,20 @@ impl Collector<'_> {
     }
 
     fn write(&mut self, pid: u32, fate: Fate, heap: &Profile, cpu: Option<&Profile>) -> Result<Vec<PathBuf>> {
-        if fate == Fate::Exited && self.settings.flag("prof_final") == Some(false) {
+        if fate == Fate::Exited && !self.settings.writes_final {
             return Ok(Vec::new());
         }
-        let (mut files, (as_pprof, as_text)) = (Vec::new(), self.settings.formats());
-        files.extend(as_pprof.then(|| (PPROF, write::pprof(heap))));
-        files.extend(as_text.then(|| (HEAP, write::heap(heap))));
-        files.extend(cpu.filter(|cpu| !cpu.samples.is_empty()).map(|cpu| (CPU_PPROF, write::pprof(cpu))));
-        self.numbering.write(pid, fate != Fate::Running, &files)
+        let mut files = self.settings.format.encode(heap);
+        let cpu = cpu.filter(|cpu| !cpu.samples.is_empty()).map(write::pprof);
+        if fate == Fate::Running {
+            files.extend(cpu.map(|bytes| (CPU_PPROF, bytes)));
+            return self.dump_files.write_manual(pid, &files);
+        }
+        let mut paths = self.dump_files.write_final(pid, &files)?;
+        if let Some(bytes) = cpu {
+            paths.push(numbering::write_final_cpu(&self.dump_files, pid, &bytes)?);
+        }
+        Ok(paths)
     }
 }
 

@@ -4,11 +4,11 @@ mod collect;
 mod daemons;
 mod destination;
 mod listing;
-mod settings;
+mod profile_conf;
 mod target;
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -16,13 +16,14 @@ use std::process::{Command, ExitCode};
 use anyhow::Result;
 use heapprof_format::summary::shell_word;
 use heapprof_format::units::{counted, printable};
+use heapprof_settings::Format;
 use rustc_hash::FxHashMap;
 
 use self::collect::{Outcome, Profiled, collect};
 use self::daemons::{adopt_orphans, wait_for_daemons};
 use self::destination::Destination;
 use self::listing::listing;
-use self::settings::Settings;
+use self::profile_conf::ProfileConf;
 use crate::process::child::{Children, Ended};
 use crate::process::library;
 use crate::util::output::say;
@@ -53,12 +54,14 @@ const KILLED_WITHOUT_TABLE: &str = "The command was killed, and with persist:fal
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let library = library::path()?;
-    let mut settings = settings(&arguments);
-    let destination = Destination::prepare(arguments.output.or_else(|| settings.prefix()))?;
-    settings.set("prof_prefix", std::path::absolute(destination.prefix())?);
+    let mut conf = profile_conf(&arguments);
+    let settings = conf.settings();
+    let given_prefix = settings.given_value("prof_prefix").map(|prefix| OsStr::from_bytes(prefix).into());
+    let destination = Destination::prepare(arguments.output.or(given_prefix))?;
+    conf.set("prof_prefix", std::path::absolute(destination.prefix())?);
 
     let mut command = Command::new(&arguments.command[0]);
-    command.args(&arguments.command[1..]).env("PROFILE_CONF", settings.text()).env_remove("HEAPPROF_ROOT");
+    command.args(&arguments.command[1..]).env("PROFILE_CONF", conf.text()).env_remove("HEAPPROF_ROOT");
     let obstacle = target::obstacle(&arguments.command[0]);
     if let Some((program, obstacle)) = &obstacle {
         say(format_args!("{} cannot be profiled: {obstacle}", printable(&program.to_string_lossy())));
@@ -83,37 +86,42 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let processes = collect(&destination, &settings, &outcome)
         .inspect_err(|error| say(format_args!("{error:#}")))
         .unwrap_or_default();
-    let is_expected = obstacle.is_none() && ["prof", "prof_final"].iter().all(|key| settings.flag(key) != Some(false));
+    let is_expected = obstacle.is_none() && settings.is_enabled && settings.writes_final;
     if is_expected && processes.iter().all(|process| process.pid != first.pid) {
-        let lacked_table = first.status.code().is_none() && settings.flag("persist") == Some(false);
+        let lacked_table = first.status.code().is_none() && !settings.persists;
         say(if lacked_table { KILLED_WITHOUT_TABLE } else { NO_PROFILE });
     }
     report(&processes, first.pid, &destination);
-    let fails = settings.is_leak_gate() && !passes_leak_gate(&processes, first.pid);
+    let fails = settings.fails_on_leak && !passes_leak_gate(&processes, first.pid);
     drop(destination);
     Ok(if fails && first.status.success() { ExitCode::FAILURE } else { children.exit_like(first.status) })
 }
 
-fn settings(arguments: &Arguments) -> Settings {
-    let mut settings = Settings::default();
-    env::var_os("PROFILE_CONF").iter().chain(&arguments.conf).for_each(|items| settings.extend(items));
-    for (key, is_asked) in [("leak_check", arguments.leak_check), ("cpu", arguments.cpu)] {
-        if is_asked {
-            settings.set(key, "true");
-        }
+/// Joins the inherited variable, the options and the defaults that differ under `run`.
+fn profile_conf(arguments: &Arguments) -> ProfileConf {
+    let mut conf = ProfileConf::default();
+    for items in env::var_os("PROFILE_CONF").iter().chain(&arguments.conf) {
+        conf.extend(items);
     }
-    if settings.is_leak_gate() {
+    if arguments.leak_check {
+        conf.set("leak_check", "true");
+    }
+    if arguments.cpu {
+        conf.set("cpu", "true");
+    }
+    let chosen = conf.settings();
+    if chosen.fails_on_leak {
         // Only a final `.pb.gz` tells us what a descendant lost.
-        settings.set("prof_final", "true");
-        settings.set("format", if settings.formats().1 { "both" } else { "pprof" });
+        conf.set("prof_final", "true");
+        conf.set("format", if chosen.format == Format::Pprof { "pprof" } else { "both" });
     }
-    let wants_stacks = settings.top().is_some() || settings.checks_leaks();
+    let wants_stacks = chosen.given_value("top").is_some() || chosen.checks_leaks;
     for (key, default) in [("persist", true), ("children_summary", false), ("launcher_stacks", wants_stacks)] {
-        if settings.flag(key).is_none() {
-            settings.set(key, default.to_string());
+        if chosen.given_value(key).is_none() {
+            conf.set(key, default.to_string());
         }
     }
-    settings
+    conf
 }
 
 /// Ours comes first, so that it sees the calls to a preloaded allocator. A second copy would count each block twice.

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use heapprof_format::procfs::Stat;
 use heapprof_format::table::Snapshot;
 
 use super::table::Table;
@@ -85,7 +86,7 @@ impl Process {
         // A zombie's threads are listed until its parent has waited for it.
         threads.all(|thread| {
             let stat = thread.and_then(|thread| fs::read(thread.path().join("stat"))).unwrap_or_default();
-            stat_field(&stat, 0).is_none_or(|state| ["Z", "X"].contains(&state))
+            matches!(Stat::parse(&stat).and_then(Stat::state), None | Some(b'Z' | b'X'))
         })
     }
 
@@ -129,7 +130,7 @@ impl View {
 
 /// The processes whose parent is `parent`. Not every kernel has the `children` file that would list them.
 pub fn children_of(parent: u32) -> Vec<u32> {
-    let parent_of = |pid: u32| stat_field(&fs::read(format!("/proc/{pid}/stat")).ok()?, 1)?.parse().ok();
+    let parent_of = |pid: u32| Stat::parse(&read_stat(pid)?)?.parent();
     let entries = fs::read_dir("/proc").into_iter().flatten().map_while(Result::ok);
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     pids.filter(|&pid| parent_of(pid) == Some(parent)).collect()
@@ -137,17 +138,15 @@ pub fn children_of(parent: u32) -> Vec<u32> {
 
 /// How long ago the process was made.
 fn age(pid: u32) -> Option<Duration> {
-    const START_TIME: usize = 19;
     const TICKS_PER_SECOND: f64 = 100.0;
-    let ticks: f64 = stat_field(&fs::read(format!("/proc/{pid}/stat")).ok()?, START_TIME)?.parse().ok()?;
+    let ticks = Stat::parse(&read_stat(pid)?)?.start_time()? as f64;
     let uptime: f64 = fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
     // A container's /proc/uptime may count from its own start, and then the age is unknown.
     Duration::try_from_secs_f64(uptime + 0.01 - ticks / TICKS_PER_SECOND).ok()
 }
 
-/// A field of a `stat` file, counted from the one after the name, which may itself hold spaces and brackets.
-fn stat_field(stat: &[u8], index: usize) -> Option<&str> {
-    str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace().nth(index)
+fn read_stat(pid: u32) -> Option<Vec<u8>> {
+    fs::read(format!("/proc/{pid}/stat")).ok()
 }
 
 fn is_gone(error: &io::Error) -> bool {

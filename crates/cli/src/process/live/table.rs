@@ -9,6 +9,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use heapprof_format::file_name::LIVE;
+use heapprof_format::procfs::MapsLine;
 use heapprof_format::table::layout::{Field, HEADER_BYTES, MEMFD_NAME, WORD};
 use heapprof_format::table::{self, Extent, Header, Snapshot, TableError};
 use heapprof_format::units::printable;
@@ -33,19 +34,14 @@ struct Candidate<'a> {
 
 impl<'a> Candidate<'a> {
     fn parse(line: &'a str) -> Option<Self> {
-        let mut fields = line.splitn(6, ' ');
-        let [range, access, offset, _device, inode, path] = std::array::from_fn(|_| fields.next().unwrap_or(""));
-        let path = path.trim_start();
+        let mapping = MapsLine::parse(line.as_bytes())?;
+        let path = str::from_utf8(mapping.path).ok()?;
         let name = path.strip_suffix(" (deleted)").unwrap_or(path);
-        let named_so = name.strip_prefix("/memfd:") == Some(MEMFD_NAME) || name.rsplit('.').next() == Some(LIVE);
-        if !named_so || access != "rw-s" || u64::from_str_radix(offset, 16) != Ok(0) {
-            return None;
-        }
-        Some(Self {
-            address: u64::from_str_radix(range.split_once('-')?.0, 16).ok()?,
-            inode: inode.parse().ok()?,
-            path,
-        })
+        let has_table_name = name.strip_prefix("/memfd:") == Some(MEMFD_NAME) || name.rsplit('.').next() == Some(LIVE);
+        let is_shared_data =
+            mapping.is_shared() && mapping.is_readable() && mapping.is_writable() && !mapping.is_executable();
+        let candidate = Self { address: mapping.range.start, inode: mapping.inode, path };
+        (has_table_name && is_shared_data && mapping.offset == 0).then_some(candidate)
     }
 
     /// Opens the mapped file through one of the program's descriptors, and nothing else that the program has open.

@@ -1,0 +1,32 @@
+//! The steps from the heap profile of a process that has ended to its final profile and its leak summary.
+//!
+//! The library takes them at exit, and `heapprof run` takes them for a process that could not.
+
+use heapprof_format::{LocationId, Profile, summary};
+
+use crate::allocator_frames::{cut_allocator_frames, trim_allocator_frames};
+use crate::runtime_blocks::exclude_runtime_blocks;
+
+/// Makes each stack begin at the allocator's caller, and takes the runtime's own blocks out of the in-use figures.
+///
+/// The profile must have its function names from the mapped files themselves. The runtime's functions are recognised
+/// by their exported names, which libc's separate debug file would replace.
+pub fn finish(profile: &mut Profile) {
+    trim_allocator_frames(profile);
+    exclude_runtime_blocks(profile);
+}
+
+/// Returns the lines of the leak summary of a finished profile.
+///
+/// Reading DWARF is slow, so `add_lines` is asked for the source lines of only those locations that will be printed.
+pub fn summarize(
+    profile: &mut Profile,
+    options: &summary::Options,
+    add_lines: impl FnOnce(&mut Profile, Vec<LocationId>),
+) -> Vec<String> {
+    let printed = summary::printed_locations(profile, options.top);
+    add_lines(profile, printed);
+    // The lines may have revealed frames of the allocator that were inlined into its caller.
+    cut_allocator_frames(profile);
+    summary::lines(profile, options)
+}
