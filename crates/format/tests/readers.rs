@@ -6,7 +6,7 @@ use std::io::{Read, Write};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use heapprof_format::read::{Format, read};
 use heapprof_format::{
-    Function, Label, LabelValue, Line, Location, Mapping, Profile, Sample, SampleType, types, write,
+    Function, Label, LabelValue, Line, Location, Mapping, Profile, ProfileKind, Sample, SampleType, types, write,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -115,6 +115,21 @@ fn assert_consistent(profile: &Profile) {
         assert_eq!(sample.values.len(), profile.sample_types.len());
         sample.stack.iter().for_each(|&id| _ = (profile.place_of(id), profile.outer_function(id)));
     }
+}
+
+#[test]
+fn each_format_says_what_kind_of_profile_it_holds() {
+    for (format, bytes) in files(&vec![(vec![0x1010], 1)]) {
+        let expected = match format {
+            Format::HeapText | Format::Jemalloc | Format::Table => ProfileKind::Heap,
+            Format::CpuBinary | Format::PerfScript => ProfileKind::Cpu,
+            // No type of this profile.proto counts bytes or CPU time.
+            Format::Pprof | Format::Folded => ProfileKind::Events,
+        };
+        assert_eq!(read(&bytes).unwrap().profiles[0].kind, expected, "{format:?}");
+    }
+    let faults = read(b"app 7 1.000001: 1 page-faults: \n\t1010 main (/app)\n").unwrap();
+    assert_eq!(faults.profiles[0].kind, ProfileKind::Events);
 }
 
 proptest! {

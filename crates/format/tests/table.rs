@@ -1,10 +1,11 @@
 //! The stored table: a file of each version stays readable, and no damage makes the reader panic or give a false stack.
 //!
 //! `tables/version-1.live` is what the library left of `crates/cli/tests/programs/holder.c`, killed after the steps
-//! `g` and `b` under `persist:true,cpu:true`. `version-1-ruby.live` is of a script that kept a string of 100 MB. Never
-//! write them again: a new version gets new files.
+//! `g` and `b` under `persist:true,cpu:true`. `version-1-ruby.live` is of a script that kept a string of 100 MB. The
+//! files of version 2 are of `stored/app.c` with `burn,kill` and of `stored/keep.rb`. Never write them again: a new
+//! version gets new files.
 
-use heapprof_format::table::layout::{Field, HEADER_BYTES, Kind, RecordHead, State, VERSION, WORD};
+use heapprof_format::table::layout::{Field, HEADER_BYTES, Kind, RecordHead, State, VERSION, WORD, heap};
 use heapprof_format::table::{Snapshot, TableError, read_file};
 use heapprof_format::{Profile, ProfileKind, summary, write};
 use heapprof_testkit::seeded;
@@ -12,8 +13,10 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
 /// For each version, a table with CPU samples and one with an interpreter's frames.
-const STORED: [[&[u8]; 2]; VERSION as usize] =
-    [[include_bytes!("tables/version-1.live"), include_bytes!("tables/version-1-ruby.live")]];
+const STORED: [[&[u8]; 2]; VERSION as usize] = [
+    [include_bytes!("tables/version-1.live"), include_bytes!("tables/version-1-ruby.live")],
+    [include_bytes!("tables/version-2.live"), include_bytes!("tables/version-2-ruby.live")],
+];
 
 /// Every stored file, without the unused space at its end.
 fn tables() -> Vec<Vec<u8>> {
@@ -37,6 +40,16 @@ fn words(table: &[u8]) -> impl Iterator<Item = u64> {
 fn records(table: &[u8]) -> Vec<(usize, RecordHead)> {
     let record = |at| words(table).nth(at).map(|word| (at, RecordHead(word)));
     std::iter::successors(record(HEADER_BYTES / WORD), |(at, head)| record(at + 1 + head.payload_words())).collect()
+}
+
+fn append_record(table: &mut Vec<u8>, head: RecordHead, payload: &[u64]) {
+    table.extend([head.0].iter().chain(payload).flat_map(|word| word.to_le_bytes()));
+    let length = table.len() as u64;
+    set_word(table, Field::Used as usize, length);
+}
+
+fn profiles(table: &[u8]) -> Vec<Profile> {
+    read_file(table).unwrap().into_profiles()
 }
 
 fn stacks(profile: &Profile) -> Vec<Vec<String>> {
@@ -81,6 +94,22 @@ fn version_1_reads_as_it_did_when_it_was_written() {
 }
 
 #[test]
+fn version_2_reads_as_it_did_when_it_was_written() {
+    let snapshot = read_file(STORED[1][0]).unwrap();
+    assert_eq!(snapshot.header.get(Field::Version), 2);
+    let (heap, cpu) = (snapshot.heap(), snapshot.profile(ProfileKind::Cpu).unwrap());
+    let leaks = summary::leaks(heap);
+    let figures: Vec<_> = leaks.iter().map(|leak| (leak.bytes, leak.objects)).collect();
+    assert_eq!(figures, [(2_000_000, 400), (1024, 1), (77, 1), (32, 1)]);
+    assert_eq!(summary::frame_names(heap, leaks[0].sample, 2), ["app+0x11a3", "app+0x135b", "..."]);
+    assert_eq!([cpu.total(0), cpu.total(1)], [25, 250_000_000]);
+
+    let ruby = read_file(STORED[1][1]).unwrap().into_heap();
+    let frames = summary::frame_names(&ruby, summary::leaks(&ruby)[0].sample, 8);
+    assert_eq!(frames, ["String#*", "keep at keep.rb:3", "<main> at keep.rb:6"]);
+}
+
+#[test]
 fn every_cut_is_called_one() {
     let table = table();
     for length in 0..table.len() {
@@ -93,15 +122,54 @@ fn every_cut_is_called_one() {
 }
 
 #[test]
-fn a_newer_version_is_refused_but_a_newer_kind_of_record_is_skipped() {
+fn a_newer_version_is_refused() {
     let mut table = table();
-    let before = read_file(&table).unwrap().into_heap();
-    table.extend([200 | 1 << 8, u64::MAX].map(u64::to_le_bytes).as_flattened());
-    let length = table.len() as u64;
-    set_word(&mut table, Field::Used as usize, length);
-    assert_eq!(read_file(&table).unwrap().into_heap(), before);
     set_word(&mut table, Field::Version as usize, VERSION + 1);
     assert!(read_file(&table).unwrap_err().to_string().contains("use a newer heapprof"));
+}
+
+#[test]
+fn records_of_unknown_kinds_are_skipped() {
+    for mut table in tables() {
+        let before = profiles(&table);
+        for kind in (1..=u8::MAX).filter(|&kind| Kind::from_number(kind).is_none()) {
+            append_record(&mut table, RecordHead(u64::from(kind) | 1 << 8), &[u64::MAX]);
+        }
+        assert_eq!(profiles(&table), before);
+    }
+}
+
+#[test]
+fn unknown_header_words_are_ignored() {
+    for mut table in tables() {
+        let before = profiles(&table);
+        for index in [10..16, 25..32, 34..64, 81..HEADER_BYTES / WORD].into_iter().flatten() {
+            set_word(&mut table, index, u64::MAX);
+        }
+        assert_eq!(profiles(&table), before);
+    }
+}
+
+/// Each record of counters is given a twin, once as it is and once with a further cache line.
+#[test]
+fn unknown_words_at_the_end_of_counters_are_ignored() {
+    for table in tables() {
+        let with_twins = |extra_words: &[u64]| {
+            let mut longer = table.clone();
+            for (at, head) in records(&table) {
+                let Some(kind @ (Kind::Heap | Kind::Cpu)) = Kind::from_number(head.kind()) else { continue };
+                let known = words(&table).skip(at + 1).take(head.payload_words());
+                let payload: Vec<_> = known.chain(extra_words.iter().copied()).collect();
+                append_record(&mut longer, RecordHead::new(kind, payload.len(), payload.iter().copied()), &payload);
+            }
+            profiles(&longer)
+        };
+        let extended = with_twins(&[u64::MAX; 1 + heap::WORDS]);
+        assert_eq!(extended, with_twins(&[]));
+        for (doubled, single) in extended.iter().zip(profiles(&table)) {
+            assert_eq!(doubled.total(1), 2 * single.total(1));
+        }
+    }
 }
 
 #[test]

@@ -1,10 +1,12 @@
-//! Where everything lies in the table. This is a stored format: add kinds and header words, but move nothing.
+//! Where everything lies in the table. This is a stored format, so nothing may move. Kinds of record, header words and
+//! words at the end of a record can be added without a new version; docs/formats.md lists the places that are reserved.
 //!
 //! The table is little-endian 64-bit words: a header, then records that are only ever appended. A record counts once
 //! [`Field::Used`] covers it, so the table is valid at every instruction of its writer.
 
 pub const MAGIC: u64 = u64::from_le_bytes(*b"HEAPPROF");
-pub const VERSION: u64 = 1;
+/// The version that the library writes. Version 1 differs only in the bits of a [`Frame`].
+pub const VERSION: u64 = 2;
 pub const WORD: usize = 8;
 pub const HEADER_BYTES: usize = 1024;
 
@@ -27,7 +29,7 @@ pub const fn chunk_of(offset: u64) -> usize {
     (u64::BITS - (offset / FIRST_CHUNK_BYTES).leading_zeros()) as usize
 }
 
-/// The header's words, by index. Those not listed are zero.
+/// The header's words, by index. The library leaves the others zero, and readers ignore them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Field {
     Magic = 0,
@@ -53,11 +55,11 @@ pub enum Field {
     /// The mean number of bytes between samples.
     SamplePeriod = 17,
     DroppedSamples = 18,
-    /// Stacks that end early because a frame could not be followed.
+    /// How many stacks end early because a frame could not be followed.
     ShortStacks = 19,
     /// The resident size at [`Field::Updated`], or zero.
     ResidentBytes = 20,
-    /// The allocator's free bytes plus 1, or zero when nobody could ask.
+    /// The allocator's free bytes plus 1, or zero if the allocator could not be asked.
     AllocatorFreeBytes = 21,
     /// When the program last noted its resident size, in nanoseconds since 1970.
     Updated = 22,
@@ -95,7 +97,7 @@ pub enum State {
 /// The kinds of record. Readers skip any other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// Fills a gap. It has no checksum.
+    /// Fills a gap. Its content is not under the checksum.
     Padding = 1,
     /// A [`TextKey`], then a string. A later one replaces an earlier one, but notes add up.
     Text = 2,
@@ -149,10 +151,10 @@ pub struct RecordHead(pub u64);
 
 impl RecordHead {
     pub fn new(kind: Kind, payload_words: usize, payload: impl Iterator<Item = u64>) -> Self {
-        let shape = kind as u64 | (payload_words as u64) << 8;
+        let kind_and_length = kind as u64 | (payload_words as u64) << 8;
         let mix = |sum: u64, word: u64| (sum.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let checksum = payload.take(kind.fixed_words(payload_words)).fold(mix(MAGIC, shape), mix);
-        Self(shape | checksum >> 32 << 32)
+        let hash = payload.take(kind.fixed_words(payload_words)).fold(mix(MAGIC, kind_and_length), mix);
+        Self(hash & 0xffff_ffff_0000_0000 | kind_and_length)
     }
 
     pub fn kind(self) -> u8 {
@@ -161,6 +163,10 @@ impl RecordHead {
 
     pub fn payload_words(self) -> usize {
         (self.0 as u32 >> 8) as usize
+    }
+
+    pub fn checksum(self) -> u32 {
+        (self.0 >> 32) as u32
     }
 }
 
@@ -203,7 +209,10 @@ pub mod cpu {
     pub const WORDS: usize = 4;
 }
 
-/// One word of a stack. Its top 3 bits are its kind, and readers skip kinds that they do not know.
+/// One word of a stack. Its top 2 bits are its kind, and readers skip kinds that they do not know.
+///
+/// A native frame has 14 bits of mapping above 48 of address, so native frames sort by their mapping's number.
+/// An interpreted one has 30 bits of line above 32 of function.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, bytemuck::Zeroable)]
 #[repr(transparent)]
 pub struct Frame(pub u64);
@@ -224,31 +233,80 @@ pub enum FrameContent {
 }
 
 impl Frame {
-    pub const ADDRESS_BITS: u32 = 47;
-    pub const MAX_MAPPING: u16 = (1 << 14) - 1;
-    const KIND_SHIFT: u32 = 61;
-    const MAX_LINE: u32 = (1 << 29) - 1;
+    pub const ADDRESS_BITS: u32 = 48;
+    pub const MAX_MAPPING: u16 = (1 << (Self::KIND_SHIFT - Self::ADDRESS_BITS)) - 1;
+    const ADDRESS_MASK: u64 = (1 << Self::ADDRESS_BITS) - 1;
+    const LINE_SHIFT: u32 = 32;
+    const MAX_LINE: u32 = (1 << (Self::KIND_SHIFT - Self::LINE_SHIFT)) - 1;
+    const KIND_SHIFT: u32 = 62;
+    const NATIVE: u64 = 0;
+    const INTERPRETED: u64 = 1;
 
     pub const fn native(address: u64, mapping: u16) -> Self {
-        Self(address & ((1 << Self::ADDRESS_BITS) - 1) | ((mapping & Self::MAX_MAPPING) as u64) << Self::ADDRESS_BITS)
+        Self(((mapping & Self::MAX_MAPPING) as u64) << Self::ADDRESS_BITS | address & Self::ADDRESS_MASK)
     }
 
+    /// A line that does not fit is stored as zero, which means unknown.
     pub const fn interpreted(function: RecordId, line: u32) -> Self {
         let line = if line > Self::MAX_LINE { 0 } else { line };
-        Self(1 << Self::KIND_SHIFT | (line as u64) << 32 | function.0 as u64)
+        Self(Self::INTERPRETED << Self::KIND_SHIFT | (line as u64) << Self::LINE_SHIFT | function.0 as u64)
     }
 
     pub const fn content(self) -> FrameContent {
         match self.0 >> Self::KIND_SHIFT {
-            0 => FrameContent::Native {
-                address: self.0 & ((1 << Self::ADDRESS_BITS) - 1),
+            Self::NATIVE => FrameContent::Native {
+                address: self.0 & Self::ADDRESS_MASK,
                 mapping: (self.0 >> Self::ADDRESS_BITS) as u16,
             },
-            1 => FrameContent::Interpreted {
+            Self::INTERPRETED => FrameContent::Interpreted {
                 function: RecordId(self.0 as u32),
-                line: (self.0 >> 32) as u32 & Self::MAX_LINE,
+                line: (self.0 >> Self::LINE_SHIFT) as u32 & Self::MAX_LINE,
             },
             _ => FrameContent::Unknown,
         }
+    }
+
+    /// Converts a frame of version 1, which had 3 bits of kind, and so only 47 of address and 29 of line.
+    pub(super) const fn from_version_1(word: u64) -> Self {
+        const KIND_SHIFT: u32 = 61;
+        const ADDRESS_BITS: u32 = 47;
+        let content = word & ((1 << KIND_SHIFT) - 1);
+        match word >> KIND_SHIFT {
+            Self::NATIVE => Self::native(content & ((1 << ADDRESS_BITS) - 1), (content >> ADDRESS_BITS) as u16),
+            Self::INTERPRETED => Self::interpreted(RecordId(content as u32), (content >> Self::LINE_SHIFT) as u32),
+            _ => Self(u64::MAX),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_frame_keeps_the_largest_address_mapping_and_line() {
+        let (address, mapping) = (0xffff_ffff_ffff, 0x3fff);
+        assert_eq!(Frame::native(address, mapping).content(), FrameContent::Native { address, mapping });
+        let (function, line) = (RecordId(u32::MAX), 0x3fff_ffff);
+        assert_eq!(Frame::interpreted(function, line).content(), FrameContent::Interpreted { function, line });
+        assert_eq!(Frame::interpreted(function, line + 1).content(), FrameContent::Interpreted { function, line: 0 });
+    }
+
+    /// The unwinder tells the library's own frames from all others by one comparison.
+    #[test]
+    fn the_last_mapping_has_the_highest_native_frames() {
+        assert!(Frame::native(0, Frame::MAX_MAPPING).0 > Frame::native(u64::MAX, Frame::MAX_MAPPING - 1).0);
+    }
+
+    #[test]
+    fn every_kind_of_frame_of_version_1_keeps_its_meaning() {
+        let contents = [0x1fff_ffff_ffff_ffff, 0x3fff_ffff_0000_0007, 2 << 61, 7 << 61];
+        let expected = [
+            FrameContent::Native { address: 0x7fff_ffff_ffff, mapping: 0x3fff },
+            FrameContent::Interpreted { function: RecordId(7), line: 0x1fff_ffff },
+            FrameContent::Unknown,
+            FrameContent::Unknown,
+        ];
+        assert_eq!(contents.map(|word| Frame::from_version_1(word).content()), expected);
     }
 }
