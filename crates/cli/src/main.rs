@@ -70,7 +70,9 @@ fn main() -> ExitCode {
     })
 }
 
-/// Whether the reader of our output has gone, as `head` does. Print with `writeln!`: `println!` would panic instead.
+/// Whether the reader of our output has gone, as `head` does once it has its lines. Commands print with `writeln!` so
+/// that this arrives as an error: `println!` would panic.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>()).any(|io| io.kind() == ErrorKind::BrokenPipe)
+    let mut io_errors = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+    io_errors.any(|error| error.kind() == ErrorKind::BrokenPipe)
 }

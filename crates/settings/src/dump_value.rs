@@ -1,11 +1,11 @@
-//! The values that say when to dump: intervals, periods and signals. Each is nothing when it is off.
+//! Parses the values that say when to dump: intervals, periods and signals. Each parser returns `None` for off.
 
 use libc::*;
 
 use crate::parse_duration;
 use crate::value::{self, Expected};
 
-/// A number of bytes, given as its logarithm. jemalloc writes -1 for off.
+/// Parses a number of bytes that is given as its logarithm. jemalloc writes -1 for off, and 0 is one byte.
 pub fn interval(text: &[u8]) -> Result<Option<u64>, Expected> {
     if text == b"-1" || text != b"0" && is_off(text) {
         return Ok(None);
@@ -41,24 +41,34 @@ const SIGNALS: [(&str, c_int); 20] = [
     ("WINCH", SIGWINCH), ("IO", SIGIO), ("PWR", SIGPWR),
 ];
 
-/// A signal's number, or its name with or without `SIG`.
+/// Parses a signal's number, or its name with or without `SIG`.
 pub fn signal(text: &[u8]) -> Result<Option<c_int>, Expected> {
     if is_off(text) {
         return Ok(None);
     }
     let text = String::from_utf8_lossy(text).to_ascii_uppercase();
     let name = text.strip_prefix("SIG").unwrap_or(&text);
-    let from = |base: &str, number: c_int| match name.strip_prefix(base)? {
-        "" => Some(number),
-        offset => number.checked_add(offset.parse().ok().filter(|_| offset.starts_with(['+', '-']))?),
-    };
-    let real_time = from("RTMIN", SIGRTMIN()).or(from("RTMAX", SIGRTMAX())).or(text.parse().ok());
-    let ordinary = SIGNALS.iter().find(|&&(known, number)| known == name || text.parse() == Ok(number));
-    let found = ordinary.map(|&(_, number)| number).or(real_time.filter(|n| (SIGRTMIN()..=SIGRTMAX()).contains(n)));
-    found.map(Some).ok_or_else(|| Expected {
+    let number = text.parse().ok();
+    if let Some(&(_, signal)) = SIGNALS.iter().find(|&&(known, signal)| known == name || number == Some(signal)) {
+        return Ok(Some(signal));
+    }
+    let real_time = with_offset(name, "RTMIN", SIGRTMIN()).or(with_offset(name, "RTMAX", SIGRTMAX())).or(number);
+    if real_time.is_some_and(|signal| (SIGRTMIN()..=SIGRTMAX()).contains(&signal)) {
+        return Ok(real_time);
+    }
+    Err(Expected {
         kind: "off, or the name or number of a signal that can be caught and is no fault".into(),
         nearest: value::nearest(name.as_bytes(), ["usr2", "usr1", "hup", "rtmin"].into_iter()).map(str::to_uppercase),
     })
+}
+
+/// Parses a name such as `RTMIN` or `RTMIN+3`, where `base_name` stands for the number `base`.
+fn with_offset(name: &str, base_name: &str, base: c_int) -> Option<c_int> {
+    match name.strip_prefix(base_name)? {
+        "" => Some(base),
+        offset if offset.starts_with(['+', '-']) => base.checked_add(offset.parse().ok()?),
+        _ => None,
+    }
 }
 
 #[cfg(test)]

@@ -1,33 +1,36 @@
-//! The variables of jemalloc and gperftools, so that people who switch keep their command lines.
+//! Reads the variables of jemalloc and gperftools, so that people who switch can keep their command lines.
 
 use heapprof_format::units::printable;
 
-use crate::parse::{self, Item, set};
+use crate::conf::{self, Item};
+use crate::parse::{self, set};
 use crate::table::Apply;
 use crate::value::{self, Expected};
 use crate::{Environment, Naming, Settings, dump_value};
 
-/// jemalloc's `MALLOC_CONF`, unless jemalloc is there to read it.
+/// Applies the profiling keys of `MALLOC_CONF`, unless `PROFILE_CONF` is set or jemalloc is there to read them.
 pub fn malloc_conf(settings: &mut Settings, environment: &dyn Environment) -> Vec<String> {
-    let text = environment
-        .non_empty_variable("MALLOC_CONF")
-        .filter(|_| environment.non_empty_variable("PROFILE_CONF").is_none());
-    let is_ours =
-        |Item { key, .. }: &Item| key.starts_with(b"prof") || key.starts_with(b"lg_prof") || key == b"stats_print";
-    let items: Vec<_> = text.map(parse::items).unwrap_or_default().into_iter().filter(is_ours).collect();
+    let (Some(text), None) =
+        (environment.non_empty_variable("MALLOC_CONF"), environment.non_empty_variable("PROFILE_CONF"))
+    else {
+        return Vec::new();
+    };
+    let mut items = conf::items(text);
+    items.retain(|Item { key, .. }| key.starts_with(b"prof") || key.starts_with(b"lg_prof") || key == b"stats_print");
     if items.is_empty() || environment.has_symbol(c"mallctl") {
         return Vec::new();
     }
-    if !settings.given.iter().any(|&(key, _)| key == "prof_prefix") {
+    if settings.given_value("prof_prefix").is_none() {
         set(settings, "prof_prefix", b"jeprof");
     }
-    let faults = items.iter().filter_map(|item| parse::apply_item(settings, item).err());
-    faults.map(|fault| format!("MALLOC_CONF: {fault}")).collect()
+    let complaints = items.iter().filter_map(|item| parse::apply_item(settings, item).err());
+    complaints.map(|complaint| format!("MALLOC_CONF: {complaint}")).collect()
 }
 
 pub const INTERVAL: &str = "HEAP_PROFILE_ALLOCATION_INTERVAL";
 pub const PEAK_STEP: &str = "HEAP_PROFILE_INUSE_INTERVAL";
 
+/// The variables that go with `HEAPPROFILE`, and how each is stored.
 const GPERFTOOLS: [(&str, Apply); 4] = [
     (INTERVAL, |settings, text| byte_count(text).map(|bytes| settings.interval = bytes)),
     (PEAK_STEP, |settings, text| byte_count(text).map(|bytes| settings.peak_step = bytes)),
@@ -37,19 +40,19 @@ const GPERFTOOLS: [(&str, Apply); 4] = [
     ("HEAPPROFILESIGNAL", |settings, text| dump_value::signal(text).map(|_| set(settings, "dump_signal", text))),
 ];
 
-/// Those that would change what is recorded or when, and have no counterpart.
+/// These variables would change what is recorded or when, and have no counterpart here.
 const UNSUPPORTED: [&str; 3] = ["HEAP_PROFILE_DEALLOCATION_INTERVAL", "HEAP_PROFILE_MMAP", "HEAP_PROFILE_ONLY_MMAP"];
 
-/// gperftools' `HEAPPROFILE` and the variables that go with it, unless its profiler is there to read them.
+/// Applies `HEAPPROFILE` and the variables that go with it, unless gperftools' profiler is there to read them.
 pub fn heap_profile(settings: &mut Settings, environment: &dyn Environment) -> Vec<String> {
-    let Some(prefix) =
-        environment.non_empty_variable("HEAPPROFILE").filter(|_| !environment.has_symbol(c"HeapProfilerStart"))
-    else {
+    let Some(prefix) = environment.non_empty_variable("HEAPPROFILE") else { return Vec::new() };
+    if environment.has_symbol(c"HeapProfilerStart") {
         return Vec::new();
-    };
+    }
     set(settings, "prof_prefix", prefix);
     set(settings, "format", b"heap");
     settings.naming = Naming::Gperftools;
+    // These are gperftools' defaults.
     settings.interval = settings.interval.or(Some(1 << 30));
     settings.peak_step = Some(100 << 20);
 
@@ -65,12 +68,15 @@ pub fn heap_profile(settings: &mut Settings, environment: &dyn Environment) -> V
             }
         }
     }
-    let is_on = |name: &&str| environment.non_empty_variable(name).is_some_and(|text| value::flag(text) != Ok(false));
-    messages
-        .extend(UNSUPPORTED.into_iter().filter(is_on).map(|name| format!("{name} is not supported, and is ignored")));
+    for name in UNSUPPORTED {
+        if environment.non_empty_variable(name).is_some_and(|text| value::flag(text) != Ok(false)) {
+            messages.push(format!("{name} is not supported, and is ignored"));
+        }
+    }
     messages
 }
 
+/// Parses a number of bytes. Returns `None` for zero, which means off.
 fn byte_count(text: &[u8]) -> Result<Option<u64>, Expected> {
     let bytes = value::size(text.trim_ascii()).ok_or_else(|| Expected::new("a number of bytes, or 0 for off"))?;
     Ok((bytes > 0).then_some(bytes))

@@ -1,6 +1,6 @@
-//! Applying `key:value` items to the settings, and saying what is wrong with one.
+//! Applies `key:value` items to the settings, and says what is wrong with a bad one.
 
-pub use crate::conf::{Item, items};
+use crate::conf::{Item, items};
 use heapprof_format::units::printable;
 
 use crate::Settings;
@@ -13,19 +13,19 @@ pub fn apply(settings: &mut Settings, source: &str, text: &[u8]) -> Vec<String> 
     for item in items(text) {
         if item.key == b"help" {
             messages.extend(table::help());
-        } else if let Err(fault) = apply_item(settings, &item) {
-            messages.push(format!("{source}: {fault}"));
+        } else if let Err(complaint) = apply_item(settings, &item) {
+            messages.push(format!("{source}: {complaint}"));
         }
     }
     messages
 }
 
-/// For a value that is known to be valid. Unlike setting the field, this shows among the settings in force.
+/// Sets a key to a value that is known to be valid. Unlike assigning the field, this shows among the settings in force.
 pub fn set(settings: &mut Settings, key: &str, value: &[u8]) {
     _ = apply_item(settings, &Item { key: key.into(), value: Some(value.into()) });
 }
 
-/// On failure, says what is wrong.
+/// Applies one item. If it is bad, the settings stay as they were, and the error is the line to tell the user.
 pub fn apply_item(settings: &mut Settings, item: &Item) -> Result<(), String> {
     let shown = |text: &[u8]| printable(&String::from_utf8_lossy(text)).into_owned();
     let Some(Setting { key, default, apply, .. }) = TABLE.iter().find(|setting| setting.key.as_bytes() == item.key)
@@ -36,8 +36,10 @@ pub fn apply_item(settings: &mut Settings, item: &Item) -> Result<(), String> {
     let Some(text) = &item.value else {
         return Err(format!("{key} has no value and is ignored; write it as in {key}:{default}"));
     };
-    apply(settings, text).map(|()| settings.given.push((key, text.clone()))).map_err(|Expected { kind, nearest }| {
+    if let Err(Expected { kind, nearest }) = apply(settings, text) {
         let nearest = nearest.map(|nearest| format!("; the nearest is {key}:{nearest}")).unwrap_or_default();
-        format!("bad value \"{}\" for {key} is ignored: it takes {kind}{nearest}", shown(text))
-    })
+        return Err(format!("bad value \"{}\" for {key} is ignored: it takes {kind}{nearest}", shown(text)));
+    }
+    settings.given.push((key, text.clone()));
+    Ok(())
 }

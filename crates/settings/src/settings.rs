@@ -2,11 +2,12 @@
 
 use crate::{Format, Rate};
 
+/// The settings of one process. The table in `table.rs` says which key sets each field, and what the key means.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
     pub is_enabled: bool,
     pub starts_active: bool,
-    /// Nothing for `auto`.
+    /// The sampling rate, or `None` for `auto`.
     pub rate: Option<Rate>,
     /// The seed of the sampler, or `None` for a different one in each run.
     pub seed: Option<u64>,
@@ -17,7 +18,7 @@ pub struct Settings {
     /// The bytes allocated between dumps.
     pub interval: Option<u64>,
     pub dumps_at_peaks: bool,
-    /// gperftools' growth of the live bytes between dumps.
+    /// The growth of the live bytes between dumps, which only gperftools' variables can ask for.
     pub peak_step: Option<u64>,
     pub prints_stats: bool,
     /// The nanoseconds between dumps.
@@ -27,7 +28,7 @@ pub struct Settings {
     pub unwinder: Unwinder,
     pub format: Format,
     pub stacks_shown: usize,
-    /// Nothing for stderr.
+    /// The file that messages are appended to, or `None` for stderr.
     pub log: Option<Vec<u8>>,
     pub follows_children: bool,
     pub children_print: bool,
@@ -43,19 +44,21 @@ pub struct Settings {
     /// Where CPUPROFILE wants the samples.
     pub cpu_path: Option<Vec<u8>>,
     pub redirects: bool,
-    /// The valid values that the sources gave, in order, under their keys.
+    /// Each valid value that a source gave, with its key, in the order in which they were read.
     pub(crate) given: Vec<(&'static str, Vec<u8>)>,
 }
 
 /// How the files are named.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Naming {
+    /// Names have the pid, a sequence number and the kind of dump.
     #[default]
     Numbered,
-    /// The prefix came from HEAPPROFILE.
+    /// Names are like `<prefix>.0001.heap`, because the prefix came from HEAPPROFILE.
     Gperftools,
 }
 
+/// How stacks are unwound.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Unwinder {
     #[default]
@@ -63,9 +66,11 @@ pub enum Unwinder {
     Libgcc,
 }
 
+/// Which calls are recorded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Scope {
     #[default]
     All,
+    /// Only calls to `heapprof_malloc` and its siblings are recorded.
     Explicit,
 }

@@ -1,9 +1,9 @@
-//! Where settings come from. Each source overrides those before it.
+//! Reads the sources of settings in their order. Each source overrides those before it.
 
 use crate::conf::Item;
 use crate::{Environment, Settings, foreign, parse, table};
 
-/// Changes the settings, and returns the lines to tell the user.
+/// A source changes the settings, and returns the lines to tell the user.
 type Source = fn(&mut Settings, &dyn Environment) -> Vec<String>;
 
 const SOURCES: &[Source] = &[exported_conf, foreign::malloc_conf, foreign::heap_profile, cpu_variables, profile_conf];
@@ -23,7 +23,7 @@ fn exported_conf(settings: &mut Settings, environment: &dyn Environment) -> Vec<
     environment.exported_conf().map_or(Vec::new(), |text| parse::apply(settings, "heapprof_conf", text))
 }
 
-/// gperftools' variables, unless its profiler is there to read them.
+/// Applies `CPUPROFILE` and its frequency, unless gperftools' CPU profiler is there to read them.
 fn cpu_variables(settings: &mut Settings, environment: &dyn Environment) -> Vec<String> {
     let [path, frequency] = ["CPUPROFILE", "CPUPROFILE_FREQUENCY"].map(|name| environment.non_empty_variable(name));
     if path.or(frequency).is_none() || environment.has_symbol(c"ProfilerStart") {
@@ -33,9 +33,12 @@ fn cpu_variables(settings: &mut Settings, environment: &dyn Environment) -> Vec<
         parse::set(settings, "cpu", b"true");
     }
     settings.cpu_path = path.map(Vec::from);
-    let item = frequency.map(|text| Item { key: b"cpu_hz".into(), value: Some(text.trim_ascii().into()) });
-    let fault = item.and_then(|item| parse::apply_item(settings, &item).err());
-    fault.map(|fault| format!("CPUPROFILE_FREQUENCY: {fault}")).into_iter().collect()
+    let Some(frequency) = frequency else { return Vec::new() };
+    let item = Item { key: b"cpu_hz".into(), value: Some(frequency.trim_ascii().into()) };
+    match parse::apply_item(settings, &item) {
+        Ok(()) => Vec::new(),
+        Err(complaint) => vec![format!("CPUPROFILE_FREQUENCY: {complaint}")],
+    }
 }
 
 fn profile_conf(settings: &mut Settings, environment: &dyn Environment) -> Vec<String> {

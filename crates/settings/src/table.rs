@@ -3,6 +3,7 @@
 use crate::value::{self, Expected};
 use crate::{Format, Naming, Scope, Settings, Unwinder, dump_value};
 
+/// Parses a value and stores it in the settings.
 pub type Apply = fn(&mut Settings, &[u8]) -> Result<(), Expected>;
 
 pub struct Setting {
@@ -76,6 +77,7 @@ pub fn defaults() -> Settings {
     settings
 }
 
+/// The lines that `PROFILE_CONF=help` prints.
 pub fn help() -> Vec<String> {
     let line = |setting: &Setting| {
         format!("  {:28} {}", format!("{}:{}", setting.key, setting.default), setting.meaning.replace('`', ""))

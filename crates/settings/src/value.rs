@@ -1,10 +1,18 @@
-//! The kinds of value that a setting can have.
+//! Parses the kinds of value that a setting can have. Each parser says what it expected when it fails.
 
 use crate::Rate;
+
+/// The ways to write a boolean, in any letter case.
+#[rustfmt::skip]
+const FLAG_WORDS: [(&str, bool); 8] = [
+    ("true", true), ("false", false), ("yes", true), ("no", false),
+    ("on", true), ("off", false), ("1", true), ("0", false),
+];
 
 /// What a value should have been.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Expected {
+    /// The words that complete "it takes ...".
     pub kind: String,
     /// The valid value that comes closest to the one given.
     pub nearest: Option<String>,
@@ -16,12 +24,13 @@ impl Expected {
     }
 }
 
-/// The word among `words` that is fewest slips of the finger away from `text`.
+/// Returns the word that `text` most likely meant: one that contains it, or else the one at the least edit distance.
 pub fn nearest<'a>(text: &[u8], words: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let text = String::from_utf8_lossy(&text[..text.len().min(64)]).to_ascii_lowercase();
     words.min_by_key(|word| (text.len() < 3 || !word.contains(&text), strsim::osa_distance(&text, word)))
 }
 
+/// Returns a parser for one of the given words, in any letter case.
 pub fn choice<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&[u8]) -> Result<T, Expected> {
     move |text| {
         let found = choices.iter().find(|(word, _)| word.as_bytes().eq_ignore_ascii_case(text));
@@ -34,19 +43,17 @@ pub fn choice<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&[u8]) -> Result<T, Exp
 }
 
 pub fn flag(text: &[u8]) -> Result<bool, Expected> {
-    choice(&crate::conf::FLAG_WORDS)(text).map_err(|expected| Expected { kind: "true or false".into(), ..expected })
+    choice(&FLAG_WORDS)(text).map_err(|expected| Expected { kind: "true or false".into(), ..expected })
 }
 
 pub fn number<const LOWEST: usize, const HIGHEST: usize>(text: &[u8]) -> Result<usize, Expected> {
-    let number = str::from_utf8(text).ok().and_then(|text| text.parse::<i128>().ok());
-    let nearest = number.map(|number| number.clamp(LOWEST as i128, HIGHEST as i128));
-    nearest.filter(|_| nearest == number).map(|number| number as usize).ok_or_else(|| Expected {
-        kind: format!("a whole number from {LOWEST} to {HIGHEST}"),
-        nearest: nearest.map(|number| number.to_string()),
-    })
+    let expected = |nearest| Expected { kind: format!("a whole number from {LOWEST} to {HIGHEST}"), nearest };
+    let Ok(Ok(number)) = str::from_utf8(text).map(str::parse::<i128>) else { return Err(expected(None)) };
+    let nearest = number.clamp(LOWEST as i128, HIGHEST as i128);
+    if nearest == number { Ok(number as usize) } else { Err(expected(Some(nearest.to_string()))) }
 }
 
-/// A number of bytes with a unit, such as `64M` or `512KiB`.
+/// Parses a number of bytes with an optional unit, such as `64M` or `512KiB`.
 pub fn size(text: &[u8]) -> Option<u64> {
     let text = str::from_utf8(text).ok()?.to_ascii_lowercase();
     let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
@@ -56,10 +63,13 @@ pub fn size(text: &[u8]) -> Option<u64> {
     digits.parse::<u64>().ok()?.checked_mul(1 << (10 * power))
 }
 
-/// A base-2 logarithm up to `HIGHEST`, or a size with a unit that is such a power of two.
+/// Parses a base-2 logarithm up to `HIGHEST`, or a size with a unit that is such a power of two.
 pub fn logarithm<const HIGHEST: usize>(text: &[u8]) -> Result<u8, Expected> {
     let plain = number::<0, HIGHEST>(text);
-    let Some(bytes) = size(text).filter(|&bytes| plain.is_err() && bytes > 0) else { return plain.map(|n| n as u8) };
+    let bytes = match size(text) {
+        Some(bytes) if plain.is_err() && bytes > 0 => bytes,
+        _ => return plain.map(|exponent| exponent as u8),
+    };
     let exponent = bytes.ilog2().min(HIGHEST as u32);
     if bytes == 1 << exponent && text.last().is_some_and(u8::is_ascii_alphabetic) {
         return Ok(exponent as u8);
@@ -69,6 +79,7 @@ pub fn logarithm<const HIGHEST: usize>(text: &[u8]) -> Result<u8, Expected> {
     Err(Expected { kind: format!("a base-2 logarithm from 0 to {HIGHEST}"), nearest: Some(nearest.to_string()) })
 }
 
+/// Parses `lg_prof_sample`. Returns `None` for `auto`.
 pub fn rate(text: &[u8]) -> Result<Option<Rate>, Expected> {
     if text.eq_ignore_ascii_case(b"auto") {
         return Ok(None);
@@ -82,7 +93,7 @@ pub fn rate(text: &[u8]) -> Result<Option<Rate>, Expected> {
     }
 }
 
-/// Any 64-bit number, or `None` for `random`.
+/// Parses any 64-bit number. Returns `None` for `random`.
 pub fn seed(text: &[u8]) -> Result<Option<u64>, Expected> {
     if text.eq_ignore_ascii_case(b"random") {
         return Ok(None);
@@ -97,12 +108,13 @@ pub fn path(text: &[u8]) -> Result<Vec<u8>, Expected> {
     if text.is_empty() { Err(Expected::new("a path")) } else { Ok(text.to_vec()) }
 }
 
-/// A path, or nothing for `word`.
+/// Parses a path. Returns `None` if the text is `word`.
 pub fn path_unless(word: &str, text: &[u8]) -> Result<Option<Vec<u8>>, Expected> {
     if text.eq_ignore_ascii_case(word.as_bytes()) { Ok(None) } else { path(text).map(Some) }
 }
 
-/// A folder alone would make every file a hidden one.
+/// Parses a path prefix. A folder alone gets the default stem, because every file in it would otherwise be a hidden
+/// one.
 pub fn prefix(text: &[u8]) -> Result<Vec<u8>, Expected> {
     match text.rsplit(|&byte| byte == b'/').next() {
         Some(b"") if !text.is_empty() => Ok([text, b"heapprof"].concat()),

@@ -1,16 +1,16 @@
-//! Flat and cumulative values, by function or by anything else that a frame has.
+//! Computes flat and cumulative values, by function or by any other property of a frame.
 
 use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-use super::{Figures, Site, add};
+use super::{Figures, Site, add, sum};
 
 #[derive(Clone, Copy, Default)]
 pub struct Share {
-    /// From the stacks that end here.
+    /// The sum of the stacks whose innermost frame is here.
     pub flat: i64,
-    /// From the stacks that pass through here, each once even if it recurses.
+    /// The sum of the stacks that pass through here. A recursive stack counts once.
     pub cum: i64,
 }
 
@@ -20,7 +20,7 @@ impl Share {
     }
 }
 
-/// The share of each key that `key_of` gives to some frame, in no particular order.
+/// Returns the share of each key that `key_of` gives to some frame, in no particular order.
 pub fn shares<K: Copy + Hash + Eq>(figures: &Figures, key_of: impl Fn(&Site) -> Option<K>) -> Vec<(K, Share)> {
     let mut slots = FxHashMap::default();
     let mut slot_for = |key| {
@@ -30,6 +30,7 @@ pub fn shares<K: Copy + Hash + Eq>(figures: &Figures, key_of: impl Fn(&Site) -> 
     let slot_of_site: Vec<_> = figures.stacks.sites().iter().map(|site| key_of(site).map(&mut slot_for)).collect();
 
     let mut shares = vec![Share::default(); slots.len()];
+    // The last stack that was added to each slot, so that recursion does not add it twice.
     let mut last_stack = vec![usize::MAX; slots.len()];
     for (index, (stack, value)) in figures.rows().enumerate() {
         if let Some(slot) = slot_of_site[stack[0].0 as usize] {
@@ -44,7 +45,8 @@ pub fn shares<K: Copy + Hash + Eq>(figures: &Figures, key_of: impl Fn(&Site) -> 
     slots.into_iter().map(|(key, slot)| (key, shares[slot])).filter(|(_, share)| !share.is_zero()).collect()
 }
 
-/// What percentages are of: the total, or against a base all change, up and down.
+/// The figure that percentages are of. It is the total, or with a base the sum of all growth and all shrinkage.
 pub fn whole(figures: &Figures) -> i64 {
-    super::sum(shares(figures, |site| Some(site.label)).iter().map(|(_, share)| share.flat.saturating_abs()))
+    let by_label = shares(figures, |site| Some(site.label));
+    sum(by_label.iter().map(|(_, share)| share.flat.saturating_abs()))
 }

@@ -1,4 +1,4 @@
-//! Each process's dumps as a series in time, and the stacks ranked by how fast they keep growing.
+//! Takes each process's dumps as a time series, and ranks the stacks by how fast they keep growing.
 
 use anyhow::Result;
 use heapprof_format::units::{bytes, counted};
@@ -15,23 +15,26 @@ const MAX_DUMPS: usize = 128;
 
 /// One dump of a series.
 pub struct Point {
-    /// Since the first dump. Without times that can be trusted, it counts dumps.
+    /// The time since the first dump. If the times cannot be trusted, this is the dump's index.
     pub seconds: f64,
     /// All bytes in use, whatever the type and the filters.
     pub live: Option<i64>,
     pub resident: Option<i64>,
-    /// The resident size is from some time before this dump.
+    /// Whether the resident size was noted some time before this dump.
     pub resident_is_old: bool,
     allocator_free: Option<i64>,
     is_final: bool,
     values: PoolValues,
 }
 
+/// One process's dumps over time.
 pub struct History {
     pub process: String,
+    /// How many dumps there are, which may be more than were read.
     pub dumps: usize,
+    /// Whether the dumps' times can be trusted.
     pub is_timed: bool,
-    /// At least two.
+    /// The dumps that were read. There are at least two.
     pub points: Vec<Point>,
 }
 
@@ -39,12 +42,12 @@ pub struct History {
 pub struct Row {
     pub stack: StackId,
     pub trend: Trend,
-    /// From the first dump to the last.
+    /// The change from the first dump to the last.
     pub rise: i64,
-    /// Each second, or each dump if [`Growth::is_timed`] is false. Zero unless it is growing.
+    /// The growth per second, or per dump if [`Growth::is_timed`] is false. It is zero unless the stack is growing.
     pub rate: f64,
     pub latest: i64,
-    /// In the process where it reaches highest.
+    /// The stack's value at each dump, in the process where it reaches highest.
     pub values: Vec<i64>,
     pub processes: usize,
 }
@@ -52,16 +55,16 @@ pub struct Row {
 pub struct Growth {
     pub histories: Vec<History>,
     pub is_timed: bool,
-    /// The fastest first.
+    /// The stacks that keep growing, the fastest first.
     pub growing: Vec<Row>,
-    /// Those that levelled off or swing, the largest first.
+    /// The stacks that levelled off or that swing, the largest first.
     pub others: Vec<Row>,
-    /// What the reader should know besides, a sentence or two each.
+    /// What else the reader should know, in a sentence or two each.
     pub findings: Vec<String>,
 }
 
 impl History {
-    /// The history of each process that has more than one dump.
+    /// Adds the dumps to the pool, and returns the history of each process that has more than one.
     pub fn add_all(
         processes: &[Series],
         kind: &SampleType,
@@ -95,14 +98,14 @@ impl History {
         Ok(histories)
     }
 
-    /// `12 dumps of app (pid 7693) over 11.0 s`.
+    /// Describes the history, as in `12 dumps of app (pid 7693) over 11.0 s`.
     pub fn describe(&self) -> String {
         let span = self.points[self.points.len() - 1].seconds;
         let span = self.is_timed.then(|| format!(" over {}", duration(span * 1e9)));
         format!("{} of {}{}", counted(self.dumps as i64, "dump"), self.process, span.unwrap_or_default())
     }
 
-    /// Without the final dump if enough others remain, since a program that exits gives memory back.
+    /// The points without the final dump, if enough others remain. A program that exits gives memory back.
     fn while_running(&self) -> &[Point] {
         match &self.points[..] {
             [before @ .., last] if last.is_final && before.len() >= 3 => before,
@@ -110,6 +113,7 @@ impl History {
         }
     }
 
+    /// Returns a row for each stack that changes, apart from those that grow by less than `least_rise`.
     fn rows(&self, stacks: &Stacks, least_rise: i64) -> Vec<Row> {
         let mut series = FxHashMap::<StackId, Vec<i64>>::default();
         for (index, point) in self.points.iter().enumerate() {
@@ -132,7 +136,8 @@ impl History {
         series.into_iter().filter_map(row).collect()
     }
 
-    /// The rate since `since`, unless it has slowed to less than half: then it is that of the later half.
+    /// The rate from the index `since` on. If growth has slowed to less than half of that, it is the rate of the later
+    /// half.
     fn rate(&self, values: &[i64], since: usize) -> f64 {
         let last = values.len() - 1;
         let rate_from = |first: usize| {
@@ -143,7 +148,7 @@ impl History {
         rate_from((since + last) / 2).filter(|&recent| recent > 0.0 && recent < overall / 2.0).unwrap_or(overall)
     }
 
-    /// Says so if the resident size rose by much more than the live blocks ever did.
+    /// Returns a finding if the resident size rose by much more than the live blocks did.
     fn resident_finding(&self) -> Option<String> {
         const NOTICEABLE: i64 = 4 << 20;
         let points = self.while_running();
@@ -174,7 +179,7 @@ impl History {
     }
 }
 
-/// The series without the `.live` file at its end, which would spoil the rates, if there are dumps enough without it.
+/// Drops a `.live` file from the end of a series, if there are enough dumps without it. Its time would spoil the rates.
 fn dated_part(series: &Series) -> &[Dump] {
     match &series[..] {
         [dumps @ .., before, last] if last.is_undated() && !before.is_undated() && !dumps.is_empty() => {
@@ -184,7 +189,7 @@ fn dated_part(series: &Series) -> &[Dump] {
     }
 }
 
-/// A copy gives files new times, in any order.
+/// Whether the dumps' times rise in their order. Copying gives files new times, in any order.
 fn has_usable_times(series: &[Dump]) -> bool {
     let times: Option<Vec<_>> = series.iter().map(|dump| dump.origin.time).collect();
     times.is_some_and(|times| times.is_sorted() && times.first() < times.last())
@@ -197,7 +202,10 @@ impl Growth {
         let mut merged = FxHashMap::<(StackId, bool), Row>::default();
         for row in histories.iter().flat_map(|history| history.rows(stacks, least_rise)) {
             let key = (row.stack, row.trend.is_growing());
-            let row = merged.remove(&key).into_iter().fold(row, Row::with);
+            let row = match merged.remove(&key) {
+                Some(other) => row.merge(other),
+                None => row,
+            };
             merged.insert(key, row);
         }
         let (mut growing, mut others): (Vec<_>, Vec<_>) = merged.into_values().partition(|row| row.trend.is_growing());
@@ -226,7 +234,8 @@ impl Row {
         self.values.iter().copied().max().unwrap_or(0)
     }
 
-    fn with(self, other: Self) -> Self {
+    /// Sums the rows of one stack in two processes. The trend and the values are those of the larger.
+    fn merge(self, other: Self) -> Self {
         let (mut larger, smaller) = if self.highest() >= other.highest() { (self, other) } else { (other, self) };
         add(&mut larger.rise, smaller.rise);
         add(&mut larger.latest, smaller.latest);

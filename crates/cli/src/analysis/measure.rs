@@ -1,4 +1,4 @@
-//! Values in the units that people read.
+//! Formats values in the units that people read.
 
 use heapprof_format::units::{self, shortened, tilde};
 
@@ -7,12 +7,12 @@ pub struct Measure {
     pub name: String,
     pub unit: String,
     pub estimated: bool,
-    /// The values are differences from a base.
+    /// Whether the values are differences from a base.
     pub is_change: bool,
 }
 
 impl Measure {
-    /// `~1.5 MiB`, and for a change `~+1.5 MiB`.
+    /// Formats a value as in `~1.5 MiB`, or as in `~+1.5 MiB` if the values are changes.
     pub fn show(&self, value: i64) -> String {
         if self.is_change { self.show_change(value) } else { self.with_sign(value, "") }
     }
@@ -21,13 +21,15 @@ impl Measure {
         self.with_sign(value, if value > 0 { "+" } else { "" })
     }
 
-    /// `per` is `s` or `dump`.
+    /// Formats a rate as in `1.5 MiB/s`. `per` is what follows the slash.
     pub fn show_rate(&self, rate: f64, per: &str) -> String {
         if rate.abs() >= 10.0 {
             return format!("{}/{per}", self.with_sign(rate.round() as i64, ""));
         }
+        // A small rate gets enough decimals for two significant digits.
         let decimals = (1.0 - rate.abs().log10().floor()).clamp(1.0, 6.0) as usize;
-        format!("{}{rate:.decimals$}{}/{per}", tilde(self.estimated), if self.unit == "bytes" { " B" } else { "" })
+        let unit = if self.unit == "bytes" { " B" } else { "" };
+        format!("{}{rate:.decimals$}{unit}/{per}", tilde(self.estimated))
     }
 
     fn with_sign(&self, value: i64, sign: &str) -> String {

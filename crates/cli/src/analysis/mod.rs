@@ -1,4 +1,4 @@
-//! From the sources on a command line to the figures that reports show.
+//! Turns the sources on a command line into the figures that reports show.
 //!
 //! [`Selection`] decides which dumps count, [`Pool`] gathers their stacks so that each address is named once, and
 //! [`Stacks`] is the outcome: named, filtered, and free of anything that differs between runs.
@@ -6,10 +6,12 @@
 pub mod call_graph;
 pub mod functions;
 pub mod growth;
+mod interner;
 mod measure;
 mod options;
 mod pool;
 mod selection;
+mod sites;
 mod stacks;
 mod trend;
 
@@ -19,15 +21,17 @@ pub use self::measure::{Measure, percent};
 pub use self::options::Options;
 pub use self::pool::Pool;
 pub use self::selection::{Selection, Subject, WHEN_LAST_NOTED};
-pub use self::stacks::{Name, Site, SiteId, StackId, Stacks};
+pub use self::sites::{Name, Site, SiteId};
+pub use self::stacks::{StackId, Stacks};
 pub use self::trend::Trend;
+use crate::util::output::warn;
 
 /// One sample type's value for each stack: each process's latest dump, less the base.
 pub struct Figures {
     pub subject: Subject,
     pub measure: Measure,
     pub stacks: Stacks,
-    /// By [`StackId`].
+    /// The value of each stack, indexed by [`StackId`].
     pub values: Vec<i64>,
 }
 
@@ -42,7 +46,7 @@ impl Figures {
             Self { measure: subject.measure(&sample_type), values: stacks.sum_by_stack(&values[0]), subject, stacks };
         figures.subject.warn();
         if figures.stacks.is_filtered_to_nothing() {
-            crate::util::output::warn("--focus and --ignore leave no stack");
+            warn("--focus and --ignore leave no stack");
         }
         Ok(figures)
     }
@@ -51,29 +55,35 @@ impl Figures {
         sum(self.values.iter().copied())
     }
 
-    /// `inuse_space: ~1.5 MiB in app (pid 7693); resident size 12.0 MiB`.
+    /// The first line of a report, such as `inuse_space: ~1.5 MiB in app (pid 7693); resident size 12.0 MiB`.
     pub fn headline(&self) -> String {
         let Self { subject, measure, .. } = self;
         let total = measure.show(self.total());
         let filtered = if self.stacks.is_filtered() { " (filtered)" } else { "" };
         let mut line = format!("{}: {total}{filtered} in {}", measure.name, subject.processes);
-        line.extend(subject.base.iter().map(|base| format!(", against {base}")));
-        line.extend(subject.resident.iter().map(|resident| format!("; resident size {resident}")));
+        if let Some(base) = &subject.base {
+            line += &format!(", against {base}");
+        }
+        if let Some(resident) = &subject.resident {
+            line += &format!("; resident size {resident}");
+        }
         line
     }
 
-    /// The stacks that have a value.
+    /// Yields each stack whose value is not zero, with that value.
     pub fn rows(&self) -> impl Iterator<Item = (&[SiteId], i64)> {
         self.stacks.all().zip(self.values.iter().copied()).filter(|&(_, value)| value != 0)
     }
 
-    /// The stacks as names, outermost first. Those that read alike are summed, and they are in alphabetical order.
+    /// Returns the stacks as labels, outermost first, in alphabetical order. Stacks with the same labels are summed.
     pub fn paths(&self) -> Vec<(Vec<Name>, i64)> {
         let names = |stack: &[SiteId]| stack.iter().rev().map(|&site| self.stacks[site].label).collect::<Vec<_>>();
         let mut paths: Vec<_> = self.rows().map(|(stack, value)| (names(stack), value)).collect();
         paths.sort_unstable_by(|(left, _), (right, _)| {
-            let parting = left.iter().zip(right).find(|(left, right)| left != right);
-            parting.map_or(left.len().cmp(&right.len()), |(&left, &right)| self.stacks[left].cmp(&self.stacks[right]))
+            match left.iter().zip(right).find(|(left, right)| left != right) {
+                Some((&left, &right)) => self.stacks[left].cmp(&self.stacks[right]),
+                None => left.len().cmp(&right.len()),
+            }
         });
         paths.dedup_by(|later, earlier| {
             let same = later.0 == earlier.0;
@@ -87,11 +97,12 @@ impl Figures {
     }
 }
 
-/// Values come from files, so no sum of them may overflow.
+/// Adds with saturation. Values come from files, which may hold any number.
 pub fn add(total: &mut i64, value: i64) {
     *total = total.saturating_add(value);
 }
 
+/// Sums with saturation, as [`add`] does.
 pub fn sum(values: impl Iterator<Item = i64>) -> i64 {
     values.fold(0, i64::saturating_add)
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use regex::Regex;
 
-use crate::profiles::symbolize::Places;
+use crate::profiles::symbolize::SearchPaths;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -47,5 +47,5 @@ pub struct Options {
     pub one_process: bool,
 
     #[command(flatten)]
-    pub places: Places,
+    pub search_paths: SearchPaths,
 }

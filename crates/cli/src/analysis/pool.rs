@@ -1,4 +1,4 @@
-//! The stacks of all the dumps of one report, gathered in one profile so that each file's symbols are read once.
+//! Gathers the stacks of all the dumps of one report into one profile, so that each file's symbols are read once.
 
 use anyhow::Result;
 use heapprof_format::{FunctionIndex, Line, Location, LocationId, Mapping, MappingId, Profile, Sample, SampleType};
@@ -6,17 +6,17 @@ use rustc_hash::FxHashMap;
 
 use super::{Options, Stacks};
 use crate::profiles::source::{Dump, Source};
-use crate::profiles::symbolize::{Detail, Sighting, Symbolizer};
+use crate::profiles::symbolize::{Detail, MappingInfo, Symbolizer};
 
-/// Values with the index of their stack in the pool. A stack may come more than once.
+/// Values, each after the index of its stack in the pool. A stack may come more than once.
 pub type PoolValues = Vec<(usize, i64)>;
 
 pub struct Pool<'a> {
     options: &'a Options,
     symbolizer: Symbolizer,
     profile: Profile,
-    /// One for each mapping.
-    sightings: Vec<Sighting>,
+    /// What is known of each of the profile's mappings.
+    mapping_infos: Vec<MappingInfo>,
     mappings: FxHashMap<Mapping, MappingId>,
     functions: FunctionIndex,
     locations: FxHashMap<(u64, Option<MappingId>, Vec<Line>), LocationId>,
@@ -27,9 +27,9 @@ impl<'a> Pool<'a> {
     pub fn new(options: &'a Options) -> Result<Self> {
         Ok(Self {
             options,
-            symbolizer: Symbolizer::searching(&options.places)?,
+            symbolizer: Symbolizer::searching(&options.search_paths)?,
             profile: Profile::default(),
-            sightings: Vec::new(),
+            mapping_infos: Vec::new(),
             mappings: FxHashMap::default(),
             functions: FunctionIndex::default(),
             locations: FxHashMap::default(),
@@ -37,60 +37,63 @@ impl<'a> Pool<'a> {
         })
     }
 
-    /// Takes in the stacks that have a value under any of `types`, and returns the values under each.
+    /// Adds the stacks that have a value under any of `types`, and returns their values under each type.
     pub fn add(&mut self, dump: &Dump, profile: &Profile, types: &[SampleType]) -> Vec<PoolValues> {
         if let Source::Process(pid) = dump.source {
             self.symbolizer.look_in_process(pid);
         }
         self.profile.kind = profile.kind;
         self.profile.sample_types.clone_from(&profile.sample_types);
-        let sighted = profile.mappings.iter().zip(Sighting::of_mappings(profile));
-        let mappings: Vec<_> = sighted.map(|(mapping, sighting)| self.mapping(mapping, sighting)).collect();
+        let with_infos = profile.mappings.iter().zip(MappingInfo::of_mappings(profile));
+        let mappings: Vec<_> = with_infos.map(|(mapping, info)| self.intern_mapping(mapping, info)).collect();
         let columns: Vec<_> = types.iter().map(|sample_type| profile.column(&sample_type.name)).collect();
 
-        let mut known = vec![None; profile.locations.len()];
-        let mut all = vec![PoolValues::new(); types.len()];
+        let mut pooled_ids = vec![None; profile.locations.len()];
+        let mut by_type = vec![PoolValues::new(); types.len()];
         for sample in &profile.samples {
             let values = columns.iter().map(|column| column.map_or(0, |column| sample.values[column]));
             if values.clone().all(|value| value == 0) {
                 continue;
             }
-            let pooled =
-                |&id: &LocationId| *known[id.index()].get_or_insert_with(|| self.location(profile, id, &mappings));
+            let pooled = |&id: &LocationId| {
+                *pooled_ids[id.index()].get_or_insert_with(|| self.intern_location(profile, id, &mappings))
+            };
             let stack = sample.stack.iter().map(pooled).collect();
             let next = self.stacks.len();
             let stack = *self.stacks.entry(stack).or_insert(next);
-            all.iter_mut()
-                .zip(values)
-                .filter(|(_, value)| *value != 0)
-                .for_each(|(all, value)| all.push((stack, value)));
+            for (of_type, value) in by_type.iter_mut().zip(values) {
+                if value != 0 {
+                    of_type.push((stack, value));
+                }
+            }
         }
-        all
+        by_type
     }
 
+    /// Symbolizes and filters all that was added.
     pub fn into_stacks(mut self) -> Stacks {
         self.profile.samples.resize(self.stacks.len(), Sample::default());
         for (stack, index) in self.stacks {
             self.profile.samples[index].stack = stack;
         }
         self.symbolizer.map_given_executable(&mut self.profile);
-        self.sightings.resize(self.profile.mappings.len(), Sighting { is_executable: true, time: None });
-        self.symbolizer.symbolize_in_place(&mut self.profile, Detail::Lines, &self.sightings);
+        self.mapping_infos.resize(self.profile.mappings.len(), MappingInfo { is_executable: true, time: None });
+        self.symbolizer.symbolize_in_place(&mut self.profile, Detail::Lines, &self.mapping_infos);
         Stacks::new(self.profile, self.options)
     }
 
-    fn mapping(&mut self, mapping: &Mapping, sighting: Sighting) -> MappingId {
+    fn intern_mapping(&mut self, mapping: &Mapping, info: MappingInfo) -> MappingId {
         let id = *self.mappings.entry(mapping.clone()).or_insert_with(|| {
-            self.sightings.push(sighting);
+            self.mapping_infos.push(info);
             self.profile.add_mapping(mapping.clone())
         });
-        // A file must be older than the earliest dump that saw it.
-        let time = &mut self.sightings[id.index()].time;
-        *time = [*time, sighting.time].into_iter().flatten().min();
+        // Keep the earliest time: a file that changed after any dump saw it may be another build.
+        let time = &mut self.mapping_infos[id.index()].time;
+        *time = [*time, info.time].into_iter().flatten().min();
         id
     }
 
-    fn location(&mut self, from: &Profile, id: LocationId, mappings: &[MappingId]) -> LocationId {
+    fn intern_location(&mut self, from: &Profile, id: LocationId, mappings: &[MappingId]) -> LocationId {
         let Location { address, mapping, lines } = &from[id];
         let pooled = |line: &Line| Line {
             function: self.functions.intern(&mut self.profile, from[line.function].clone()),

@@ -1,4 +1,4 @@
-//! Which sample type a report is about, and which dumps count for it.
+//! Decides which sample type a report is about, and which dumps count for it.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -12,14 +12,14 @@ use super::{Measure, Options, sum};
 use crate::profiles::source::{self, Dump, Grouping, Series};
 use crate::util::output::warn;
 
-/// Follows a resident size that is older than the figures beside it.
+/// These words follow a resident size that is older than the figures beside it.
 pub const WHEN_LAST_NOTED: &str = " when last noted";
 
 pub struct Selection {
-    /// What the user chose, or else a type that a whole series has.
+    /// The type that the user chose, or else one that a whole series has.
     pub sample_type: SampleType,
     is_type_chosen: bool,
-    /// Only dumps that have the sample type.
+    /// Each process's dumps, without those that lack the sample type.
     pub processes: Vec<Series>,
     base: Vec<Series>,
     notes: Vec<String>,
@@ -28,12 +28,13 @@ pub struct Selection {
 /// What the figures are of, and how far they can be trusted.
 #[derive(Default)]
 pub struct Subject {
-    /// `app (pid 7693)`, perhaps `and 2 other processes`.
+    /// The processes as a headline names them, such as `app (pid 7693) and 2 other processes`.
     pub processes: String,
+    /// What the figures are compared against, if they are changes.
     pub base: Option<String>,
     /// The resident size, ready to show, if every dump has it.
     pub resident: Option<String>,
-    /// Those of the latest dumps.
+    /// The origin of each process's latest dump.
     pub origins: Vec<Origin>,
     pub estimated: bool,
     pub warnings: Vec<String>,
@@ -45,7 +46,7 @@ impl Subject {
         Measure { name, unit, estimated: self.estimated, is_change: self.base.is_some() }
     }
 
-    /// Takes in what a profile that counts says of itself.
+    /// Records whether a profile of the report is an estimate, and what it warns of.
     pub fn note_coverage(&mut self, dump: &Dump, profile: &Profile, is_one_of_several: bool) {
         self.estimated |= profile.coverage.estimated;
         for warning in profile.coverage.warnings().into_iter().chain(profile.coverage.partial_note()) {
@@ -68,7 +69,8 @@ impl Selection {
 
     pub fn of_sources(sources: &[PathBuf], base: &[PathBuf], options: &Options, grouping: Grouping) -> Result<Self> {
         let grouping = if options.one_process { Grouping::Together } else { grouping };
-        let (dumps, base) = (source::load_all(&source::expand(sources)?)?, source::load_all(&source::expand(base)?)?);
+        let dumps = source::load_all(&source::expand(sources)?)?;
+        let base = source::load_all(&source::expand(base)?)?;
         let name = options.sample_type.clone().unwrap_or_else(|| default_type(&dumps, &base));
         let sample_type = find_type(&dumps, &name, "")?;
         if !base.is_empty() {
@@ -94,7 +96,7 @@ impl Selection {
         first.filter(|kind| dumps().all(|dump| dump.sample_types.contains(kind))).cloned().collect()
     }
 
-    /// The type to show of the latest dumps. Theirs may be one that earlier dumps lack, as after a leak check.
+    /// The type to show for the latest dumps. Their default may be one that earlier dumps lack, as after a leak check.
     pub fn latest_type(&self) -> SampleType {
         let latest = || self.processes.iter().filter_map(|series| series.last());
         let is_default =
@@ -102,7 +104,7 @@ impl Selection {
         self.shared_types().into_iter().find(is_default).unwrap_or_else(|| self.sample_type.clone())
     }
 
-    /// The subject, before any dump has been looked into.
+    /// Returns the subject as far as it is known before any profile is read.
     pub fn subject(&self) -> Subject {
         let origins = self.processes.iter().filter_map(|series| Some(series.last()?.origin.clone())).collect();
         Subject { processes: describe(&self.processes), origins, warnings: self.notes.clone(), ..Subject::default() }
@@ -111,35 +113,41 @@ impl Selection {
     /// Adds each process's latest dump to the pool, and the base's with the opposite sign. Returns each type's values.
     pub fn add_latest(&self, pool: &mut Pool, types: &[SampleType]) -> Result<(Subject, Vec<PoolValues>)> {
         let mut subject = self.subject();
-        let mut all = vec![PoolValues::new(); types.len()];
+        let mut by_type = vec![PoolValues::new(); types.len()];
         for (sign, processes) in [(1, &self.processes), (-1, &self.base)] {
             for dump in processes.iter().filter_map(|series| series.last()) {
                 let profile = dump.profile()?;
                 subject.note_coverage(dump, &profile, processes.len() > 1);
-                for (all, values) in all.iter_mut().zip(pool.add(dump, &profile, types)) {
-                    all.extend(values.into_iter().map(|(stack, value)| (stack, value.saturating_mul(sign))));
+                for (of_type, values) in by_type.iter_mut().zip(pool.add(dump, &profile, types)) {
+                    of_type.extend(values.into_iter().map(|(stack, value)| (stack, value.saturating_mul(sign))));
                 }
             }
         }
-        subject.resident = resident_size(&self.processes).map(|now| match resident_size(&self.base) {
-            Some(before) => format!("{} to {}", units::bytes(before), units::bytes(now)),
-            // Pages that they share count once for each.
-            None if self.processes.len() > 1 => format!("{} (summed)", units::bytes(now)),
-            None => units::bytes(now),
-        });
-        let mut latest = self.processes.iter().chain(&self.base).filter_map(|series| series.last());
-        if latest.any(|dump| dump.origin.resident_is_old) {
-            subject.resident.iter_mut().for_each(|resident| resident.push_str(WHEN_LAST_NOTED));
-        }
+        subject.resident = self.describe_resident_size();
         subject.base = match &self.base[..] {
             [] => None,
             [series] => series.last().map(|dump| dump.source.to_string()),
             several => Some(describe(several)),
         };
-        Ok((subject, all))
+        Ok((subject, by_type))
+    }
+
+    /// Returns `None` unless every process's latest dump has a resident size.
+    fn describe_resident_size(&self) -> Option<String> {
+        let now = units::bytes(resident_size(&self.processes)?);
+        let size = match resident_size(&self.base) {
+            Some(before) => format!("{} to {now}", units::bytes(before)),
+            // Pages that the processes share count once for each of them.
+            None if self.processes.len() > 1 => format!("{now} (summed)"),
+            None => now,
+        };
+        let mut latest = self.processes.iter().chain(&self.base).filter_map(|series| series.last());
+        let is_old = latest.any(|dump| dump.origin.resident_is_old);
+        Some(if is_old { size + WHEN_LAST_NOTED } else { size })
     }
 }
 
+/// Names the largest process, and counts the others.
 fn describe(processes: &[Series]) -> String {
     match processes {
         [series] => series[series.len() - 1].process.clone(),
@@ -154,24 +162,27 @@ fn others(count: usize) -> String {
     format!("{count} other process{}", if count == 1 { "" } else { "es" })
 }
 
+/// The sum of the processes' latest resident sizes, or `None` if any is unknown.
 fn resident_size(processes: &[Series]) -> Option<i64> {
     let size = |series: &Series| series.last().filter(|dump| dump.is_heap)?.origin.resident_bytes?.try_into().ok();
     let sizes: Vec<i64> = processes.iter().map(size).collect::<Option<_>>()?;
     (!sizes.is_empty()).then(|| sum(sizes.into_iter()))
 }
 
-/// The heap before CPU time unless the base has only that, and of those dumps' own defaults, one that they all have.
+/// Chooses the sample type when the user has not. The heap is preferred to CPU time, unless the base has only CPU time.
+/// Among the dumps of that kind, a type that they all have is preferred.
 fn default_type(dumps: &[Dump], base: &[Dump]) -> String {
     let has_cpu = dumps.iter().any(|dump| !dump.is_heap);
     let has_cpu_base = !base.is_empty() && base.iter().all(|dump| !dump.is_heap);
     let about_heap = dumps.iter().any(|dump| dump.is_heap) && !(has_cpu && has_cpu_base);
-    let family = || dumps.iter().chain(base).filter(|dump| dump.is_heap == about_heap);
-    let defaults = || family().map(|dump| dump.default_type.as_str());
+    let of_kind = || dumps.iter().chain(base).filter(|dump| dump.is_heap == about_heap);
+    let defaults = || of_kind().map(|dump| dump.default_type.as_str());
     let mut candidates = defaults().take(1).chain([types::INUSE_SPACE, types::SAMPLES]);
-    let shared = candidates.find(|name| family().all(|dump| dump.has_type(name)));
+    let shared = candidates.find(|name| of_kind().all(|dump| dump.has_type(name)));
     shared.or(defaults().next()).unwrap_or(types::INUSE_SPACE).into()
 }
 
+/// Finds the sample type with this name, or fails with a message that begins with `prefix` and lists the others.
 fn find_type(dumps: &[Dump], name: &str, prefix: &str) -> Result<SampleType> {
     let all = || dumps.iter().flat_map(|dump| &dump.sample_types);
     all().find(|kind| kind.name == name).cloned().ok_or_else(|| {
@@ -184,7 +195,8 @@ fn find_type(dumps: &[Dump], name: &str, prefix: &str) -> Result<SampleType> {
     })
 }
 
-/// Says which sources do not count for lack of the sample type, unless another dump of their process has it.
+/// Returns a note on the sources that are left out because they lack the sample type. A source is not mentioned if
+/// another dump of its process has the type.
 fn left_out(dumps: &[Dump], sample_type: &SampleType) -> Option<String> {
     let has_type = |dump: &Dump| dump.sample_types.contains(sample_type);
     let counted_processes: BTreeSet<_> =

@@ -1,24 +1,23 @@
-//! Telling a leak from a cache that has filled or a buffer that swings, by the shape of a series of values.
+//! Tells a leak from a cache that has filled or a buffer that swings, by the shape of a series of values.
 
-/// Among the pairs of dumps that differ, the part in which the later must be the larger.
+/// For a series to be growing, the later value must be the larger in this fraction of the pairs of values that differ.
 const RISING_PAIRS: f64 = 0.875;
 
-/// A series has filled once it is within this part of its range from its highest value.
+/// A series has filled once its distance from its highest value is within this fraction of its range.
 const FULL_WITHIN: f64 = 0.02;
 
-/// Fewer values than this rise by chance too often to overturn a verdict.
-const CONVINCING: usize = 5;
+/// A series that has filled counts as growing again only over this many values. Fewer rise by chance too often.
+const MIN_VALUES_AFTER_FILLING: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trend {
-    /// It rises throughout, from the value at this index on.
-    Growing {
-        since: usize,
-    },
-    /// It rose, and then stopped.
+    /// The series rises throughout, from the value at this index on.
+    Growing { since: usize },
+    /// The series rose, and then stopped.
     Levelled,
+    /// The series rises and falls.
     Swinging,
-    /// It never rises.
+    /// The series never rises.
     Flat,
 }
 
@@ -30,7 +29,7 @@ impl Trend {
         }
         match filled_at(&values) {
             // A leak may share its stack with a cache, or follow a start-up burst that dwarfs it.
-            Some(full) if values.len() - full >= CONVINCING && keeps_rising(&values[full..]) => {
+            Some(full) if values.len() - full >= MIN_VALUES_AFTER_FILLING && keeps_rising(&values[full..]) => {
                 Self::Growing { since: full }
             }
             Some(_) => Self::Levelled,
@@ -62,12 +61,17 @@ fn keeps_rising(values: &[f64]) -> bool {
     if last <= first || last - first < (highest(values) - first) / 2.0 || filled_at(values).is_some() {
         return false;
     }
-    let pairs = || values.iter().enumerate().flat_map(|(at, a)| values[at + 1..].iter().map(move |b| (a, b)));
-    let (rising, differing) = (pairs().filter(|(a, b)| b > a).count(), pairs().filter(|(a, b)| b != a).count());
+    let (mut rising, mut differing) = (0, 0);
+    for (index, earlier) in values.iter().enumerate() {
+        for later in &values[index + 1..] {
+            rising += usize::from(later > earlier);
+            differing += usize::from(later != earlier);
+        }
+    }
     rising as f64 >= RISING_PAIRS * differing as f64
 }
 
-/// Where the series reached its level, if it has stayed there for longer than its earlier pauses can explain.
+/// The index at which the series reached its level, if it has stayed there for longer than its earlier pauses can explain.
 ///
 /// Sampling makes a slow leak rise in stairs, and so does a vector that doubles: a pause alone proves nothing.
 fn filled_at(values: &[f64]) -> Option<usize> {

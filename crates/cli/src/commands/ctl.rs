@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use crate::process::live::{Process, Sampling, deadline_after};
-use crate::util::signals::{self, Signals};
+use crate::util::signals::{self, BlockedSignals};
 use crate::util::{output, time};
 
 /// Switch heap sampling on or off in a running process
@@ -30,7 +30,7 @@ enum Switch {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let Arguments { pid, switch, window } = arguments;
-    let signals = Signals::block(signals::ENDING);
+    let signals = BlockedSignals::block(signals::TERMINATION);
     let process = Process::attach(pid)?;
     let table = process.table()?;
     let before = table.sampling()?;
@@ -41,16 +41,21 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     };
     table.set_sampling(wanted)?;
     let length = window.map(|window| format!(" for {}", humantime::format_duration(window))).unwrap_or_default();
-    output::warn(format_args!("sampling in process {pid} was {}, and is {}{length}", word(before), word(wanted)));
+    output::warn(format_args!(
+        "sampling in process {pid} was {}, and is {}{length}",
+        on_or_off(before),
+        on_or_off(wanted)
+    ));
     let Some(window) = window else { return Ok(ExitCode::SUCCESS) };
 
     let interruption = wait(window, &process, &signals)?;
     match wanted {
         Sampling::Until(deadline) => table.close_window(deadline)?,
+        // If somebody has switched sampling on meanwhile, their choice stands.
         _ if table.sampling()? == Sampling::Off => table.set_sampling(before)?,
         _ => {}
     }
-    let after = word(table.sampling()?);
+    let after = on_or_off(table.sampling()?);
     output::warn(format_args!("sampling in process {pid} is {after}; `heapprof top {pid}` shows what was recorded"));
     if let Some(signal) = interruption {
         signals.deliver(signal);
@@ -58,8 +63,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Gives the signal that cut the window short, if any, and fails if the process ends.
-fn wait(window: Duration, process: &Process, signals: &Signals) -> Result<Option<i32>> {
+/// Waits for the window to pass. Returns the signal that cut it short, if any, and fails if the process ends.
+fn wait(window: Duration, process: &Process, signals: &BlockedSignals) -> Result<Option<i32>> {
     let start = Instant::now();
     while let Some(left) = window.checked_sub(start.elapsed()) {
         if let Some(signal) = signals.next(left.min(Duration::from_secs(1))) {
@@ -70,6 +75,6 @@ fn wait(window: Duration, process: &Process, signals: &Signals) -> Result<Option
     Ok(None)
 }
 
-fn word(sampling: Sampling) -> &'static str {
+fn on_or_off(sampling: Sampling) -> &'static str {
     if sampling == Sampling::Off { "off" } else { "on" }
 }

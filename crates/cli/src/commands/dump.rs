@@ -12,7 +12,7 @@ use heapprof_format::{Profile, ProfileKind, base_name, types, write};
 use crate::process::live::NO_CPU;
 use crate::profiles::dump_files::DumpFiles;
 use crate::profiles::source::Source;
-use crate::profiles::symbolize::{Detail, Places, Symbolizer};
+use crate::profiles::symbolize::{Detail, SearchPaths, Symbolizer};
 use crate::util::output;
 
 /// Write the profile of a running process or a .live file now, or convert a profile
@@ -24,7 +24,7 @@ pub struct Arguments {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
-    places: Places,
+    search_paths: SearchPaths,
 }
 
 /// What an output file is to hold.
@@ -78,7 +78,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     // A bad name is refused before the source is read, which may be slow.
     let encoding = arguments.output.as_deref().map(Encoding::of_path).transpose()?;
     let source = Source::named(&arguments.source);
-    let mut symbolizer = Symbolizer::searching(&arguments.places)?;
+    let mut symbolizer = Symbolizer::searching(&arguments.search_paths)?;
     let contents = source.load()?;
     let mut pid = contents.profiles[0].origin.pid;
     if let Source::Process(outer_pid) = source {

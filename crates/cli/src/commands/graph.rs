@@ -39,10 +39,12 @@ pub fn run(Arguments { output, nodes, options }: Arguments) -> Result<ExitCode> 
     }
     let figures = Figures::load(&options)?;
     let text = dot(&figures, &CallGraph::of(&figures, nodes.get()));
-    write_file(&output, &if extension == "dot" { text.into_bytes() } else { lay_out(&text, &extension)? })?;
+    let bytes = if extension == "dot" { text.into_bytes() } else { lay_out(&text, &extension)? };
+    write_file(&output, &bytes)?;
     Ok(ExitCode::SUCCESS)
 }
 
+/// Has Graphviz render the graph in `format`.
 fn lay_out(dot: &str, format: &str) -> Result<Vec<u8>> {
     let mut input = tempfile::tempfile().context("cannot make a temporary file for Graphviz")?;
     input.write_all(dot.as_bytes())?;

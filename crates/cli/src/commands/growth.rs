@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::analysis::growth::{Growth, History, Point, Row};
 use crate::analysis::{Measure, Options, Pool, Selection, Stacks, WHEN_LAST_NOTED};
-use crate::profiles::source::{Grouping, Source};
+use crate::profiles::source::{self, Grouping, Source};
 use crate::render::terminal::{self, Colour, Painter};
 
 /// How many of the stacks that are not leaks the text names.
@@ -49,24 +49,16 @@ pub fn run(Arguments { rows, json, options }: Arguments) -> Result<ExitCode> {
     let sources = [&options.sources[..], &options.base].concat();
     let mut selection = Selection::of_sources(&sources, &[], &options, Grouping::ByProgram)?;
     if !options.base.is_empty() {
-        let base = crate::profiles::source::expand(&options.base)?;
+        let base = source::expand(&options.base)?;
         for series in &mut selection.processes {
             let is_base = |source: &Source| base.iter().any(|base| base.is_same_dump(source));
-            series.drain(..series.iter().rposition(|dump| is_base(&dump.source)).unwrap_or(0));
+            let start = series.iter().rposition(|dump| is_base(&dump.source)).unwrap_or(0);
+            series.drain(..start);
         }
     }
     let mut subject = selection.subject();
     let histories = History::add_all(&selection.processes, &selection.sample_type, &mut pool, &mut subject)?;
-    ensure!(
-        !histories.is_empty(),
-        "growth needs at least two dumps of one process, and there is only one of {}{}: take more with \
-         {}`heapprof dump PID`{}",
-        if selection.processes.len() > 1 { "each of " } else { "" },
-        subject.processes,
-        // Timed dumps are of the heap only.
-        if [types::SAMPLES, types::CPU].contains(&&*selection.sample_type.name) { "" } else { "dump_every:30s or " },
-        if selection.processes.len() > 1 { ", or pass --one-process" } else { "" },
-    );
+    ensure!(!histories.is_empty(), too_few_dumps(&selection, &subject.processes));
     let stacks = pool.into_stacks();
     subject.warn();
     let growth = Growth::of(histories, &stacks, &subject);
@@ -79,13 +71,27 @@ pub fn run(Arguments { rows, json, options }: Arguments) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// The message for sources that hold only one dump of each process.
+fn too_few_dumps(selection: &Selection, processes: &str) -> String {
+    let (each_of, or_merge) =
+        if selection.processes.len() > 1 { ("each of ", ", or pass --one-process") } else { ("", "") };
+    // Timed dumps are of the heap only.
+    let is_cpu = [types::SAMPLES, types::CPU].contains(&selection.sample_type.name.as_str());
+    let timed_dumps = if is_cpu { "" } else { "dump_every:30s or " };
+    format!(
+        "growth needs at least two dumps of one process, and there is only one of {each_of}{processes}: take more with \
+         {timed_dumps}`heapprof dump PID`{or_merge}"
+    )
+}
+
 impl Ranking {
     fn as_json(&self, warnings: &[String]) -> serde_json::Value {
         let Self { growth, stacks, measure } = self;
         let row = |row: &Row| {
+            let innermost = stacks[stacks[row.stack][0]];
             json!({
-                "name": &stacks[stacks[stacks[row.stack][0]].label],
-                "flat": row.rise,
+            "name": &stacks[innermost.label],
+            "flat": row.rise,
                 "cum": row.rise,
                 "trend": row.trend.name(),
                 (if growth.is_timed { "per_second" } else { "per_dump" }): row.rate,
@@ -111,13 +117,7 @@ impl Ranking {
         let Self { growth, stacks, measure } = self;
         let (mut out, painter) = (terminal::stdout(), Painter::for_stdout());
         for history in &growth.histories {
-            let live =
-                span(history, |point| point.live, tilde(measure.estimated)).map(|span| format!("; in use {span}"));
-            let is_old = history.points.last().is_some_and(|point| point.resident_is_old);
-            let age = if is_old { WHEN_LAST_NOTED } else { "" };
-            let resident = span(history, |point| point.resident, "").map(|span| format!("; resident size {span}{age}"));
-            let line = history.describe() + &live.unwrap_or_default() + &resident.unwrap_or_default();
-            writeln!(out, "{}", printable(&line))?;
+            writeln!(out, "{}", printable(&self.describe(history)))?;
         }
         let verdict = match growth.growing.len() {
             0 => format!("No stack's {} keeps growing", measure.name),
@@ -149,20 +149,33 @@ impl Ranking {
         Ok(out.flush()?)
     }
 
-    /// Down to `main`, or as many frames as the leak summary shows. Unnamed frames do not use up that allowance.
+    /// The line that introduces one process, with how its live bytes and its resident size changed.
+    fn describe(&self, history: &History) -> String {
+        let mut line = history.describe();
+        if let Some(span) = span(history, |point| point.live, tilde(self.measure.estimated)) {
+            line += &format!("; in use {span}");
+        }
+        if let Some(span) = span(history, |point| point.resident, "") {
+            let is_old = history.points.last().is_some_and(|point| point.resident_is_old);
+            line += &format!("; resident size {span}{}", if is_old { WHEN_LAST_NOTED } else { "" });
+        }
+        line
+    }
+
+    /// Prints a stack as far as `main`, or as many named frames as the leak summary shows.
     fn print_stack(&self, out: &mut impl Write, row: &Row) -> Result<()> {
+        let stacks = &self.stacks;
+        let stack = &stacks[row.stack];
+        let has_script = stack.iter().any(|&site| stacks[site].is_scripted);
+        let shown = stack.iter().copied().filter(|&site| !(has_script && stacks[site].is_interpreter));
         let mut named = 0;
-        let stack = &self.stacks[row.stack];
-        let has_script = stack.iter().any(|&site| self.stacks[site].is_scripted);
-        for (depth, &site) in
-            stack.iter().filter(|&&site| !(has_script && self.stacks[site].is_interpreter)).enumerate()
-        {
+        for (depth, site) in shown.enumerate() {
             if named == FRAMES_SHOWN || depth == 2 * FRAMES_SHOWN {
                 return Ok(writeln!(out, "       ...")?);
             }
-            writeln!(out, "       {}", printable(&self.stacks.describe(site)))?;
-            named += usize::from(self.stacks[site].is_named);
-            if ["main", "<main>"].contains(&&self.stacks[self.stacks[site].function]) {
+            writeln!(out, "       {}", printable(&stacks.describe(site)))?;
+            named += usize::from(stacks[site].is_named);
+            if matches!(&stacks[stacks[site].function], "main" | "<main>") {
                 break;
             }
         }
@@ -170,7 +183,7 @@ impl Ranking {
     }
 }
 
-/// `1.0 MiB to 2.0 MiB`.
+/// Formats the first and the last value of a size, as in `1.0 MiB to 2.0 MiB`.
 fn span(history: &History, size: fn(&Point) -> Option<i64>, tilde: &str) -> Option<String> {
     let (first, last) = (size(history.points.first()?)?, size(history.points.last()?)?);
     Some(format!("{tilde}{} to {tilde}{}", bytes(first), bytes(last)))
@@ -178,8 +191,8 @@ fn span(history: &History, size: fn(&Point) -> Option<i64>, tilde: &str) -> Opti
 
 fn sparkline(values: &[i64]) -> String {
     let width = values.len().min(16);
-    let (low, high) =
-        values.iter().fold((f64::MAX, f64::MIN), |(low, high), &v| (low.min(v as f64), high.max(v as f64)));
+    let low = values.iter().copied().min().unwrap_or(0) as f64;
+    let high = values.iter().copied().max().unwrap_or(0) as f64;
     let value = |step: usize| values[step * (values.len() - 1) / (width - 1).max(1)] as f64;
     (0..width).map(|step| terminal::bar((value(step) - low) / (high - low).max(1.0))).collect()
 }

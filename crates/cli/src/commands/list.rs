@@ -18,10 +18,10 @@ use crate::render::terminal::{self, Colour, Painter};
 use crate::util::output::warn;
 use crate::util::time;
 
-/// Lines shown around each that has a figure.
+/// How many lines are shown before and after each line that has a figure.
 const CONTEXT: u32 = 4;
 
-/// The path comes from the profile, and may be anything's.
+/// Larger files are not read. The path comes from the profile, so it may name any file at all.
 const MAX_SOURCE_BYTES: u64 = 64 << 20;
 
 /// Show the source of matching functions, with each line's share
@@ -53,10 +53,11 @@ struct Listing {
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let figures = Figures::load(&arguments.options)?;
     let (pattern, stacks) = (&arguments.pattern, &figures.stacks);
-    let (listings, lineless): (Vec<_>, Vec<_>) =
+    let (listings, without_lines): (Vec<_>, Vec<_>) =
         listings(&figures, pattern).into_iter().partition(|listing| !listing.lines.is_empty());
-    if let Some(first) = lineless.first() {
-        let others = if lineless.len() > 1 { format!(" and {} more", lineless.len() - 1) } else { String::new() };
+    if let Some(first) = without_lines.first() {
+        let others =
+            if without_lines.len() > 1 { format!(" and {} more", without_lines.len() - 1) } else { String::new() };
         let message = format!(
             "no lines are known for {}{others}: compile with -g, or pass the program with --exe or its debug files \
              with --debug-dir",
@@ -72,7 +73,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 
     let (mut out, painter) = (terminal::stdout(), Painter::for_stdout());
     writeln!(out, "{}", painter.paint(Colour::Bold, &printable(&figures.headline())))?;
-    let mut sources = Sources { folders: &arguments.source_dir, figures: &figures, texts: FxHashMap::default() };
+    let mut sources = SourceFiles { folders: &arguments.source_dir, figures: &figures, texts: FxHashMap::default() };
     let whole = functions::whole(&figures);
     for listing in &listings {
         print_listing(&mut out, &figures, whole, listing, sources.lines_of(listing.file))?;
@@ -81,17 +82,20 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// The largest first.
+/// Returns a listing for each matching function in each of its files, the largest first.
 fn listings(figures: &Figures, pattern: &Regex) -> Vec<Listing> {
     let stacks = &figures.stacks;
     let key = |site: &Site| pattern.is_match(&stacks[site.function]).then_some((site.function, site.file));
     let mut lines = FxHashMap::<_, BTreeMap<_, _>>::default();
-    for ((key, line), share) in functions::shares(figures, |site| key(site).zip(Some(site.line).filter(|&n| n != 0))) {
+    let key_and_line = |site: &Site| key(site).filter(|_| site.line != 0).map(|key| (key, site.line));
+    for ((key, line), share) in functions::shares(figures, key_and_line) {
         lines.entry(key).or_default().insert(line, share);
     }
     let mut shares: FxHashMap<_, _> = functions::shares(figures, key).into_iter().collect();
     // Against a base, a function's lines can change while their sum does not.
-    lines.keys().for_each(|&key| _ = shares.entry(key).or_default());
+    for &key in lines.keys() {
+        shares.entry(key).or_default();
+    }
     let listing = |(key @ (function, file), share)| Listing {
         function,
         file,
@@ -126,7 +130,8 @@ fn print_listing(
     let shown: BTreeSet<_> =
         nearby.filter(|line| *line as usize <= source.len() || listing.lines.contains_key(line)).collect();
     for &number in &shown {
-        if shown.first() != Some(&number) && !shown.contains(&(number - 1)) && !source.is_empty() {
+        let follows_gap = shown.first() != Some(&number) && !shown.contains(&(number - 1));
+        if follows_gap && !source.is_empty() {
             writeln!(out, "{}", painter.paint(Colour::Dim, &format!("{:>32}", "...")))?;
         }
         let share = listing.lines.get(&number).copied().unwrap_or_default();
@@ -138,14 +143,14 @@ fn print_listing(
     Ok(())
 }
 
-/// The source files, each read and complained of once.
-struct Sources<'a> {
+/// A cache of source files, so that each is read once and warned of once.
+struct SourceFiles<'a> {
     folders: &'a [PathBuf],
     figures: &'a Figures,
     texts: FxHashMap<Name, Vec<String>>,
 }
 
-impl Sources<'_> {
+impl SourceFiles<'_> {
     fn lines_of(&mut self, file: Name) -> &[String] {
         self.texts.entry(file).or_insert_with(|| {
             let recorded = Path::new(&self.figures.stacks[file]);
@@ -165,13 +170,15 @@ impl Sources<'_> {
     }
 }
 
-/// Ever shorter tails of the path under each folder, then the path itself.
+/// Yields the paths at which a source file may be: ever shorter tails of its path under each folder, then the path
+/// itself.
 fn candidates(recorded: &Path, folders: &[PathBuf]) -> impl Iterator<Item = PathBuf> {
     let parts: Vec<_> = recorded.components().filter(|part| matches!(part, Component::Normal(_))).collect();
     let tails = (0..parts.len()).map(move |skipped| parts[skipped..].iter().collect::<PathBuf>());
     tails.flat_map(move |tail| folders.iter().map(move |folder| folder.join(&tail))).chain([recorded.into()])
 }
 
+/// Returns the path, the time of the last change and the contents, if the file is a plausible source file.
 fn read_source(path: PathBuf) -> Option<(PathBuf, u64, Vec<u8>)> {
     let metadata =
         path.metadata().ok().filter(|file| file.is_file() && (1..=MAX_SOURCE_BYTES).contains(&file.len()))?;

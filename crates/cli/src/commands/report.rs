@@ -35,20 +35,17 @@ pub fn run(Arguments { output, options }: Arguments) -> Result<ExitCode> {
     let selection = Selection::load(&options)?;
     let (sample_types, shown_type) = (selection.shared_types(), selection.latest_type());
     let (mut subject, values) = selection.add_latest(&mut pool, &sample_types)?;
-    // Only what is held can leak: every other type rises by its nature.
+    // Growth is judged on the bytes in use. The cumulative types rise whether or not anything leaks.
     let held = SampleType::new(types::INUSE_SPACE, "bytes");
     let series = if sample_types.contains(&held) { &selection.processes[..] } else { &[] };
     let histories = History::add_all(series, &held, &mut pool, &mut subject)?;
     let stacks = pool.into_stacks();
     subject.warn();
 
+    let column = |(kind, values): (&SampleType, &Vec<_>)| (subject.measure(kind), stacks.sum_by_stack(values));
     let page = Page {
         shown_type: sample_types.iter().position(|kind| *kind == shown_type).unwrap_or(0),
-        columns: sample_types
-            .iter()
-            .zip(values)
-            .map(|(kind, all)| (subject.measure(kind), stacks.sum_by_stack(&all)))
-            .collect(),
+        columns: sample_types.iter().zip(&values).map(column).collect(),
         growth: (!histories.is_empty()).then(|| Growth::of(histories, &stacks, &subject)),
         by_line: options.lines,
         subject,

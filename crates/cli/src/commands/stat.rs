@@ -72,12 +72,14 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     Ok(children.exit_like(child.status))
 }
 
-/// A refusal is an error only if the user asked for that event or for the machine: resource use needs no rights.
+/// Opens the counters. Lack of permission is an error only if the user asked for that event or for the whole machine,
+/// since resource use can be shown without any rights.
 fn open_counters(arguments: &Arguments) -> Result<Vec<Counters>> {
-    let chosen = !arguments.events.is_empty();
+    let has_chosen_events = !arguments.events.is_empty();
     let scope = if arguments.all_cpus { Scope::machine()? } else { Scope::Children };
     let mut all = Vec::new();
-    for event in events_named(&if chosen { arguments.events.join(",") } else { DEFAULT_EVENTS.into() })? {
+    let list = if has_chosen_events { arguments.events.join(",") } else { DEFAULT_EVENTS.into() };
+    for event in events_named(&list)? {
         let Event { name, kind, config, .. } = event.clone();
         match config {
             None => output::warn(format_args!("this kernel has no tracepoint {name}")),
@@ -87,13 +89,13 @@ fn open_counters(arguments: &Arguments) -> Result<Vec<Counters>> {
             Some(_) => {}
         }
         let counters = Counters::open(event, &scope)?;
-        if counters.is_refused() && (chosen || arguments.all_cpus) {
-            bail!("permission denied for {name}: {}", scope.refusal());
+        if counters.is_refused() && (has_chosen_events || arguments.all_cpus) {
+            bail!("permission denied for {name}: {}", scope.permission_advice());
         }
         all.push(counters);
     }
     if all.iter().any(Counters::is_refused) {
-        output::warn(format_args!("some events are not permitted: {}", scope.refusal()));
+        output::warn(format_args!("some events are not permitted: {}", scope.permission_advice()));
     }
     Ok(all)
 }
@@ -110,9 +112,13 @@ impl Measurement {
             events.insert(name.clone(), Value::Null);
             if let Count::Counted { value, share } = reading.count {
                 events[name] = value.into();
-                shares.extend((share < 1.0).then(|| (name.clone(), share.into())));
+                if share < 1.0 {
+                    shares.insert(name.clone(), share.into());
+                }
             }
-            user_only.extend(reading.user_only.then_some(name));
+            if reading.user_only {
+                user_only.push(name);
+            }
         }
         let usage = &self.child.usage;
         json!({

@@ -91,7 +91,8 @@ fn print_table(figures: &Figures, rows: &[(Name, Share)], limit: usize) -> Resul
     Ok(out.flush()?)
 }
 
-/// Where to look for each function: its largest line, or without one, the script's line above its largest stack.
+/// Returns the place to show beside each function: its largest line, or if it has no lines, the line of the script that
+/// called its largest stack.
 fn places(figures: &Figures) -> FxHashMap<Name, String> {
     let stacks = &figures.stacks;
     let script_line = |(stack, value): (&[SiteId], i64)| {
@@ -104,7 +105,8 @@ fn places(figures: &Figures) -> FxHashMap<Name, String> {
     let key = |site: &Site| (site.line != 0 && site.label == site.function).then_some((site.label, site.place));
     let mut lines = functions::shares(figures, key);
     lines.sort_by_key(|&((_, place), share)| (share.flat.unsigned_abs(), share.cum.unsigned_abs(), place));
-    // Later entries replace earlier ones.
+    // Both lists are in rising order, and in a map later entries replace earlier ones.
     let scripted = scripted.into_iter().map(|(_, name, place)| (name, format!("under {}", &stacks[place])));
-    scripted.chain(lines.into_iter().map(|((name, place), _)| (name, stacks[place].into()))).collect()
+    let own_lines = lines.into_iter().map(|((name, place), _)| (name, stacks[place].into()));
+    scripted.chain(own_lines).collect()
 }

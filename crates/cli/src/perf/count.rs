@@ -1,4 +1,4 @@
-//! Opening counters and reading them.
+//! Opens the kernel's counters with `perf_event_open`, and reads them.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -10,7 +10,7 @@ use perf_event::{Builder, Counter};
 
 use super::event::{Event, Privilege};
 
-/// Whose events count.
+/// Which processes' events are counted.
 pub enum Scope {
     /// The programs that we start from now on, from their `exec`, with their descendants.
     Children,
@@ -29,8 +29,8 @@ impl Scope {
         Ok(Self::Machine(cpus))
     }
 
-    /// Why the kernel refuses, and what would help.
-    pub fn refusal(&self) -> String {
+    /// Says why the kernel may have denied permission, and what would help.
+    pub fn permission_advice(&self) -> String {
         let level = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_else(|_| "unknown".into());
         let needed = if matches!(self, Self::Children) { 1 } else { 0 };
         format!(
@@ -43,11 +43,13 @@ impl Scope {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Count {
-    /// `share` is the part of the time for which the event had a hardware counter. `value` is scaled up from that.
+    /// The event was counted. `share` is the part of the time for which it had a hardware counter, and `value` is
+    /// scaled up from that.
     Counted {
         value: u64,
         share: f64,
     },
+    /// The counter was opened, but it never ran.
     NotCounted,
     NotSupported,
     NotPermitted,
@@ -56,29 +58,31 @@ pub enum Count {
 pub struct Reading {
     pub event: Event,
     pub count: Count,
-    /// The kernel's part was asked for, and refused.
+    /// Whether only user space was counted, because counting in the kernel was not permitted.
     pub user_only: bool,
 }
 
 /// One event's counters: one for each CPU of the machine, or one for the children.
 pub struct Counters {
     event: Event,
+    /// If the counters could not be opened, this holds the result to report in their place.
     opened: Result<Vec<Counter>, Count>,
     user_only: bool,
 }
 
 impl Counters {
+    /// Opens the counters. An event that the machine lacks, or that is not permitted, is no error.
     pub fn open(event: Event, scope: &Scope) -> Result<Self> {
-        let is_refusal = |error: &io::Error| error.kind() == ErrorKind::PermissionDenied;
+        let is_denied = |error: &io::Error| error.kind() == ErrorKind::PermissionDenied;
         let mut opened = open_all(&event, event.privilege, scope);
         let user_only =
-            opened.as_ref().is_err_and(is_refusal) && event.privilege == Privilege::Any && !event.needs_kernel();
+            opened.as_ref().is_err_and(is_denied) && event.privilege == Privilege::Any && !event.needs_kernel();
         if user_only {
             opened = open_all(&event, Privilege::User, scope);
         }
         let opened = match opened {
             Ok(counters) => Ok(counters),
-            Err(error) if is_refusal(&error) => Err(Count::NotPermitted),
+            Err(error) if is_denied(&error) => Err(Count::NotPermitted),
             Err(error) => match error.raw_os_error() {
                 Some(libc::ENOENT | libc::ENODEV | libc::ENXIO | libc::ENOSYS | libc::EOPNOTSUPP | libc::EINVAL) => {
                     Err(Count::NotSupported)
@@ -109,7 +113,7 @@ impl Counters {
                 let parts = counters.iter_mut().map(times).collect::<io::Result<Vec<_>>>();
                 scaled_sum(&parts.with_context(|| format!("cannot read {}", self.event.name))?)
             }
-            Err(absence) => absence,
+            Err(reason) => reason,
         };
         Ok(Reading { event: self.event, count, user_only: self.user_only })
     }
@@ -128,7 +132,7 @@ fn open_all(event: &Event, privilege: Privilege, scope: &Scope) -> io::Result<Ve
     }
 }
 
-/// Adds counts, each scaled from the time that it was running to the time that it was enabled.
+/// Adds counts, each given with its time enabled and its time running, and scaled from the latter to the former.
 fn scaled_sum(parts: &[(u64, Duration, Duration)]) -> Count {
     let (mut value, mut all_enabled, mut all_running) = (0, Duration::ZERO, Duration::ZERO);
     for &(count, enabled, running) in parts {

@@ -1,4 +1,4 @@
-//! From an event's name to the numbers that `perf_event_open` takes.
+//! Translates an event's name into the numbers that `perf_event_open` takes.
 
 use anyhow::{Result, bail};
 
@@ -27,15 +27,15 @@ pub enum Privilege {
 
 #[derive(Clone, Debug)]
 pub struct Event {
-    /// As the user wrote it.
+    /// The name as the user wrote it.
     pub name: String,
     pub kind: Kind,
-    /// `None` for a tracepoint that this kernel lacks.
+    /// The value of `perf_event_attr.config`, or `None` for a tracepoint that this kernel lacks.
     pub config: Option<u64>,
     pub privilege: Privilege,
 }
 
-/// In these tables an entry's position is the kernel's number for it, and spaces part its spellings.
+/// In these tables an entry's position is the kernel's number for it, and spaces separate its spellings.
 const HARDWARE: [&str; 10] = [
     "cycles cpu-cycles",
     "instructions",
@@ -65,19 +65,27 @@ const SOFTWARE: [&str; 12] = [
 const CACHES: [&str; 7] = ["L1-dcache l1d", "L1-icache l1i", "LLC", "dTLB", "iTLB", "branch", "node"];
 const CACHE_ACCESSES: [&str; 3] = ["loads load", "stores store", "prefetches prefetch"];
 
+// The software events that need special treatment, by their positions in `SOFTWARE`.
+const CPU_CLOCK: u64 = 0;
+const TASK_CLOCK: u64 = 1;
+const CONTEXT_SWITCHES: u64 = 3;
+const CPU_MIGRATIONS: u64 = 4;
+const CGROUP_SWITCHES: u64 = 11;
+
 impl Event {
-    /// Whether it counts nanoseconds.
+    /// Whether the event counts nanoseconds.
     pub fn is_clock(&self) -> bool {
-        self.kind == Kind::Software && matches!(self.config, Some(0 | 1))
+        self.kind == Kind::Software && matches!(self.config, Some(CPU_CLOCK | TASK_CLOCK))
     }
 
-    /// Whether it only ever happens in the kernel, so that a count of user space would be a false zero.
+    /// Whether the event only happens in the kernel, so that a count of user space alone would be a false zero.
     pub fn needs_kernel(&self) -> bool {
-        self.kind == Kind::Tracepoint || self.kind == Kind::Software && matches!(self.config, Some(3 | 4 | 11))
+        let is_scheduler_event = matches!(self.config, Some(CONTEXT_SWITCHES | CPU_MIGRATIONS | CGROUP_SWITCHES));
+        self.kind == Kind::Tracepoint || self.kind == Kind::Software && is_scheduler_event
     }
 }
 
-/// The events of a comma-separated list, without repeats. A tracepoint's name may hold `*` and `?`.
+/// Parses a comma-separated list of events, and drops repeats. A tracepoint's name may hold `*` and `?`.
 pub fn events_named(list: &str) -> Result<Vec<Event>> {
     let mut events = Vec::<Event>::new();
     for written in list.split(',').map(str::trim).filter(|name| !name.is_empty()) {
@@ -93,6 +101,7 @@ pub fn events_named(list: &str) -> Result<Vec<Event>> {
     Ok(events)
 }
 
+/// Parses one name with its modifier. A tracepoint's pattern can stand for several events.
 fn events_of(written: &str) -> Result<Vec<Event>> {
     let (name, privilege) = match written.rsplit_once(':') {
         Some((name, "u")) => (name, Privilege::User),
@@ -121,25 +130,31 @@ fn events_of(written: &str) -> Result<Vec<Event>> {
     }
 }
 
+/// The kind and config of a named event, or of a raw one such as `r01c2`.
 fn encoding(name: &str) -> Option<(Kind, u64)> {
     let named = named_events().find(|(known, ..)| known.eq_ignore_ascii_case(name));
     let raw = || Some((Kind::Raw, u64::from_str_radix(name.strip_prefix('r')?, 16).ok()?));
     named.map(|(_, kind, config)| (kind, config)).or_else(raw)
 }
 
-/// Every name, with its kind and config. Hardware comes first, because `branch-misses` could also name a cache's.
+/// Lists every name with its kind and config. Hardware comes first, because `branch-misses` could also be a cache event.
 fn named_events() -> impl Iterator<Item = (String, Kind, u64)> {
     const MISS: u64 = 1 << 16;
-    let spellings = |table: &'static [&'static str]| {
-        (0..).zip(table).flat_map(|(number, entry)| entry.split(' ').map(move |spelling| (spelling, number)))
-    };
-    let plain = move |table, kind| spellings(table).map(move |(name, config)| (name.to_owned(), kind, config));
-    let caches = spellings(&CACHES).flat_map(move |(cache, cache_number): (_, u64)| {
-        spellings(&CACHE_ACCESSES).flat_map(move |(access, access_number)| {
+    let mut events = Vec::new();
+    for (table, kind) in [(&HARDWARE[..], Kind::Hardware), (&SOFTWARE[..], Kind::Software)] {
+        events.extend(spellings(table).map(|(name, config)| (name.to_owned(), kind, config)));
+    }
+    for (cache, cache_number) in spellings(&CACHES) {
+        for (access, access_number) in spellings(&CACHE_ACCESSES) {
             let config = cache_number | access_number << 8;
-            [("", config), ("-misses", config | MISS)]
-                .map(|(result, config)| (format!("{cache}-{access}{result}"), Kind::Cache, config))
-        })
-    });
-    plain(&HARDWARE, Kind::Hardware).chain(plain(&SOFTWARE, Kind::Software)).chain(caches)
+            events.push((format!("{cache}-{access}"), Kind::Cache, config));
+            events.push((format!("{cache}-{access}-misses"), Kind::Cache, config | MISS));
+        }
+    }
+    events.into_iter()
+}
+
+/// Yields each spelling in a table, with the kernel's number for its entry.
+fn spellings<'a>(table: &'a [&'a str]) -> impl Iterator<Item = (&'a str, u64)> {
+    (0..).zip(table).flat_map(|(number, entry)| entry.split(' ').map(move |spelling| (spelling, number)))
 }

@@ -1,4 +1,4 @@
-//! Looking tracepoints up in tracefs.
+//! Looks tracepoints up in tracefs.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use regex::Regex;
 
-/// The names and numbers of the tracepoints that fit `group:member`. Without any, that name itself and no number.
+/// Returns the name and id of each tracepoint that matches `group:member`. If none does, the result is that name
+/// itself, without an id.
 pub fn matching(group: &str, member: &str) -> Result<Vec<(String, Option<u64>)>> {
     let name = format!("{group}:{member}");
     let Some(tracefs) = mount_point() else {
@@ -26,11 +27,13 @@ pub fn matching(group: &str, member: &str) -> Result<Vec<(String, Option<u64>)>>
 fn mount_point() -> Option<PathBuf> {
     let mounts = fs::read("/proc/self/mounts").ok()?;
     let mounts = String::from_utf8_lossy(&mounts);
-    let place_of = |kind| {
-        let mut entries = mounts.lines().map(|line| line.split(' ').skip(1));
-        entries.find_map(|mut fields| fields.next().filter(|_| fields.next() == Some(kind)).map(PathBuf::from))
+    let mount_point_of = |file_system: &str| {
+        mounts.lines().find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
+            [_device, path, kind, ..] if kind == file_system => Some(PathBuf::from(path)),
+            _ => None,
+        })
     };
-    place_of("tracefs").or_else(|| Some(place_of("debugfs")?.join("tracing")))
+    mount_point_of("tracefs").or_else(|| Some(mount_point_of("debugfs")?.join("tracing")))
 }
 
 fn glob(pattern: &str) -> Result<Regex> {
@@ -54,5 +57,6 @@ fn search(events: &Path, group: &Regex, member: &Regex) -> io::Result<Vec<(Strin
 fn folders(parent: &Path, pattern: &Regex) -> io::Result<Vec<String>> {
     let entries = fs::read_dir(parent)?.map_while(Result::ok);
     let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-    Ok(folders.filter_map(|entry| entry.file_name().into_string().ok()).filter(|name| pattern.is_match(name)).collect())
+    let names = folders.filter_map(|entry| entry.file_name().into_string().ok());
+    Ok(names.filter(|name| pattern.is_match(name)).collect())
 }

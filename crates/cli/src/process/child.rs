@@ -1,4 +1,4 @@
-//! Standing in for a command: it gets the signals that we get, and we end as it ends.
+//! Runs a command as our child. Signals that are sent to us are forwarded to it, and we exit as it did.
 
 #![allow(unsafe_code)]
 
@@ -10,13 +10,13 @@ use std::time::Duration;
 use libc::c_int;
 
 use crate::util::output;
-use crate::util::signals::{self, Signal, Signals};
+use crate::util::signals::{self, BlockedSignals, Signal};
 
 /// Our children: the command, and any orphans that we have adopted.
 pub struct Children {
-    signals: Signals,
+    signals: BlockedSignals,
     first: u32,
-    /// The last of [`signals::ENDING`] that came.
+    /// The last of [`signals::TERMINATION`] that we received.
     asked_to_end: Option<c_int>,
 }
 
@@ -25,24 +25,26 @@ pub struct Children {
 pub struct Ended {
     pub pid: u32,
     pub status: ExitStatus,
-    /// Includes the descendants that it waited for.
+    /// The usage includes that of the descendants that the child waited for.
     pub usage: libc::rusage,
 }
 
+/// What [`Children::next_event`] found.
 pub enum Event {
     Ended(Ended),
     Signal(Signal),
-    Nothing,
+    /// No child has ended and no signal needs forwarding. The time limit may or may not have passed.
+    Idle,
     NoChildren,
 }
 
 impl Children {
-    /// Starts the command. If that fails, this says why, and gives the exit status that a shell would.
+    /// Starts the command. If that fails, this prints the cause and returns the exit status that a shell would give.
     pub fn start(command: &mut Command) -> Result<Self, ExitCode> {
         let others = [libc::SIGCHLD, libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM, libc::SIGWINCH, libc::SIGPWR];
-        let signals =
-            Signals::block(signals::ENDING.into_iter().chain(others).chain(libc::SIGRTMIN()..=libc::SIGRTMAX()));
-        signals.undo_in(command);
+        let real_time = libc::SIGRTMIN()..=libc::SIGRTMAX();
+        let signals = BlockedSignals::block(signals::TERMINATION.into_iter().chain(others).chain(real_time));
+        signals.restore_in(command);
         match command.spawn() {
             Ok(child) => Ok(Self { signals, first: child.id(), asked_to_end: None }),
             Err(error) => {
@@ -52,20 +54,20 @@ impl Children {
         }
     }
 
-    /// Waits for the command itself, and passes signals on to it.
+    /// Waits for the command's own process, and forwards signals to it meanwhile.
     pub fn wait_for_first(&mut self, mut orphan_ended: impl FnMut(Ended)) -> io::Result<Ended> {
         loop {
             match self.next_event(Duration::MAX) {
                 Event::Ended(child) if child.pid == self.first => return Ok(child),
                 Event::Ended(orphan) => orphan_ended(orphan),
-                Event::Signal(signal) => pass_on(signal, self.first),
-                Event::Nothing => {}
+                Event::Signal(signal) => forward_signal(signal, self.first),
+                Event::Idle => {}
                 Event::NoChildren => return Err(io::Error::other("the command's exit status was lost")),
             }
         }
     }
 
-    /// Waits at most for `limit`.
+    /// Reaps a child that has ended, or else waits for a signal, at most for `limit`.
     pub fn next_event(&mut self, limit: Duration) -> Event {
         // SAFETY: all zeros is a valid rusage.
         let (mut status, mut usage) = (0, unsafe { std::mem::zeroed() });
@@ -76,9 +78,9 @@ impl Children {
             pid => return Event::Ended(Ended { pid: pid as u32, status: ExitStatus::from_raw(status), usage }),
         }
         let Some(signal) = self.signals.next(limit).filter(|signal| signal.number != libc::SIGCHLD) else {
-            return Event::Nothing;
+            return Event::Idle;
         };
-        if signals::ENDING.contains(&signal.number) {
+        if signals::TERMINATION.contains(&signal.number) {
             self.asked_to_end = Some(signal.number);
         }
         Event::Signal(signal)
@@ -88,7 +90,7 @@ impl Children {
         self.asked_to_end.is_some()
     }
 
-    /// Our own way out: the command's status, or 128 plus the signal that killed it.
+    /// Returns our own exit status: the command's, or 128 plus the signal that killed it.
     ///
     /// If that signal was sent to us, we die of it too: a shell stops a loop at Ctrl-C only when it sees that.
     pub fn exit_like(self, status: ExitStatus) -> ExitCode {
@@ -101,22 +103,22 @@ impl Children {
     }
 }
 
-/// What a shell would put in `$?`.
+/// The number that a shell would put in `$?`.
 pub fn shell_status(status: ExitStatus) -> u8 {
     status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8
 }
 
-/// Sends a signal to a child that has not been reaped, unless the child has it already.
-pub fn pass_on(signal: Signal, child: u32) {
+/// Sends a signal to a child that has not been reaped, unless the child has received it too or is its sender.
+pub fn forward_signal(signal: Signal, child: u32) {
     // SAFETY: none of these calls takes a pointer.
     unsafe {
         // A terminal signals its whole foreground group, but a hang-up goes to the session's leader alone.
         let to_us_alone = signal.number == libc::SIGHUP && libc::getsid(0) == libc::getpid();
-        let has_it = match signal.sender {
+        let is_redundant = match signal.sender {
             None => libc::getpgid(child as i32) == libc::getpgrp() && !to_us_alone,
             Some(sender) => sender == child,
         };
-        if !has_it {
+        if !is_redundant {
             libc::kill(child as i32, signal.number);
         }
     }

@@ -1,11 +1,12 @@
-//! Comparing two snapshots of one table, whose profiles number their locations differently.
+//! Subtracts one snapshot of a table from a later one. Each snapshot numbers its locations differently, so they are
+//! matched by content.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use heapprof_format::{Location, Profile, Sample};
 use rustc_hash::FxHashMap;
 
-/// Stands for the same thing in every snapshot of a table.
+/// A hash that identifies a mapping, a location or a stack in every snapshot of one table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Key(u64);
 
@@ -15,7 +16,7 @@ impl Key {
     }
 }
 
-/// One key for each location of a profile whose frames are still raw.
+/// Returns the key of each location. The profile must not have been symbolized yet.
 pub fn location_keys(profile: &Profile) -> Vec<Key> {
     let mappings: Vec<_> = profile.mappings.iter().map(Key::of).collect();
     let key = |location: &Location| {
@@ -25,22 +26,24 @@ pub fn location_keys(profile: &Profile) -> Vec<Key> {
     profile.locations.iter().map(key).collect()
 }
 
-/// One key for each sample.
+/// Returns the key of each sample, which covers its stack and its labels.
 fn sample_keys(profile: &Profile) -> Vec<Key> {
     let locations = location_keys(profile);
     let key = |sample: &Sample| {
-        Key::of((sample.stack.iter().map(|id| locations[id.index()]).collect::<Vec<_>>(), &sample.labels))
+        let stack: Vec<_> = sample.stack.iter().map(|id| locations[id.index()]).collect();
+        Key::of((stack, &sample.labels))
     };
     profile.samples.iter().map(key).collect()
 }
 
-/// What happened between two raw profiles. A table only grows, so the later one has all the stacks.
+/// Returns `later` less `earlier`. Neither may have been symbolized. A table only grows, so `later` has every stack.
 pub fn change(mut earlier: Profile, mut later: Profile) -> Profile {
     earlier.merge_equal_samples();
     later.merge_equal_samples();
     let before: FxHashMap<_, _> = sample_keys(&earlier).into_iter().zip(&earlier.samples).collect();
     for (key, sample) in sample_keys(&later).iter().zip(&mut later.samples) {
-        for (value, old) in sample.values.iter_mut().zip(before.get(key).iter().flat_map(|old| &old.values)) {
+        let Some(old_sample) = before.get(key) else { continue };
+        for (value, old) in sample.values.iter_mut().zip(&old_sample.values) {
             *value -= old;
         }
     }

@@ -2,6 +2,6 @@
 
 pub mod change;
 pub mod dump_files;
-pub mod names;
+pub mod name_cache;
 pub mod source;
 pub mod symbolize;

@@ -1,4 +1,4 @@
-//! A call graph in Graphviz's language.
+//! Writes a call graph in Graphviz's DOT language.
 
 use std::fmt::Write;
 
@@ -18,7 +18,9 @@ pub fn dot(figures: &Figures, graph: &CallGraph) -> String {
         let (drawn, all) = (graph.nodes.len(), graph.functions);
         legend.push(format!("{drawn} of {all} functions, and the larger calls. A dashed call passes through others."));
     }
-    legend.extend(measure.is_change.then(|| "Red grew and blue shrank.".into()));
+    if measure.is_change {
+        legend.push("Red grew and blue shrank.".into());
+    }
     legend.extend(subject.warnings.iter().cloned());
     let legend: String = legend.iter().map(|line| escaped(&shortened(line, 200)) + "\\l").collect();
 
@@ -28,7 +30,7 @@ pub fn dot(figures: &Figures, graph: &CallGraph) -> String {
          node [shape=box style=\"filled,rounded\" fontname=Helvetica margin=\"0.1,0.05\"]\n  \
          edge [fontname=Helvetica fontsize=11 arrowsize=0.7]\n"
     );
-    let part = |value: i64| (value.unsigned_abs() as f64 / graph.whole.max(1) as f64).min(1.0);
+    let fraction = |value: i64| (value.unsigned_abs() as f64 / graph.whole.max(1) as f64).min(1.0);
     let colour = |value: i64| match value {
         ..0 => SHRINKAGE,
         0 => [120, 120, 120],
@@ -38,19 +40,23 @@ pub fn dot(figures: &Figures, graph: &CallGraph) -> String {
     let with_percent = |value| format!("{} ({})", measure.show(value), percent(value, graph.whole));
     for Node { name, share } in &graph.nodes {
         let mut lines = wrapped(&shortened(&without_arguments(&stacks[*name]), 3 * NAME_WIDTH));
-        lines.extend((share.flat != 0).then(|| with_percent(share.flat)));
-        lines.extend((share.cum != share.flat).then(|| format!("cum {}", with_percent(share.cum))));
+        if share.flat != 0 {
+            lines.push(with_percent(share.flat));
+        }
+        if share.cum != share.flat {
+            lines.push(format!("cum {}", with_percent(share.cum)));
+        }
         let leading = if share.cum == 0 { share.flat } else { share.cum };
         _ = writeln!(
             dot,
             "  n{} [label=\"{}\" tooltip=\"{}\" fontsize={:.0} color=\"{}\" fillcolor=\"{}\"]",
             name.0,
             lines.iter().map(|line| escaped(line)).collect::<Vec<_>>().join("\\n"),
-            // Graphviz takes a tooltip's backslashes and ampersands apart twice.
+            // Graphviz unescapes a tooltip twice, so its backslashes and ampersands cannot be made safe.
             escaped(&shortened(&stacks[*name], 1000).replace(['\\', '&'], " ")),
-            12.0 + 12.0 * part(share.flat).sqrt(),
+            12.0 + 12.0 * fraction(share.flat).sqrt(),
             tint(colour(leading), 1.0),
-            tint(colour(leading), 0.08 + 0.42 * part(leading).sqrt()),
+            tint(colour(leading), 0.08 + 0.42 * fraction(leading).sqrt()),
         );
     }
     for &Edge { caller, callee, value, skips } in &graph.edges {
@@ -60,16 +66,16 @@ pub fn dot(figures: &Figures, graph: &CallGraph) -> String {
             caller.0,
             callee.0,
             escaped(&measure.show(value)),
-            1.0 + 4.0 * part(value),
-            1.0 + 50.0 * part(value),
-            tint(colour(value), 0.5 + 0.5 * part(value).sqrt()),
+            1.0 + 4.0 * fraction(value),
+            1.0 + 50.0 * fraction(value),
+            tint(colour(value), 0.5 + 0.5 * fraction(value).sqrt()),
             if skips { " style=dashed" } else { "" },
         );
     }
     dot + "}\n"
 }
 
-/// `text` inside a quoted string, where Graphviz would otherwise act on backslashes and entities.
+/// Escapes `text` for a quoted string, where Graphviz would otherwise act on backslashes and entities.
 fn escaped(text: &str) -> String {
     let text = printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
     text.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")

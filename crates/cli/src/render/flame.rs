@@ -1,4 +1,4 @@
-//! Flame graphs, as SVG and as folded text. The outermost frames are at the top, where a viewer starts.
+//! Draws flame graphs, as SVG and as folded text. The outermost frames are at the top, where a viewer starts.
 
 use std::fmt::Write;
 
@@ -10,29 +10,32 @@ use crate::analysis::{Figures, Name, add, percent, sum};
 
 const WIDTH: f64 = 1200.0;
 const MARGIN: f64 = 10.0;
-const ROW: usize = 17;
+const ROW_HEIGHT: usize = 17;
 const CHARACTER_WIDTH: f64 = 6.7;
 const HEADING_CHARACTERS: usize = 135;
 
-/// A narrower box could not be clicked on, and thousands of them would make the file slow to show.
-const NARROWEST: f64 = 0.15;
+/// The width is in pixels. A narrower box could not be clicked on, and thousands of them would make the file slow to show.
+const MIN_BOX_WIDTH: f64 = 0.15;
 
 /// Of more boxes than this, the narrowest are left out.
 const MAX_BOXES: usize = 10_000;
 
 const SCRIPT: &str = include_str!("flame.js");
 
-/// A frame together with all those outside it.
+/// One box of the graph: a frame, under one particular chain of callers.
 struct FlameBox {
-    /// None for the box of the whole.
+    /// The frame's label, or `None` for the root box, which stands for the whole profile.
     name: Option<Name>,
     depth: usize,
+    /// The sum of the sizes to the left of the box.
     start: i64,
-    /// The value, or against a base the growth and shrinkage together.
+    /// What the width shows: the value, or with a base the sum of all growth and all shrinkage.
     size: i64,
+    /// The value, in which growth and shrinkage cancel.
     net: i64,
 }
 
+/// Writes one line for each stack: its frames, outermost first and joined by semicolons, and then its value.
 pub fn folded(figures: &Figures) -> String {
     let mut text = String::new();
     for (path, value) in figures.paths() {
@@ -47,11 +50,15 @@ pub fn svg(figures: &Figures) -> String {
     let boxes = boxes(&figures.paths());
     let whole = boxes[0].size;
     let mut notes = subject.warnings.clone();
-    notes.extend(measure.is_change.then(|| "Red grew and blue shrank. A width is the amount that changed.".into()));
-    notes.extend((whole == 0).then(|| "There is nothing to show.".into()));
+    if measure.is_change {
+        notes.push("Red grew and blue shrank. A width is the amount that changed.".into());
+    }
+    if whole == 0 {
+        notes.push("There is nothing to show.".into());
+    }
 
-    let top = 36 + ROW * notes.len();
-    let height = top + ROW * (boxes.iter().map(|shown| shown.depth).max().unwrap_or(0) + 1) + 10;
+    let top = 36 + ROW_HEIGHT * notes.len();
+    let height = top + ROW_HEIGHT * (boxes.iter().map(|shown| shown.depth).max().unwrap_or(0) + 1) + 10;
     // Without a title of its own, Chromium searches the whole picture for one at each box.
     let mut svg = format!(
         r#"<?xml version="1.0" encoding="UTF-8"?>
@@ -66,7 +73,7 @@ pub fn svg(figures: &Figures) -> String {
         WIDTH - MARGIN,
     );
     for (row, note) in notes.iter().enumerate() {
-        _ = writeln!(svg, r#"<text x="{MARGIN}" y="{}">{}</text>"#, 40 + ROW * row, markup(note));
+        _ = writeln!(svg, r#"<text x="{MARGIN}" y="{}">{}</text>"#, 40 + ROW_HEIGHT * row, markup(note));
     }
 
     let sites = stacks.site_of_each_label();
@@ -77,7 +84,9 @@ pub fn svg(figures: &Figures) -> String {
             Some(site) if !measure.is_change => palette::of_frame(stacks, &site),
             _ => palette::of_change(if measure.is_change { shown.net } else { 0 }, shown.size),
         };
-        let (x, y, width) = (MARGIN + shown.start as f64 * scale, top + ROW * shown.depth, shown.size as f64 * scale);
+        let x = MARGIN + shown.start as f64 * scale;
+        let y = top + ROW_HEIGHT * shown.depth;
+        let width = shown.size as f64 * scale;
         let room = ((width - 5.0) / CHARACTER_WIDTH) as usize;
         let label = if room < 3 { String::new() } else { shortened(&without_arguments(name), room) };
         _ = writeln!(
@@ -86,7 +95,7 @@ pub fn svg(figures: &Figures) -> String {
             markup(name),
             markup(&measure.show(shown.net)),
             percent(shown.size, whole),
-            ROW - 1,
+            ROW_HEIGHT - 1,
             x + 3.0,
             y + 12,
             markup(&label),
@@ -96,11 +105,14 @@ pub fn svg(figures: &Figures) -> String {
     svg
 }
 
-/// The boxes that are wide enough to draw, the whole first. Sorted paths that share a box lie side by side.
+/// Lays out the boxes that are wide enough to draw, the root first. `paths` must be sorted, so that those that share a
+/// box lie side by side.
 fn boxes(paths: &[(Vec<Name>, i64)]) -> Vec<FlameBox> {
     let whole = sum(paths.iter().map(|(_, value)| value.saturating_abs()));
-    let smallest = (whole as f64 * NARROWEST / WIDTH) as i64;
-    let mut done = vec![FlameBox { name: None, depth: 0, start: 0, size: whole, net: sum(paths.iter().map(|p| p.1)) }];
+    let smallest = (whole as f64 * MIN_BOX_WIDTH / WIDTH) as i64;
+    let net = sum(paths.iter().map(|&(_, value)| value));
+    let mut done = vec![FlameBox { name: None, depth: 0, start: 0, size: whole, net }];
+    // The boxes of the current path, which later paths may still widen. An empty path at the end closes them all.
     let mut open: Vec<FlameBox> = Vec::new();
     let mut start = 0;
     for (path, value) in paths.iter().chain([&(Vec::new(), 0)]) {

@@ -1,4 +1,4 @@
-//! Turning figures into text, pictures and pages. Every name that comes from a profile is escaped here.
+//! Turns figures into text, pictures and pages. Every name that comes from a profile is escaped here.
 
 pub mod dot;
 pub mod flame;

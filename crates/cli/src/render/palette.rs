@@ -6,18 +6,22 @@ pub const GROWTH: [u8; 3] = [214, 64, 48];
 pub const SHRINKAGE: [u8; 3] = [44, 112, 200];
 const PAPER: [u8; 3] = [243, 241, 238];
 
-/// `colour` at a `strength` from 0, which is almost white, to 1.
+/// Returns `colour` as `#rrggbb`, at a `strength` from 0, which is almost white, to 1.
 pub fn tint(colour: [u8; 3], strength: f64) -> String {
-    let mix = |at: usize| (f64::from(PAPER[at]) + (f64::from(colour[at]) - f64::from(PAPER[at])) * strength) as u8;
+    let mix = |channel: usize| {
+        let (paper, ink) = (f64::from(PAPER[channel]), f64::from(colour[channel]));
+        (paper + (ink - paper) * strength) as u8
+    };
     format!("#{:02x}{:02x}{:02x}", mix(0), mix(1), mix(2))
 }
 
-/// Red for growth and blue for shrinkage, the paler the more of `gross` cancels out.
+/// Returns red for growth and blue for shrinkage. The more of `gross` cancels out, the paler the colour is.
 pub fn of_change(net: i64, gross: i64) -> String {
     tint(if net < 0 { SHRINKAGE } else { GROWTH }, 0.6 * net.unsigned_abs() as f64 / gross.max(1) as f64)
 }
 
-/// A hue for each module and a shade for each function. A script's lines are green, and unnamed frames greyish.
+/// Returns a frame's colour: a hue for each module and a shade for each function. A script's lines are green, and
+/// unnamed frames are greyish.
 pub fn of_frame(stacks: &Stacks, site: &Site) -> String {
     const MODULES: [[u8; 3]; 5] = [[240, 140, 40], [232, 184, 32], [232, 110, 84], [206, 150, 84], [226, 120, 150]];
     const SCRIPTED: [u8; 3] = [84, 178, 110];

@@ -1,8 +1,9 @@
-//! Standard output: buffered, and coloured only on a terminal.
+//! Prints to the standard output, with buffering, and with colour only on a terminal.
 
 use std::env;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 
+/// The values are the terminal's SGR codes.
 #[derive(Clone, Copy)]
 pub enum Colour {
     Bold = 1,
@@ -22,15 +23,16 @@ pub struct Painter {
 
 impl Painter {
     pub fn for_stdout() -> Self {
-        let refused = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-        Self { is_on: io::stdout().is_terminal() && !refused && env::var_os("TERM").is_none_or(|term| term != "dumb") }
+        let is_refused = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+        let is_dumb = env::var_os("TERM").is_some_and(|name| name == "dumb");
+        Self { is_on: io::stdout().is_terminal() && !is_refused && !is_dumb }
     }
 
     pub fn paint(self, colour: Colour, text: &str) -> String {
         if self.is_on { format!("\x1b[{}m{text}\x1b[0m", colour as u8) } else { text.into() }
     }
 
-    /// Red for growth and blue for shrinkage, if `value` is a change.
+    /// Paints `text` red for growth and blue for shrinkage, if `value` is a change.
     pub fn paint_value(self, text: &str, value: i64, is_change: bool) -> String {
         match value {
             1.. if is_change => self.paint(Colour::Red, text),
@@ -45,7 +47,8 @@ pub fn bar(height: f64) -> char {
     ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][((height * 7.0).round() as usize).min(7)]
 }
 
-/// How many rows to print when `asked` for that many, or for all with zero. A pipe gets all unless told otherwise.
+/// How many rows to print, given the value of `-n`, in which zero means all. By default a terminal gets `on_terminal`
+/// rows, and a pipe gets all.
 pub fn row_limit(asked: Option<usize>, on_terminal: usize) -> usize {
     match asked {
         None if io::stdout().is_terminal() => on_terminal,

@@ -1,15 +1,15 @@
-//! Making names safe for markup, and dropping their template arguments.
+//! Makes names safe for markup, and drops their template arguments.
 
 use heapprof_format::units::printable;
 
-/// `text` as XML or HTML content, or as a quoted attribute.
+/// Escapes `text` for XML or HTML content, or for a quoted attribute.
 pub fn markup(text: &str) -> String {
     let text = printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;");
     // XML forbids these two even as references.
     text.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }
 
-/// `std::vector<…>::push_back`: a long name without its template arguments.
+/// Drops the template arguments of a long name, as in `std::vector<…>::push_back`.
 pub fn without_arguments(name: &str) -> String {
     const LONG: usize = 32;
     let mut short = String::new();

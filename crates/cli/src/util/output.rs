@@ -1,4 +1,4 @@
-//! Where results and messages go: files that appear whole, and stderr.
+//! Writes results to files, which appear whole or not at all, and messages to stderr.
 
 use std::fmt::Display;
 use std::fs::{self, Permissions};
@@ -9,6 +9,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use heapprof_format::summary::LINE_PREFIX;
 use heapprof_format::units::printable;
+use tempfile::NamedTempFile;
 
 /// Prints `heapprof: message` on stderr. Messages quote names from profiles, so control characters are escaped.
 pub fn warn(message: impl Display) {
@@ -32,26 +33,28 @@ pub fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
     written.with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Writes a file whole or not at all, unless the name is taken. Then this gives false.
+/// Writes a new file, whole or not at all. Returns false, and changes nothing, if the name is taken.
 pub fn write_new_file(path: &Path, bytes: &[u8]) -> Result<bool> {
-    match draft(path, bytes, None).and_then(|draft| Ok(draft.persist_noclobber(path)?)) {
+    let written = write_temporary(path, bytes, None).and_then(|file| Ok(file.persist_noclobber(path)?));
+    match written {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
         written => written.map(|_| true).with_context(|| format!("cannot write {}", path.display())),
     }
 }
 
-fn replace(path: &Path, bytes: &[u8], kept: Option<Permissions>) -> io::Result<()> {
-    draft(path, bytes, kept)?.persist(path).map(drop).map_err(|failure| failure.error)
+fn replace(path: &Path, bytes: &[u8], permissions: Option<Permissions>) -> io::Result<()> {
+    write_temporary(path, bytes, permissions)?.persist(path)?;
+    Ok(())
 }
 
-/// A hidden file beside `path`.
-fn draft(path: &Path, bytes: &[u8], kept: Option<Permissions>) -> io::Result<tempfile::NamedTempFile> {
+/// Writes a hidden file beside `path`, where a rename can then put it in place in one step.
+fn write_temporary(path: &Path, bytes: &[u8], permissions: Option<Permissions>) -> io::Result<NamedTempFile> {
     let folder = folder_of(path);
     fs::create_dir_all(folder)?;
-    let permissions = kept.unwrap_or(Permissions::from_mode(0o666));
-    let mut draft = tempfile::Builder::new().prefix(".heapprof-").permissions(permissions).tempfile_in(folder)?;
-    draft.as_file_mut().write_all(bytes)?;
-    Ok(draft)
+    let permissions = permissions.unwrap_or(Permissions::from_mode(0o666));
+    let mut file = tempfile::Builder::new().prefix(".heapprof-").permissions(permissions).tempfile_in(folder)?;
+    file.as_file_mut().write_all(bytes)?;
+    Ok(file)
 }
 
 /// The folder that holds `path`, which is `.` for a bare name.
@@ -59,7 +62,7 @@ pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// The extension that picks an output's format, in lower case. It is empty if a file has none, and None for stdout.
+/// The extension that picks an output's format, in lower case. It is empty if a file has none, and `None` for stdout.
 pub fn extension_of(path: &Path) -> Option<String> {
     let is_stdout = path == Path::new("-") || path == Path::new("/dev/stdout");
     (!is_stdout).then(|| path.extension().unwrap_or_default().to_string_lossy().to_lowercase())

@@ -8,14 +8,14 @@ use std::time::Duration;
 use heapprof_format::units::printable;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-const PATIENCE: Duration = Duration::from_millis(400);
-const REDRAW: Duration = Duration::from_millis(100);
+const SHOW_AFTER: Duration = Duration::from_millis(400);
+const REDRAW_EVERY: Duration = Duration::from_millis(100);
 
-/// Erased when dropped.
+/// The bar is erased when this is dropped.
 pub struct Progress {
     bar: ProgressBar,
-    /// The thread that draws, since one step can take seconds. Dropping the sender ends it.
-    painter: Option<(Sender<()>, JoinHandle<()>)>,
+    /// A thread of its own draws the bar, because one step can take seconds. Dropping the sender ends that thread.
+    drawing_thread: Option<(Sender<()>, JoinHandle<()>)>,
 }
 
 impl Progress {
@@ -24,8 +24,8 @@ impl Progress {
         let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> ");
         let bar = ProgressBar::with_draw_target(Some(steps as u64), ProgressDrawTarget::hidden());
         let bar = bar.with_style(style).with_prefix(job);
-        let painter = stderr().is_terminal().then(|| paint(bar.clone())).flatten();
-        Self { bar, painter }
+        let drawing_thread = stderr().is_terminal().then(|| start_drawing(bar.clone())).flatten();
+        Self { bar, drawing_thread }
     }
 
     /// Begins the next step, which works on `item`.
@@ -34,30 +34,31 @@ impl Progress {
         self.bar.inc(1);
     }
 
+    /// A bar that is never drawn, for when something else owns the terminal.
     pub fn hidden() -> Self {
-        Self { bar: ProgressBar::hidden(), painter: None }
+        Self { bar: ProgressBar::hidden(), drawing_thread: None }
     }
 }
 
-fn paint(bar: ProgressBar) -> Option<(Sender<()>, JoinHandle<()>)> {
+fn start_drawing(bar: ProgressBar) -> Option<(Sender<()>, JoinHandle<()>)> {
     let (running, ended) = mpsc::channel();
     let still_running_after = move |wait| ended.recv_timeout(wait) == Err(RecvTimeoutError::Timeout);
-    let painter = thread::Builder::new().spawn(move || {
-        if still_running_after(PATIENCE) {
+    let drawing_thread = thread::Builder::new().spawn(move || {
+        if still_running_after(SHOW_AFTER) {
             bar.set_draw_target(ProgressDrawTarget::stderr());
-            while still_running_after(REDRAW) {
+            while still_running_after(REDRAW_EVERY) {
                 bar.tick();
             }
         }
     });
-    Some((running, painter.ok()?))
+    Some((running, drawing_thread.ok()?))
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        if let Some((running, painter)) = self.painter.take() {
+        if let Some((running, drawing_thread)) = self.drawing_thread.take() {
             drop(running);
-            _ = painter.join();
+            _ = drawing_thread.join();
         }
         self.bar.finish_and_clear();
     }

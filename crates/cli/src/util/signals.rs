@@ -1,4 +1,5 @@
-//! Taking signals one at a time, without handlers, so that a child inherits the dispositions that we were given.
+//! Blocks signals and takes them one at a time. No handler is installed, so a child inherits the dispositions that we
+//! were started with.
 
 #![allow(unsafe_code)]
 
@@ -11,9 +12,10 @@ use std::{mem, ptr};
 use libc::c_int;
 
 /// The signals by which people and supervisors ask a program to end.
-pub const ENDING: [c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
+pub const TERMINATION: [c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
 
-/// What SIGPIPE did before Rust's runtime ignored it. systemd ignores it for services, and some rely on that.
+/// SIGPIPE's disposition before Rust's runtime set it to be ignored. A child must get the original: systemd ignores
+/// SIGPIPE for services, and some rely on that.
 static INHERITED_PIPE_ACTION: AtomicUsize = AtomicUsize::new(libc::SIG_DFL);
 
 #[used]
@@ -37,19 +39,20 @@ fn is_ignored(number: c_int) -> bool {
 #[derive(Clone, Copy, Debug)]
 pub struct Signal {
     pub number: c_int,
-    /// `None` for the kernel, which sends a terminal's signals.
+    /// The sender's pid, or `None` for the kernel, which sends a terminal's signals.
     pub sender: Option<u32>,
 }
 
-/// Signals that stay pending until they are asked for.
-pub struct Signals {
+/// A set of blocked signals, which stay pending until [`Self::next`] takes them.
+pub struct BlockedSignals {
     blocked: libc::sigset_t,
     earlier_mask: libc::sigset_t,
     earlier_child_action: libc::sighandler_t,
 }
 
-impl Signals {
-    /// Call this before any thread starts, so that all inherit it. Signals that we were told to ignore stay ignored.
+impl BlockedSignals {
+    /// Blocks these signals. Call it before any thread starts, so that all threads inherit the mask. A signal that was
+    /// ignored when we started stays ignored.
     pub fn block(numbers: impl IntoIterator<Item = c_int>) -> Self {
         // SAFETY: all zeros is an empty set, and each pointer is to a local.
         unsafe {
@@ -67,7 +70,7 @@ impl Signals {
         }
     }
 
-    /// Waits for a signal, at most for `limit`. It may also return early with none.
+    /// Waits for a signal, at most for `limit`. It may also return `None` before the time is up.
     pub fn next(&self, limit: Duration) -> Option<Signal> {
         let seconds = limit.as_secs().min(i32::MAX as u64);
         let limit = libc::timespec { tv_sec: seconds as _, tv_nsec: limit.subsec_nanos().into() };
@@ -80,8 +83,8 @@ impl Signals {
         }
     }
 
-    /// Makes `command` start as it would have without us.
-    pub fn undo_in(&self, command: &mut Command) {
+    /// Makes `command` start with the signal mask and the dispositions that it would have had without us.
+    pub fn restore_in(&self, command: &mut Command) {
         let (mask, child_action) = (self.earlier_mask, self.earlier_child_action);
         // SAFETY: the calls are async-signal-safe, and each action is SIG_DFL or SIG_IGN, since exec keeps no handler.
         unsafe {
@@ -94,7 +97,7 @@ impl Signals {
         };
     }
 
-    /// Lets a signal that we took have its usual effect on us after all.
+    /// Raises and unblocks a signal that we took, so that it has its default effect on us after all.
     pub fn deliver(&self, number: c_int) {
         // SAFETY: all zeros is an empty set, and the pointer is to a local.
         unsafe {
@@ -106,7 +109,7 @@ impl Signals {
     }
 }
 
-/// `SIGKILL`, or `signal 40`.
+/// Names a signal, as in `SIGKILL` or `signal 40`.
 pub fn name(number: c_int) -> String {
     const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP \
                          TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";

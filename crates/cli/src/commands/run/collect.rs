@@ -1,4 +1,4 @@
-//! Turning the tables that processes left into profiles, and finding what each process of a run came to.
+//! Turns the tables that a run's processes left into profiles, and finds out how each process ended.
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -11,12 +11,13 @@ use anyhow::{Context, Result, ensure};
 use heapprof_format::file_name::{CPU_PPROF, HEAP, LIVE, PPROF};
 use heapprof_format::table::layout::State;
 use heapprof_format::table::{self, Snapshot};
-use heapprof_format::{LeakCheckShortfall, Profile, ProfileKind, numbering, read, summary, types, write};
+use heapprof_format::{LeakCheckShortfall, Profile, ProfileKind, numbering, read, summary, write};
 use heapprof_settings::Settings;
 use heapprof_symbols::final_profile;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::destination::Destination;
+use super::profiled::{EndState, ProfiledProcess};
 use crate::process::live::Process;
 use crate::profiles::dump_files::DumpFiles;
 use crate::profiles::source::{DumpName, Source};
@@ -25,59 +26,44 @@ use crate::util::output::say;
 use crate::util::progress::Progress;
 use crate::util::time::now;
 
-/// How a process stood when the run ended.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Fate {
-    Exited,
-    /// Only a process's parent learns the signal.
-    Killed(Option<i32>),
-    Running,
-}
-
-/// One process of the run. Its profile is not kept, since a build has thousands.
-pub struct Profiled {
-    pub pid: u32,
-    pub command: String,
-    pub fate: Fate,
-    /// Where its profile is, if one was to be written.
-    pub file: Option<PathBuf>,
-    pub is_estimated: bool,
-    /// These are unknown if its heap could not be followed, or its file's format lacks them.
-    pub in_use: Option<i64>,
-    pub peak: Option<i64>,
-    pub allocated: Option<i64>,
-    /// Known only after a leak check.
-    pub lost: Option<i64>,
-}
-
-/// What is known of a run's processes without their files.
-pub struct Outcome {
-    /// The command's own process.
+/// What waiting for a run's processes has told us.
+pub struct WaitOutcome {
+    /// The pid of the command's own process.
     pub first: u32,
-    /// Of the processes that we waited for.
+    /// The status of each process that we waited for, by its pid.
     pub statuses: FxHashMap<u32, ExitStatus>,
+    /// This is false if the user would not wait for some daemon.
     pub all_ended: bool,
+}
+
+/// The files that were written for one process.
+#[derive(Default)]
+struct Written {
+    heap: Option<PathBuf>,
+    cpu: Option<PathBuf>,
 }
 
 struct Collector<'a> {
     destination: &'a Destination,
     settings: &'a Settings,
-    outcome: &'a Outcome,
+    outcome: &'a WaitOutcome,
     dump_files: DumpFiles,
     symbolizer: Symbolizer,
-    /// The pid of each final profile so far, and its start if its format says.
+    /// The pid of each final profile so far, with the process's start time if the format records it.
     finished: FxHashSet<(u32, Option<u64>)>,
-    /// Held back while the progress bar is up.
+    /// The lines to print. They are held back while the progress bar is up.
     messages: Vec<String>,
 }
 
-/// Prints the first process's summary if it had no chance to. A file that cannot be read is named, and kept.
-pub fn collect(destination: &Destination, settings: &Settings, outcome: &Outcome) -> Result<Vec<Profiled>> {
+/// Returns the run's processes, and prints the first one's summary if it had no chance to. A file that cannot be read
+/// is reported, and left in place.
+pub fn collect(destination: &Destination, settings: &Settings, outcome: &WaitOutcome) -> Result<Vec<ProfiledProcess>> {
     let mut files = destination.new_files()?;
+    // Tables come last, so that it is known by then which processes wrote their own final profiles.
     files.sort_by_key(|path| is_table(path));
     let (dump_files, mut symbolizer) = (DumpFiles::under(&destination.prefix()), Symbolizer::default());
-    // Whoever reads the profiles is told about missing symbols.
-    symbolizer.take_warnings();
+    // The warnings are dropped: whoever reads the profiles is told about missing symbols then.
+    symbolizer.keep_warnings();
     let (finished, messages) = Default::default();
     let mut collector = Collector { destination, settings, outcome, dump_files, symbolizer, finished, messages };
     let progress = Progress::start("Collecting profiles", files.len());
@@ -95,8 +81,8 @@ pub fn collect(destination: &Destination, settings: &Settings, outcome: &Outcome
 }
 
 impl Collector<'_> {
-    /// Nothing unless the file is a table or a final profile.
-    fn process_of(&mut self, path: &Path) -> Result<Option<Profiled>> {
+    /// Returns `None` unless the file is a table or a final profile. A dump in two formats is read from its `.pb.gz`.
+    fn process_of(&mut self, path: &Path) -> Result<Option<ProfiledProcess>> {
         let Some(DumpName { pid: Some(pid), is_final, .. }) = DumpName::of(path) else { return Ok(None) };
         if is_table(path) {
             return self.collect_table(path, pid);
@@ -106,10 +92,11 @@ impl Collector<'_> {
         }
         let contents = Source::File(path.into()).load()?;
         self.finished.insert((pid, contents.profiles[0].origin.started));
-        Ok(Some(Profiled::of(&contents.profiles[0], pid, Fate::Exited, Some(path.into()))))
+        Ok(Some(ProfiledProcess::of(&contents.profiles[0], pid, EndState::Exited, Some(path.into()))))
     }
 
-    fn collect_table(&mut self, path: &Path, pid: u32) -> Result<Option<Profiled>> {
+    /// Writes the profile of a process that left only its table, and removes the table once nothing can change it.
+    fn collect_table(&mut self, path: &Path, pid: u32) -> Result<Option<ProfiledProcess>> {
         let mut snapshot = read_table(path).with_context(|| format!("cannot read {}", path.display()))?;
         let state = snapshot.header.state();
         // A process that has changed user may be able to write its profile, but not to remove its table.
@@ -118,89 +105,96 @@ impl Collector<'_> {
             _ = fs::remove_file(path);
             return Ok(None);
         }
-        let fate = self.fate(pid, &mut snapshot);
+        let end = self.end_state(pid, &mut snapshot);
         let (mut cpu, mut heap) = (snapshot.take(ProfileKind::Cpu), snapshot.into_heap());
-        if fate != Fate::Running {
+        if end != EndState::Running {
             self.symbolizer.symbolize(&mut heap, Detail::OwnSymbols);
             final_profile::finish(&mut heap);
         }
         if self.settings.checks_leaks {
             let why =
-                if fate == Fate::Exited { "the process left no result" } else { "that takes a process that exits" };
+                if end == EndState::Exited { "the process left no result" } else { "that takes a process that exits" };
             heap.coverage.leak_check = Some(LeakCheckShortfall::NoResult(why.into()));
         }
         for profile in cpu.iter_mut().chain([&mut heap]) {
             self.symbolizer.symbolize(profile, Detail::Lines);
         }
 
-        let mut cpu_file = None;
-        let file = match self.write(pid, fate, &heap, cpu.as_ref()) {
+        let written = match self.write(pid, end, &heap, cpu.as_ref()) {
             Ok(written) => {
-                if state == State::Exited || fate != Fate::Running && self.has_surely_ended(pid, &heap) {
+                if state == State::Exited || end != EndState::Running && self.has_surely_ended(pid, &heap) {
                     _ = fs::remove_file(path);
                 }
-                cpu_file = written.iter().find(|path| path.to_string_lossy().ends_with(CPU_PPROF)).cloned();
-                written.into_iter().next()
+                written
             }
             Err(error) => {
                 self.messages.push(format!("{} is kept, and reads as a profile: {error:#}", path.display()));
-                Some(path.to_owned())
+                Written { heap: Some(path.to_owned()), cpu: None }
             }
         };
-        let has_printed = state == State::Exited && fate == Fate::Exited;
+        let has_printed = state == State::Exited && end == EndState::Exited;
         if pid == self.outcome.first && !has_printed && self.settings.prints_summary {
-            let (ending, detail) = (fate.phrase(), file.as_ref().map(|file| file.to_string_lossy()));
-            let options =
-                summary::Options { top: self.settings.stacks_shown, ending: &ending, detail: detail.as_deref() };
-            // Every location has its lines already.
-            self.messages.extend(final_profile::summarize(&mut heap, &options, |_, _| {}));
-            let cpu_file = cpu_file.map(|file| summary::shell_word(&file.to_string_lossy()));
-            self.messages.extend(cpu_file.map(|file| format!("CPU profile: run `heapprof top {file}`")));
+            self.summarize(&mut heap, end, &written);
         }
-        Ok(Some(Profiled::of(&heap, pid, fate, file)))
+        Ok(Some(ProfiledProcess::of(&heap, pid, end, written.heap)))
     }
 
-    /// Also brings the snapshot up to date, as far as that is possible.
-    fn fate(&self, pid: u32, snapshot: &mut Snapshot) -> Fate {
-        let signal = self.outcome.statuses.get(&pid).map(|status| status.signal());
-        if snapshot.header.state() == State::Exited {
-            return signal.flatten().map_or(Fate::Exited, |signal| Fate::Killed(Some(signal)));
+    fn summarize(&mut self, heap: &mut Profile, end: EndState, written: &Written) {
+        let ending = end.phrase();
+        let detail = written.heap.as_ref().map(|file| file.to_string_lossy());
+        let options = summary::Options { top: self.settings.stacks_shown, ending: &ending, detail: detail.as_deref() };
+        // Every location has its lines already.
+        self.messages.extend(final_profile::summarize(heap, &options, |_, _| {}));
+        if let Some(file) = &written.cpu {
+            let file = summary::shell_word(&file.to_string_lossy());
+            self.messages.push(format!("CPU profile: run `heapprof top {file}`"));
         }
-        let running = Process::attach_exactly(pid).and_then(|process| process.snapshot()).ok();
-        if let Some(running) = running.filter(|running| running.heap().origin.started == snapshot.heap().origin.started)
+    }
+
+    /// Finds out how the process ended. This also brings the snapshot up to date, as far as that is possible.
+    fn end_state(&self, pid: u32, snapshot: &mut Snapshot) -> EndState {
+        let status = self.outcome.statuses.get(&pid);
+        let signal = status.and_then(|status| status.signal());
+        if snapshot.header.state() == State::Exited {
+            return if signal.is_some() { EndState::Killed(signal) } else { EndState::Exited };
+        }
+        // The start time tells the process from a later one that has its pid.
+        if let Ok(running) = Process::attach_exactly(pid).and_then(|process| process.snapshot())
+            && running.heap().origin.started == snapshot.heap().origin.started
         {
             *snapshot = running;
-            return Fate::Running;
+            return EndState::Running;
         }
         for Profile { origin, .. } in snapshot.profiles_mut() {
             (origin.time, origin.allocator_free_bytes) = (Some(now()), None);
         }
-        // With a status but no signal, it left by a system call of its own.
-        if signal == Some(None) { Fate::Exited } else { Fate::Killed(signal.flatten()) }
+        // A process with a status but no signal made the exit system call itself, which the library does not see.
+        if status.is_some() && signal.is_none() { EndState::Exited } else { EndState::Killed(signal) }
     }
 
-    /// A process in another pid namespace, or on another host that shares the folder, cannot be found by its pid.
+    /// Whether a process that cannot be found has really ended. It could also be in another pid namespace, or on
+    /// another host that shares the folder.
     fn has_surely_ended(&self, pid: u32, profile: &Profile) -> bool {
         let host = rustix::system::uname();
         let is_local = profile.origin.host.as_deref() == host.nodename().to_str().ok();
         (is_local || self.destination.is_exclusive()) && (self.outcome.all_ended || pid == self.outcome.first)
     }
 
-    fn write(&mut self, pid: u32, fate: Fate, heap: &Profile, cpu: Option<&Profile>) -> Result<Vec<PathBuf>> {
-        if fate == Fate::Exited && !self.settings.writes_final {
-            return Ok(Vec::new());
+    fn write(&mut self, pid: u32, end: EndState, heap: &Profile, cpu: Option<&Profile>) -> Result<Written> {
+        if end == EndState::Exited && !self.settings.writes_final {
+            return Ok(Written::default());
         }
         let mut files = self.settings.format.encode(heap);
         let cpu = cpu.filter(|cpu| !cpu.samples.is_empty()).map(write::pprof);
-        if fate == Fate::Running {
+        if end == EndState::Running {
+            let heap_files = files.len();
             files.extend(cpu.map(|bytes| (CPU_PPROF, bytes)));
-            return self.dump_files.write_manual(pid, &files);
+            let paths = self.dump_files.write_manual(pid, &files)?;
+            return Ok(Written { heap: paths.first().cloned(), cpu: paths.get(heap_files).cloned() });
         }
-        let mut paths = self.dump_files.write_final(pid, &files)?;
-        if let Some(bytes) = cpu {
-            paths.push(numbering::write_final_cpu(&self.dump_files, pid, &bytes)?);
-        }
-        Ok(paths)
+        let paths = self.dump_files.write_final(pid, &files)?;
+        let cpu = cpu.map(|bytes| numbering::write_final_cpu(&self.dump_files, pid, &bytes)).transpose()?;
+        Ok(Written { heap: paths.first().cloned(), cpu })
     }
 }
 
@@ -209,41 +203,10 @@ fn is_table(path: &Path) -> bool {
 }
 
 fn read_table(path: &Path) -> Result<Snapshot> {
-    // Other users may be able to add to the folder.
+    // Other users may be able to add to the folder, so follow no link and do not wait on a pipe.
     let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
     ensure!(file.metadata()?.is_file(), "it is not a file");
     let mut bytes = Vec::new();
     file.take(read::MAX_BYTES as u64).read_to_end(&mut bytes)?;
     Ok(table::read_file(&bytes)?)
-}
-
-impl Profiled {
-    fn of(profile: &Profile, pid: u32, fate: Fate, file: Option<PathBuf>) -> Self {
-        let total =
-            |name| profile.column(name).filter(|_| profile.coverage.unfollowed.is_none()).map(|at| profile.total(at));
-        let program = || profile.mappings.first().map(|executable| executable.path.clone());
-        Self {
-            pid,
-            command: profile.origin.command.clone().or_else(program).unwrap_or_default(),
-            fate,
-            file,
-            is_estimated: profile.coverage.estimated,
-            in_use: total(types::INUSE_SPACE),
-            peak: total(types::PEAK_SPACE),
-            allocated: total(types::ALLOC_SPACE),
-            lost: total(types::LOST_SPACE),
-        }
-    }
-}
-
-impl Fate {
-    /// What the process did, as in "when app exited".
-    fn phrase(self) -> String {
-        match self {
-            Self::Exited => "exited".into(),
-            Self::Killed(Some(signal)) => format!("was killed by {}", crate::util::signals::name(signal)),
-            Self::Killed(None) => "was killed".into(),
-            Self::Running => "was last read".into(),
-        }
-    }
 }

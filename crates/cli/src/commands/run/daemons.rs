@@ -1,4 +1,4 @@
-//! Waiting for the processes that a command leaves running.
+//! Waits for the processes that a command leaves running.
 
 use std::fs;
 use std::time::{Duration, Instant};
@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use heapprof_format::units::printable;
 use rustix::process::{getpid, set_child_subreaper};
 
-use crate::process::child::{Children, Ended, Event, pass_on};
+use crate::process::child::{Children, Ended, Event, forward_signal};
 use crate::process::live::children_of;
 use crate::util::output::say;
-use crate::util::signals::ENDING;
+use crate::util::signals::TERMINATION;
 
-/// Stragglers get this long to end before they are mentioned, or left.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// The remaining processes get this long to end before we mention them, or stop waiting for them.
+const GRACE_PERIOD: Duration = Duration::from_secs(1);
 
 /// Makes orphaned descendants our children, and no longer init's.
 pub fn adopt_orphans() {
@@ -21,27 +21,30 @@ pub fn adopt_orphans() {
     }
 }
 
-/// Waits for the adopted children and passes signals on to them. False if the user would not wait for them all.
+/// Waits for the adopted children, and forwards signals to them. Returns false if the user would not wait for them all.
 pub fn wait_for_daemons(children: &mut Children, mut ended: impl FnMut(Ended)) -> bool {
-    // After the request that ended the command, a daemon that it meant to outlive it is left in peace.
-    let mut leaving = children.was_asked_to_end();
+    // If a signal to us ended the command, the user wants to be done, so a daemon that outlives it is not waited for.
+    let mut gives_up = children.was_asked_to_end();
     let mut asked_once = false;
-    let mut deadline = Some(Instant::now() + PATIENCE);
+    let mut deadline = Some(Instant::now() + GRACE_PERIOD);
     loop {
         let limit = deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
         match children.next_event(limit) {
             Event::NoChildren => return true,
             Event::Ended(child) => ended(child),
             Event::Signal(signal) => {
-                adopted().into_iter().for_each(|child| pass_on(signal, child));
-                if ENDING.contains(&signal.number) && signal.number != libc::SIGHUP && !leaving {
-                    (leaving, asked_once) = (asked_once, true);
-                    deadline = Some(Instant::now() + PATIENCE);
+                for child in adopted() {
+                    forward_signal(signal, child);
+                }
+                // The first request to end is only forwarded. After the second, we stop waiting.
+                if TERMINATION.contains(&signal.number) && signal.number != libc::SIGHUP && !gives_up {
+                    (gives_up, asked_once) = (asked_once, true);
+                    deadline = Some(Instant::now() + GRACE_PERIOD);
                 }
             }
-            Event::Nothing if !limit.is_zero() => {}
-            Event::Nothing if leaving => return false,
-            Event::Nothing => {
+            Event::Idle if !limit.is_zero() => {}
+            Event::Idle if gives_up => return false,
+            Event::Idle => {
                 let advice = if asked_once { "Ctrl-C again stops waiting" } else { "Ctrl-C is passed on" };
                 say(format_args!("Waiting for {}; {advice}", describe(&adopted())));
                 deadline = None;
@@ -61,6 +64,8 @@ fn describe(pids: &[u32]) -> String {
         format!("{} (pid {pid})", printable(String::from_utf8_lossy(&name).trim_end()))
     };
     let mut names: Vec<_> = pids.iter().take(NAMED).map(name).collect();
-    names.extend((pids.len() > NAMED).then(|| format!("{} more", pids.len() - NAMED)));
+    if pids.len() > NAMED {
+        names.push(format!("{} more", pids.len() - NAMED));
+    }
     names.join(", ")
 }

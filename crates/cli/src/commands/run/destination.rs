@@ -1,4 +1,4 @@
-//! Where a run's files go, and which of the files there are this run's.
+//! Prepares the folder for a run's files, and tells which of the files there are this run's.
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
@@ -14,17 +14,19 @@ use crate::process::library::is_root;
 const DEFAULT_STEM: &str = "heapprof";
 
 pub struct Destination {
-    /// As the user would name it.
+    /// The folder as the user would name it, which may be relative.
     folder: PathBuf,
     /// What the names of the files begin with.
     stem: OsString,
+    /// The names that were in the folder before the run.
     earlier_files: HashSet<OsString>,
-    /// If the folder is ours, the mode that it was made with.
+    /// The mode that we made the folder with, or `None` if it existed already.
     made_with: Option<Permissions>,
 }
 
 impl Destination {
-    /// A prefix that names a folder stands for files in that folder.
+    /// Makes the folder, and checks that it can be written. A prefix that names a folder stands for files in that
+    /// folder.
     pub fn prepare(prefix: Option<PathBuf>) -> Result<Self> {
         let prefix = prefix.unwrap_or_else(|| format!("{DEFAULT_STEM}.{}/", std::process::id()).into());
         let names_folder = prefix.as_os_str().as_bytes().ends_with(b"/") || prefix.is_dir();
@@ -58,7 +60,7 @@ impl Destination {
         self.made_with.is_some() && self.stem == DEFAULT_STEM
     }
 
-    /// The files that have appeared under the prefix, followed by a pid.
+    /// Lists the files that have appeared since the run began, and whose names are the prefix followed by a pid.
     pub fn new_files(&self) -> Result<Vec<PathBuf>> {
         let names = names_in(&self.folder).with_context(|| format!("cannot list {}", self.folder.display()))?;
         let is_ours = |name: &OsString| {
@@ -71,7 +73,7 @@ impl Destination {
         Ok(files)
     }
 
-    /// The folder, if it was empty before. Otherwise a pattern for the names under the prefix.
+    /// A shell word for the run's files: the folder if it was empty before, and otherwise a pattern under the prefix.
     pub fn description(&self) -> String {
         let word = |path: &Path| heapprof_format::summary::shell_word(&path.to_string_lossy());
         if self.earlier_files.is_empty() { word(&self.folder.join("")) } else { word(&self.prefix()) + ".*" }

@@ -3,8 +3,10 @@
 mod collect;
 mod daemons;
 mod destination;
+mod leak_gate;
 mod listing;
 mod profile_conf;
+mod profiled;
 mod target;
 
 use std::env;
@@ -15,15 +17,16 @@ use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 use heapprof_format::summary::shell_word;
-use heapprof_format::units::{counted, printable};
+use heapprof_format::units::printable;
 use heapprof_settings::Format;
 use rustc_hash::FxHashMap;
 
-use self::collect::{Outcome, Profiled, collect};
+use self::collect::{WaitOutcome, collect};
 use self::daemons::{adopt_orphans, wait_for_daemons};
 use self::destination::Destination;
 use self::listing::listing;
 use self::profile_conf::ProfileConf;
+use self::profiled::ProfiledProcess;
 use crate::process::child::{Children, Ended};
 use crate::process::library;
 use crate::util::output::say;
@@ -76,23 +79,23 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         Err(status) => return Ok(status),
     };
     let mut statuses = FxHashMap::default();
-    let mut note = |child: Ended| _ = statuses.insert(child.pid, child.status);
-    let first = children.wait_for_first(&mut note)?;
-    note(first);
-    let all_ended = wait_for_daemons(&mut children, note);
+    let mut record_status = |child: Ended| _ = statuses.insert(child.pid, child.status);
+    let first = children.wait_for_first(&mut record_status)?;
+    record_status(first);
+    let all_ended = wait_for_daemons(&mut children, record_status);
 
-    let outcome = Outcome { first: first.pid, statuses, all_ended };
+    let outcome = WaitOutcome { first: first.pid, statuses, all_ended };
     // The command's status matters more than our trouble with its profiles.
     let processes = collect(&destination, &settings, &outcome)
         .inspect_err(|error| say(format_args!("{error:#}")))
         .unwrap_or_default();
-    let is_expected = obstacle.is_none() && settings.is_enabled && settings.writes_final;
-    if is_expected && processes.iter().all(|process| process.pid != first.pid) {
+    let expects_profile = obstacle.is_none() && settings.is_enabled && settings.writes_final;
+    if expects_profile && processes.iter().all(|process| process.pid != first.pid) {
         let lacked_table = first.status.code().is_none() && !settings.persists;
         say(if lacked_table { KILLED_WITHOUT_TABLE } else { NO_PROFILE });
     }
     report(&processes, first.pid, &destination);
-    let fails = settings.fails_on_leak && !passes_leak_gate(&processes, first.pid);
+    let fails = settings.fails_on_leak && !leak_gate::passes(&processes, first.pid);
     drop(destination);
     Ok(if fails && first.status.success() { ExitCode::FAILURE } else { children.exit_like(first.status) })
 }
@@ -124,15 +127,19 @@ fn profile_conf(arguments: &Arguments) -> ProfileConf {
     conf
 }
 
-/// Ours comes first, so that it sees the calls to a preloaded allocator. A second copy would count each block twice.
+/// Builds LD_PRELOAD. Our library comes first, so that it sees the calls to a preloaded allocator. Any other copy of it
+/// is dropped, because each block would be counted twice.
 fn preload_list(library: &Path) -> OsString {
     let theirs = env::var_os("LD_PRELOAD").unwrap_or_default();
     let entries = theirs.as_bytes().split(|byte| b" :".contains(byte));
     let others = entries.filter(|entry| !entry.is_empty() && !entry.ends_with(library::FILE_NAME.as_bytes()));
-    OsString::from_vec([library.as_os_str().as_bytes()].into_iter().chain(others).collect::<Vec<_>>().join(&b':'))
+    let mut list = vec![library.as_os_str().as_bytes()];
+    list.extend(others);
+    OsString::from_vec(list.join(&b':'))
 }
 
-fn report(processes: &[Profiled], first: u32, destination: &Destination) {
+/// Lists the processes, if there were others than the first, and says where the profiles are.
+fn report(processes: &[ProfiledProcess], first: u32, destination: &Destination) {
     if processes.iter().any(|process| process.pid != first) {
         listing(processes).iter().for_each(say);
     }
@@ -144,24 +151,4 @@ fn report(processes: &[Profiled], first: u32, destination: &Destination) {
         _ if destination.has_earlier_files() => say(format_args!("These {count} profiles are among {place}")),
         _ => say(format_args!("Run `heapprof top {place}` for the sum of these {count} profiles")),
     }
-}
-
-/// A check that saw no process fails too: it would otherwise pass whatever the program did.
-fn passes_leak_gate(processes: &[Profiled], first: u32) -> bool {
-    let unchecked = processes.iter().filter(|process| process.lost.is_none()).count();
-    if unchecked == processes.len() {
-        say("prof_leak_error: no process left a profile that was checked for leaks");
-        return false;
-    } else if unchecked > 0 {
-        say(format_args!(
-            "prof_leak_error: {unchecked} of {} processes could not be checked for leaks",
-            processes.len()
-        ));
-    }
-    let worst = processes.iter().filter(|process| process.lost > Some(0)).max_by_key(|process| process.lost);
-    if let Some(Profiled { pid, lost: Some(lost), file: Some(file), .. }) = worst.filter(|worst| worst.pid != first) {
-        let (lost, file) = (counted(*lost, "byte"), shell_word(&file.to_string_lossy()));
-        say(format_args!("prof_leak_error: pid {pid} lost {lost}; run `heapprof top --type lost_space {file}`"));
-    }
-    worst.is_none()
 }

@@ -1,4 +1,4 @@
-//! Telling beforehand that the loader will not preload the library into a program.
+//! Tells beforehand whether the loader will refuse to preload the library into a program.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -45,14 +45,18 @@ impl fmt::Display for Obstacle {
     }
 }
 
-/// The file that `program` comes down to, which for a script is its interpreter, if it cannot be profiled.
+/// If `program` cannot be profiled, returns the file that would run and the reason. For a script, that file is its
+/// interpreter.
 pub fn obstacle(program: &OsStr) -> Option<(PathBuf, Obstacle)> {
-    // The kernel follows this many scripts.
+    // A script's interpreter may be a script too. The kernel follows a chain of this many files.
     const NESTING: usize = 5;
-    let path = std::iter::successors(find(program), |script| interpreter_of(script)).take(NESTING).last()?;
-    privilege(&path).or_else(|| linkage(&path)).map(|obstacle| (path, obstacle))
+    let chain = std::iter::successors(find(program), |script| interpreter_of(script));
+    let path = chain.take(NESTING).last()?;
+    let obstacle = privilege(&path).or_else(|| linkage(&path))?;
+    Some((path, obstacle))
 }
 
+/// Finds the program as a shell would.
 fn find(program: &OsStr) -> Option<PathBuf> {
     let is_executable = |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0);
     if program.as_bytes().contains(&b'/') {
@@ -61,6 +65,7 @@ fn find(program: &OsStr) -> Option<PathBuf> {
     env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(program)).find(is_executable)
 }
 
+/// The program on a script's `#!` line.
 fn interpreter_of(script: &Path) -> Option<PathBuf> {
     let mut start = Vec::new();
     File::open(script).ok()?.take(256).read_to_end(&mut start).ok()?;
@@ -68,6 +73,7 @@ fn interpreter_of(script: &Path) -> Option<PathBuf> {
     Some(PathBuf::from(OsStr::from_bytes(name))).filter(|path| path.is_file())
 }
 
+/// Checks whether the program would gain privileges, in which case the loader ignores LD_PRELOAD.
 fn privilege(path: &Path) -> Option<Obstacle> {
     const SETGID: u32 = libc::S_ISGID | libc::S_IXGRP;
     let file = path.metadata().ok()?;
@@ -83,6 +89,7 @@ fn privilege(path: &Path) -> Option<Obstacle> {
     }
 }
 
+/// Checks whether the program is a dynamic, 64-bit one for glibc.
 fn linkage(path: &Path) -> Option<Obstacle> {
     let file = &ReadCache::new(File::open(path).ok()?);
     if FileHeader32::<Endianness>::parse(file).is_ok() {
@@ -93,7 +100,10 @@ fn linkage(path: &Path) -> Option<Obstacle> {
     let segments = header.program_headers(endian, file).ok()?;
     match segments.iter().find_map(|segment| segment.interpreter(endian, file).ok().flatten()) {
         Some(loader) => String::from_utf8_lossy(loader).contains("ld-musl").then_some(Obstacle::Musl),
-        // The loader itself names no loader.
-        None => (!path.canonicalize().ok()?.file_name()?.as_bytes().starts_with(b"ld-")).then_some(Obstacle::Static),
+        None => {
+            // The loader can be run as a program, and names no loader of its own.
+            let is_loader = path.canonicalize().ok()?.file_name()?.as_bytes().starts_with(b"ld-");
+            (!is_loader).then_some(Obstacle::Static)
+        }
     }
 }

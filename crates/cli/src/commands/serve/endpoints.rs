@@ -1,4 +1,4 @@
-//! The answers of `heapprof serve`.
+//! Answers the HTTP requests of `heapprof serve`.
 
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Mutex, PoisonError};
@@ -13,7 +13,7 @@ use oxhttp::model::{Body, HeaderValue, Method, Request, Response, StatusCode};
 
 use crate::process::live::{NO_CPU, Process, Sampling, deadline_after};
 use crate::profiles::change::change;
-use crate::profiles::names::Names;
+use crate::profiles::name_cache::NameCache;
 use crate::util::time;
 
 const INDEX: &str = "\
@@ -22,21 +22,22 @@ const INDEX: &str = "\
 /debug/pprof/profile   CPU time over ?seconds=N, or 30
 /debug/pprof/cmdline   the command line
 ";
-const CPU_SECONDS: Duration = Duration::from_secs(30);
-const MAX_SECONDS: Duration = Duration::from_secs(3600);
+const DEFAULT_CPU_DURATION: Duration = Duration::from_secs(30);
+const MAX_DURATION: Duration = Duration::from_secs(3600);
 
 pub struct Endpoints {
     process: Process,
-    /// Takes a raw profile, and where to send it once it is named. One thread names them all, and remembers names.
-    namer: Sender<(Profile, Sender<Profile>)>,
+    /// Sends a raw profile to the thread that symbolizes, with a channel for the reply. One thread serves all requests,
+    /// so that they share its cache of names.
+    symbolizer: Sender<(Profile, Sender<Profile>)>,
     /// The deadline of the last sampling window that a request opened.
     window: Mutex<Option<u64>>,
 }
 
-/// A request that gets no profile, and why.
-struct Refusal(StatusCode, String);
+/// The status and the reason for a request that gets no profile.
+struct HttpError(StatusCode, String);
 
-impl From<anyhow::Error> for Refusal {
+impl From<anyhow::Error> for HttpError {
     fn from(error: anyhow::Error) -> Self {
         Self(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"))
     }
@@ -44,16 +45,16 @@ impl From<anyhow::Error> for Refusal {
 
 impl Endpoints {
     pub fn new(process: Process) -> Self {
-        let (namer, jobs) = mpsc::channel::<(Profile, Sender<Profile>)>();
+        let (symbolizer, jobs) = mpsc::channel::<(Profile, Sender<Profile>)>();
         let pid = process.pid();
         thread::spawn(move || {
-            let mut names = Names::new(pid);
-            for (mut profile, asker) in jobs {
+            let mut names = NameCache::new(pid);
+            for (mut profile, reply) in jobs {
                 names.apply(&mut profile);
-                _ = asker.send(profile);
+                _ = reply.send(profile);
             }
         });
-        Self { process, namer, window: Mutex::default() }
+        Self { process, symbolizer, window: Mutex::default() }
     }
 
     pub fn process(&self) -> &Process {
@@ -61,7 +62,7 @@ impl Endpoints {
     }
 
     pub fn answer(&self, request: &Request<Body>) -> Response<Body> {
-        self.route(request).unwrap_or_else(|Refusal(status, reason)| {
+        self.route(request).unwrap_or_else(|HttpError(status, reason)| {
             let mut response = text(reason + "\n");
             *response.status_mut() = status;
             // With this header, Go's pprof shows the reason.
@@ -70,36 +71,41 @@ impl Endpoints {
         })
     }
 
-    fn route(&self, request: &Request<Body>) -> Result<Response<Body>, Refusal> {
+    fn route(&self, request: &Request<Body>) -> Result<Response<Body>, HttpError> {
         if request.method() != Method::GET {
-            return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "only GET is served".into()));
+            return Err(HttpError(StatusCode::METHOD_NOT_ALLOWED, "only GET is served".into()));
         }
         let seconds = seconds_in(request.uri().query().unwrap_or(""))?;
         let profile = match request.uri().path().trim_end_matches('/') {
             "/debug/pprof/heap" => self.heap(seconds, types::INUSE_SPACE)?,
             "/debug/pprof/allocs" => self.heap(seconds, types::ALLOC_SPACE)?,
-            "/debug/pprof/profile" => self.cpu(seconds.unwrap_or(CPU_SECONDS))?,
+            "/debug/pprof/profile" => self.cpu(seconds.unwrap_or(DEFAULT_CPU_DURATION))?,
             "/debug/pprof/cmdline" => {
                 return Ok(text(self.process.snapshot()?.into_heap().origin.command.unwrap_or_default()));
             }
             "/debug/pprof" | "" => return Ok(text(INDEX.into())),
-            _ => return Err(Refusal(StatusCode::NOT_FOUND, format!("no such profile; there are:\n{}", INDEX.trim()))),
+            _ => {
+                return Err(HttpError(StatusCode::NOT_FOUND, format!("no such profile; there are:\n{}", INDEX.trim())));
+            }
         };
-        let (asker, named) = mpsc::channel();
-        _ = self.namer.send((profile, asker));
-        let profile = named.recv().map_err(|_| anyhow!("the profile could not be given its names"))?;
-        let mut response = response(write::pprof(&profile), "application/octet-stream");
-        response
-            .headers_mut()
-            .insert(CONTENT_DISPOSITION, HeaderValue::from_static("attachment; filename=profile.pb.gz"));
+        let mut response = response(write::pprof(&self.symbolize(profile)?), "application/octet-stream");
+        let attachment = HeaderValue::from_static("attachment; filename=profile.pb.gz");
+        response.headers_mut().insert(CONTENT_DISPOSITION, attachment);
         Ok(response)
     }
 
-    fn heap(&self, seconds: Option<Duration>, default_type: &str) -> Result<Profile, Refusal> {
+    fn symbolize(&self, profile: Profile) -> anyhow::Result<Profile> {
+        let (reply, symbolized) = mpsc::channel();
+        _ = self.symbolizer.send((profile, reply));
+        symbolized.recv().map_err(|_| anyhow!("the profile could not be given its names"))
+    }
+
+    /// Returns the heap profile as it is now, or its change over `seconds`.
+    fn heap(&self, seconds: Option<Duration>, default_type: &str) -> Result<Profile, HttpError> {
         let first = self.process.snapshot()?;
         if let Some(reason) = &first.heap().coverage.unfollowed {
             // A scraper would store an empty profile as a heap of zero bytes.
-            return Err(Refusal(StatusCode::NOT_IMPLEMENTED, format!("the heap is not profiled: {reason}")));
+            return Err(HttpError(StatusCode::NOT_IMPLEMENTED, format!("the heap is not profiled: {reason}")));
         }
         let mut profile = match seconds {
             None => without_peak(first.into_heap()),
@@ -113,13 +119,14 @@ impl Endpoints {
         Ok(profile)
     }
 
-    fn cpu(&self, length: Duration) -> Result<Profile, Refusal> {
-        let no_cpu = || Refusal(StatusCode::NOT_IMPLEMENTED, NO_CPU.into());
+    fn cpu(&self, length: Duration) -> Result<Profile, HttpError> {
+        let no_cpu = || HttpError(StatusCode::NOT_IMPLEMENTED, NO_CPU.into());
         let mut first = self.process.snapshot()?;
         let earlier = first.take(ProfileKind::Cpu).ok_or_else(no_cpu)?;
         Ok(change(earlier, self.snapshot_after(length, &first)?.take(ProfileKind::Cpu).ok_or_else(no_cpu)?))
     }
 
+    /// Waits for `length` and takes a snapshot, which must be of the same program as `first`.
     fn snapshot_after(&self, length: Duration, first: &Snapshot) -> anyhow::Result<Snapshot> {
         thread::sleep(length);
         let second = self.process.snapshot()?;
@@ -127,7 +134,7 @@ impl Endpoints {
         is_same.then_some(second).ok_or_else(|| anyhow!("the process started another program meanwhile"))
     }
 
-    /// Has sampling on for at least `length`. The deadline ends it, so requests may overlap.
+    /// Makes sure that sampling is on for at least `length`. Only the deadline ends it, so requests may overlap.
     fn open_window(&self, length: Duration) -> anyhow::Result<()> {
         let mut window = self.window.lock().unwrap_or_else(PoisonError::into_inner);
         let (table, deadline) = (self.process.table()?, deadline_after(length));
@@ -148,18 +155,22 @@ impl Endpoints {
     }
 }
 
-fn seconds_in(query: &str) -> Result<Option<Duration>, Refusal> {
+/// Parses the `seconds` parameter of a query, if it has one.
+fn seconds_in(query: &str) -> Result<Option<Duration>, HttpError> {
     let Some(text) = query.split('&').find_map(|pair| pair.strip_prefix("seconds=")) else { return Ok(None) };
-    let length = time::parse_duration(text).ok().filter(|&length| length <= MAX_SECONDS);
-    let expected = || format!("seconds must be a number above 0 and at most {}", MAX_SECONDS.as_secs());
-    length.map(Some).ok_or_else(|| Refusal(StatusCode::BAD_REQUEST, expected()))
+    let length = time::parse_duration(text).ok().filter(|&length| length <= MAX_DURATION);
+    let expected = || format!("seconds must be a number above 0 and at most {}", MAX_DURATION.as_secs());
+    length.map(Some).ok_or_else(|| HttpError(StatusCode::BAD_REQUEST, expected()))
 }
 
-/// Leaves Go's four sample types. Scrapers add profiles up, and peaks cannot be added or subtracted.
+/// Removes the peak, which leaves Go's four sample types. Scrapers add profiles up, and peaks cannot be added or
+/// subtracted.
 fn without_peak(mut profile: Profile) -> Profile {
     if let Some(column) = profile.column(types::PEAK_SPACE) {
         profile.sample_types.remove(column);
-        profile.samples.iter_mut().for_each(|sample| _ = sample.values.remove(column));
+        for sample in &mut profile.samples {
+            sample.values.remove(column);
+        }
     }
     profile
 }

@@ -13,7 +13,7 @@ use oxhttp::Server;
 use self::endpoints::Endpoints;
 use crate::process::live::Process;
 use crate::util::output;
-use crate::util::signals::{self, Signals};
+use crate::util::signals::{self, BlockedSignals};
 
 /// Serve a running process's profiles to pprof, Parca and Pyroscope
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ pub struct Arguments {
     listen: SocketAddr,
 }
 
-/// Longer than scrapers wait between two requests on one connection.
+/// An idle connection is closed after this time, which is longer than scrapers wait between two requests.
 const IDLE_LIMIT: Duration = Duration::from_secs(300);
 
 fn parse_address(text: &str) -> Result<SocketAddr, String> {
@@ -38,7 +38,7 @@ fn parse_address(text: &str) -> Result<SocketAddr, String> {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let Arguments { pid, listen } = arguments;
-    let signals = Signals::block(signals::ENDING);
+    let signals = BlockedSignals::block(signals::TERMINATION);
     let endpoints = Arc::new(Endpoints::new(Process::attach(pid)?));
     let failed = || format!("cannot listen on {listen}; choose another address with --listen");
     // The server does not tell which port it got, so a free one is found first.

@@ -1,6 +1,6 @@
 //! `heapprof watch`: a running process's memory, refreshed in the terminal.
 
-mod frame;
+mod screen;
 mod terminal;
 mod tracker;
 
@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use self::frame::{Layout, Order, frame};
+use self::screen::{Layout, Order, lay_out};
 use self::terminal::{Input, Terminal, clipped};
 use self::tracker::Tracker;
 use crate::process::live::Process;
-use crate::util::signals::{self, Signals};
+use crate::util::signals::{self, BlockedSignals};
 use crate::util::{output, time};
 
 /// Show a running process's live bytes, allocation rate and growing stacks
@@ -33,9 +33,10 @@ pub struct Arguments {
     count: Option<std::num::NonZeroUsize>,
 }
 
-/// How soon a signal or the process's end is noticed.
+/// The longest wait before a signal or the process's end is noticed.
 const TICK: Duration = Duration::from_millis(200);
 
+/// Why watching stopped.
 enum Ending {
     Done,
     Signal(i32),
@@ -45,7 +46,7 @@ enum Ending {
 struct Watch {
     tracker: Tracker,
     layout: Layout,
-    signals: Signals,
+    signals: BlockedSignals,
     interval: Duration,
     last_reading: Instant,
 }
@@ -53,8 +54,8 @@ struct Watch {
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let Arguments { pid, interval, sort, count } = arguments;
     let tracker = Tracker::new(Process::attach(pid)?)?;
-    let layout = Layout { order: sort, chosen: None, width: 80, height: 20 };
-    let signals = Signals::block(signals::ENDING);
+    let layout = Layout { order: sort, selected: None, width: 80, height: 20 };
+    let signals = BlockedSignals::block(signals::TERMINATION);
     let mut watch = Watch { tracker, layout, signals, interval, last_reading: Instant::now() };
     let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
     let ending = if count.is_none() && io::stdin().is_terminal() && io::stdout().is_terminal() && !is_dumb {
@@ -71,6 +72,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 }
 
 impl Watch {
+    /// Prints `count` readings as plain text.
     fn plain(&mut self, count: usize) -> Result<Ending> {
         self.print(usize::MAX)?;
         for _ in 1..count {
@@ -88,17 +90,17 @@ impl Watch {
     }
 
     fn print(&mut self, width: usize) -> io::Result<()> {
-        let text: String =
-            frame(&self.tracker, &mut self.layout).iter().flat_map(|line| [clipped(&line.text, width), "\n"]).collect();
+        let lines = lay_out(&self.tracker, &mut self.layout);
+        let text: String = lines.iter().flat_map(|line| [clipped(&line.text, width), "\n"]).collect();
         writeln!(io::stdout(), "{text}")
     }
 
     fn full_screen(&mut self) -> Result<Ending> {
-        self.layout.chosen = Some(0);
-        let ending = self.interact(&Terminal::take_over()?);
-        // What the process last held stays on the screen.
+        self.layout.selected = Some(0);
+        let ending = self.interact(&Terminal::enter_full_screen()?);
+        // The last reading is printed again, so that it stays visible after the alternate screen is gone.
         if matches!(ending, Ok(Ending::ProcessEnded) | Err(_)) {
-            (self.layout.chosen, self.layout.height) = (None, self.layout.height.saturating_sub(2));
+            (self.layout.selected, self.layout.height) = (None, self.layout.height.saturating_sub(2));
             self.print(self.layout.width)?;
         }
         ending
@@ -116,15 +118,15 @@ impl Watch {
             let layout = &mut self.layout;
             match input {
                 Some(Input::Quit) => return Ok(Ending::Done),
-                Some(Input::Up) => layout.chosen = layout.chosen.map(|row| row.saturating_sub(1)),
-                Some(Input::Down) => layout.chosen = layout.chosen.map(|row| row + 1),
-                Some(Input::Sort(order)) => (layout.order, layout.chosen) = (order, Some(0)),
+                Some(Input::Up) => layout.selected = layout.selected.map(|row| row.saturating_sub(1)),
+                Some(Input::Down) => layout.selected = layout.selected.map(|row| row + 1),
+                Some(Input::Sort(order)) => (layout.order, layout.selected) = (order, Some(0)),
                 Some(Input::ResetGrowth) => self.tracker.reset_growth(),
                 Some(Input::Redraw) | None => {}
             }
             if is_due || input.is_some() {
                 (layout.width, layout.height) = terminal.room();
-                terminal.draw(&frame(&self.tracker, layout))?;
+                terminal.draw(&lay_out(&self.tracker, layout))?;
             }
             input = terminal.input(self.time_left().min(TICK))?;
         }
@@ -134,6 +136,7 @@ impl Watch {
         self.interval.saturating_sub(self.last_reading.elapsed())
     }
 
+    /// Takes the next reading. Returns an ending if the process has gone.
     fn refresh(&mut self) -> Result<Option<Ending>> {
         // In the middle of an exec or an exit, a process has no table for a moment.
         let outcome = self.tracker.refresh().or_else(|_| {

@@ -1,4 +1,4 @@
-//! The full-screen terminal: drawing lines and reading keys.
+//! Draws lines on the full-screen terminal, and reads its keys.
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -9,7 +9,7 @@ use crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlt
 use crossterm::{cursor, execute, queue};
 use unicode_width::UnicodeWidthChar;
 
-use super::frame::{Line, Order};
+use super::screen::{Line, Order};
 
 const KEYS: &str = "q quit  up/down choose  by: l live, g growth, a allocating, c CPU  r reset";
 
@@ -22,11 +22,11 @@ pub enum Input {
     Redraw,
 }
 
-/// Puts the terminal back as it was when dropped.
+/// The terminal in raw mode, on its alternate screen. Dropping this puts it back as it was.
 pub struct Terminal(());
 
 impl Terminal {
-    pub fn take_over() -> io::Result<Self> {
+    pub fn enter_full_screen() -> io::Result<Self> {
         terminal::enable_raw_mode()?;
         let terminal = Self(());
         execute!(io::stdout(), EnterAlternateScreen, cursor::Hide)?;
@@ -46,14 +46,14 @@ impl Terminal {
         for row in 0..=height {
             let line = lines.get(row).filter(|_| row < height);
             let text = line.map_or(if row == height { KEYS } else { "" }, |line| &line.text);
-            let style = if line.is_some_and(|line| line.is_marked) { Attribute::Reverse } else { Attribute::Reset };
+            let style = if line.is_some_and(|line| line.is_selected) { Attribute::Reverse } else { Attribute::Reset };
             queue!(screen, cursor::MoveTo(0, row as u16), Clear(ClearType::CurrentLine), SetAttribute(style))?;
             queue!(screen, Print(clipped(text, width)), SetAttribute(Attribute::Reset))?;
         }
         io::stdout().write_all(&screen).and_then(|()| io::stdout().flush())
     }
 
-    /// Waits at most for `limit`.
+    /// Waits for a key or another event, at most for `limit`. A terminal that hangs up counts as [`Input::Quit`].
     pub fn input(&self, limit: Duration) -> io::Result<Option<Input>> {
         // crossterm would read a terminal that has hung up for ever, so the waiting is done here.
         if hangs_up_within(Duration::ZERO) || !event::poll(Duration::ZERO)? && hangs_up_within(limit) {
@@ -84,7 +84,7 @@ impl Drop for Terminal {
     }
 }
 
-/// Returns early if there is input.
+/// Waits at most for `limit`, and returns whether the terminal has hung up. Input ends the wait early.
 #[allow(unsafe_code)]
 fn hangs_up_within(limit: Duration) -> bool {
     let mut input = libc::pollfd { fd: libc::STDIN_FILENO, events: libc::POLLIN, revents: 0 };
@@ -93,7 +93,7 @@ fn hangs_up_within(limit: Duration) -> bool {
     input.revents & !libc::POLLIN != 0
 }
 
-/// As much of `text` as fits in `width` columns.
+/// Returns as much of `text` as fits in `width` columns.
 pub fn clipped(text: &str, width: usize) -> &str {
     let mut used = 0;
     let overflows = |character: char| {

@@ -1,4 +1,4 @@
-//! Finding `libheapprof.so`: inside this command, or installed beside it.
+//! Finds `libheapprof.so`, which is either embedded in this command or installed beside it.
 
 mod unpack;
 
@@ -11,13 +11,13 @@ use anyhow::{Context, Result, ensure};
 
 pub const FILE_NAME: &str = "libheapprof.so";
 
-/// Empty unless `build.rs` had a library to embed.
+/// The library's bytes. There are none unless `build.rs` had a library to embed.
 static EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libheapprof.so"));
 
-/// Where an installed library may be, from the command's folder.
-const NEIGHBOURS: [&str; 4] = [".", "../lib", "../lib64", "../lib/x86_64-linux-gnu"];
+/// Where an installed library may be, relative to the command's folder.
+const LIBRARY_FOLDERS: [&str; 4] = [".", "../lib", "../lib64", "../lib/x86_64-linux-gnu"];
 
-/// An absolute path that can stand in LD_PRELOAD.
+/// Returns an absolute path of the library that can be put in LD_PRELOAD.
 pub fn path() -> Result<PathBuf> {
     let installed = match env::var_os("HEAPPROF_LIBRARY").filter(|path| !path.is_empty()) {
         Some(path) => fs::canonicalize(&path).with_context(|| format!("HEAPPROF_LIBRARY: {}", path.display()))?,
@@ -28,6 +28,7 @@ pub fn path() -> Result<PathBuf> {
     if !fits_ld_preload(&installed) {
         return copy_of(&installed);
     }
+    // Root's descendants may change user, and must still be able to load the library.
     if is_root() && !is_public(&installed) {
         return Ok(copy_of(&installed).unwrap_or(installed));
     }
@@ -37,7 +38,8 @@ pub fn path() -> Result<PathBuf> {
 fn beside_command() -> Result<PathBuf> {
     let command = env::current_exe().context("cannot find the heapprof command's own path")?;
     let folder = command.parent().unwrap_or(&command);
-    let found = NEIGHBOURS.iter().find_map(|neighbour| folder.join(neighbour).join(FILE_NAME).canonicalize().ok());
+    let mut candidates = LIBRARY_FOLDERS.iter().map(|relative| folder.join(relative).join(FILE_NAME));
+    let found = candidates.find_map(|path| path.canonicalize().ok());
     found.with_context(|| {
         format!(
             "{FILE_NAME} is neither in {} nor in ../lib from there: set HEAPPROF_LIBRARY to its path",
@@ -46,6 +48,7 @@ fn beside_command() -> Result<PathBuf> {
     })
 }
 
+/// Copies the library into the cache, for when its own path will not do.
 fn copy_of(library: &Path) -> Result<PathBuf> {
     unpack::unpack(&fs::read(library).with_context(|| format!("cannot read {}", library.display()))?)
 }
@@ -55,13 +58,15 @@ fn fits_ld_preload(path: &Path) -> bool {
     !path.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte))
 }
 
-/// Root's descendants may change user, and must still be able to load the library.
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
 /// Whether every user can read the file at this canonical path.
 fn is_public(path: &Path) -> bool {
-    let is_open = |metadata: fs::Metadata| metadata.mode() & if metadata.is_dir() { 0o001 } else { 0o004 } != 0;
+    let is_open = |metadata: fs::Metadata| {
+        let needed = if metadata.is_dir() { libc::S_IXOTH } else { libc::S_IROTH };
+        metadata.mode() & needed != 0
+    };
     path.ancestors().all(|part| part.metadata().is_ok_and(is_open))
 }

@@ -1,4 +1,4 @@
-//! Reading and switching a profiled process from outside, through `/proc`. The process never notices.
+//! Reads a profiled process's table and switches its sampling from outside, through `/proc`. The process never notices.
 
 mod process;
 mod sampling;
@@ -7,6 +7,6 @@ mod table;
 pub use process::{Process, children_of};
 pub use sampling::{Sampling, deadline_after};
 
-/// What to tell someone who asks a table for CPU time that it does not have.
+/// The message for someone who asks for CPU time from a table that has none.
 pub const NO_CPU: &str = "CPU time is not sampled: start the program with `heapprof run --cpu`, or with cpu:true in \
                           PROFILE_CONF";

@@ -13,6 +13,7 @@ use heapprof_format::table::Snapshot;
 use super::table::Table;
 use crate::util::time::now;
 
+/// A process that is younger than this may not have loaded the library yet.
 const START_UP: Duration = Duration::from_millis(500);
 
 /// A profiled process. It stays the same process across `exec`, and never becomes another that gets its pid.
@@ -21,15 +22,16 @@ pub struct Process {
     folder: File,
 }
 
-/// One thread's view of the process. The main thread has none once it has exited, though others run on.
-pub(super) struct View {
+/// The process's mappings and status, read through one of its threads. Any thread will do, but the main thread shows no
+/// mappings once it has exited, even while the others run on.
+pub(super) struct ThreadView {
     pub folder: PathBuf,
     pub maps: String,
     status: String,
 }
 
 impl Process {
-    /// Fails, with the cause, unless the process has a table that this user may read.
+    /// Opens a process. Fails, with the cause, unless the process has a table that this user may read.
     pub fn attach(pid: u32) -> Result<Self> {
         let mut attached = Self::attach_exactly(pid);
         // After `app &`, the process may not have got as far as loading the library.
@@ -46,7 +48,7 @@ impl Process {
         })
     }
 
-    /// As [`Self::attach`], without the search for a better pid to suggest.
+    /// Like [`Self::attach`], but it neither waits for start-up nor looks for a better pid to suggest.
     pub fn attach_exactly(pid: u32) -> Result<Self> {
         let folder = File::open(format!("/proc/{pid}")).map_err(|error| match error.kind() {
             ErrorKind::NotFound => anyhow!("there is no process {pid}"),
@@ -57,7 +59,8 @@ impl Process {
         Ok(process)
     }
 
-    /// The profile at this moment. Its frames are raw: unnamed, and with the allocator's own still in them.
+    /// Reads the profiles as they are now. Their frames are raw: they have no names, and the allocator's are among
+    /// them.
     pub fn snapshot(&self) -> Result<Snapshot> {
         let view = self.view()?;
         let table = Table::find(self.pid, &view)?;
@@ -71,12 +74,12 @@ impl Process {
         Ok(snapshot)
     }
 
-    /// The table of the program that the process runs now.
+    /// Finds the table of the program that the process runs now.
     pub fn table(&self) -> Result<Table> {
         Table::find(self.pid, &self.view()?)
     }
 
-    /// Its number as we see it.
+    /// The process's id in our own pid namespace.
     pub fn pid(&self) -> u32 {
         self.pid
     }
@@ -90,14 +93,15 @@ impl Process {
         })
     }
 
-    /// Goes through our descriptor, which the kernel ties to the process and not to its number.
+    /// The path of one of the process's files. It goes through our descriptor, which the kernel ties to the process and
+    /// not to its pid.
     fn path(&self, name: &str) -> PathBuf {
         format!("/proc/self/fd/{}/{name}", self.folder.as_raw_fd()).into()
     }
 
-    fn view(&self) -> Result<View> {
+    fn view(&self) -> Result<ThreadView> {
         for thread in fs::read_dir(self.path("task")).map_err(|error| failure(self.pid, error))? {
-            match thread.and_then(|thread| View::of(thread.path())) {
+            match thread.and_then(|thread| ThreadView::of(thread.path())) {
                 Ok(view) if !view.maps.is_empty() => return Ok(view),
                 Ok(view) if view.field("Kthread") == Some("1") => bail!("process {} is a kernel thread", self.pid),
                 Err(error) if !is_gone(&error) => return Err(failure(self.pid, error)),
@@ -108,12 +112,13 @@ impl Process {
     }
 }
 
-impl View {
+impl ThreadView {
     fn of(folder: PathBuf) -> io::Result<Self> {
         let text = |name| fs::read(folder.join(name)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         Ok(Self { maps: text("maps")?, status: text("status")?, folder })
     }
 
+    /// The value of one line of `status`.
     pub fn field(&self, name: &str) -> Option<&str> {
         self.status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
     }
@@ -128,7 +133,7 @@ impl View {
     }
 }
 
-/// The processes whose parent is `parent`. Not every kernel has the `children` file that would list them.
+/// Lists the processes whose parent is `parent`. This scans `/proc`, because not every kernel has the `children` file.
 pub fn children_of(parent: u32) -> Vec<u32> {
     let parent_of = |pid: u32| Stat::parse(&read_stat(pid)?)?.parent();
     let entries = fs::read_dir("/proc").into_iter().flatten().map_while(Result::ok);
@@ -136,7 +141,7 @@ pub fn children_of(parent: u32) -> Vec<u32> {
     pids.filter(|&pid| parent_of(pid) == Some(parent)).collect()
 }
 
-/// How long ago the process was made.
+/// How long ago the process started.
 fn age(pid: u32) -> Option<Duration> {
     const TICKS_PER_SECOND: f64 = 100.0;
     let ticks = Stat::parse(&read_stat(pid)?)?.start_time()? as f64;

@@ -1,4 +1,4 @@
-//! Switching a process's sampling, through the two words of its table that readers may write.
+//! Switches a process's sampling, through the two words of its table that readers may write.
 
 use std::time::Duration;
 
@@ -13,7 +13,8 @@ use crate::util::time::now;
 pub enum Sampling {
     Off,
     On,
-    /// On until this time, in nanoseconds since 1970. The program keeps the deadline itself, even if we are killed.
+    /// Sampling is on until this time, in nanoseconds since 1970. The program itself keeps the deadline, even if we are
+    /// killed.
     Until(u64),
 }
 
@@ -28,7 +29,7 @@ impl Sampling {
     }
 }
 
-/// The time that lies `length` ahead.
+/// The time that lies `length` ahead, in nanoseconds since 1970.
 pub fn deadline_after(length: Duration) -> u64 {
     now().saturating_add(length.as_nanos().try_into().unwrap_or(u64::MAX))
 }
@@ -39,16 +40,20 @@ impl Table {
     }
 
     pub fn set_sampling(&self, sampling: Sampling) -> Result<()> {
-        // In these orders, sampling is never on for longer than was asked, wherever we are killed.
+        // The order of the two writes ensures that sampling is never on for longer than was asked, even if we are
+        // killed between them.
         let words = match sampling {
             Sampling::Off => [(Field::Active, 0), (Field::ActiveUntil, 0)],
             Sampling::On => [(Field::ActiveUntil, 0), (Field::Active, 1)],
             Sampling::Until(deadline) => [(Field::ActiveUntil, deadline), (Field::Active, 1)],
         };
-        words.into_iter().try_for_each(|(field, value)| self.write(field, value)).context("cannot switch sampling")
+        for (field, value) in words {
+            self.write(field, value).context("cannot switch sampling")?;
+        }
+        Ok(())
     }
 
-    /// Ends a window that we opened, unless someone has switched sampling since.
+    /// Ends the period of sampling that we began with this deadline, unless someone has switched sampling since.
     pub fn close_window(&self, deadline: u64) -> Result<()> {
         if self.header()?.get(Field::ActiveUntil) == deadline {
             self.set_sampling(Sampling::Off)?;

@@ -1,4 +1,4 @@
-//! Finding a running process's table, and copying from and to it.
+//! Finds a running process's table, and copies from and to it.
 //!
 //! The table is never mapped: whoever owns its file could shrink it, and that would kill us with SIGBUS.
 
@@ -14,12 +14,12 @@ use heapprof_format::table::layout::{Field, HEADER_BYTES, MEMFD_NAME, WORD};
 use heapprof_format::table::{self, Extent, Header, Snapshot, TableError};
 use heapprof_format::units::printable;
 
-use super::process::{View, failure};
+use super::process::{ThreadView, failure};
 
 pub struct Table {
-    /// The table's file, unless the program has closed its descriptor.
+    /// The table's file, or `None` if the program has closed its descriptor.
     file: Option<File>,
-    /// The program's memory. Yama may refuse this and still allow the file.
+    /// `/proc/PID/mem`. The Yama security module may refuse this and still allow the table's file.
     memory: io::Result<File>,
     /// Where the header lies in that memory.
     address: u64,
@@ -44,22 +44,30 @@ impl<'a> Candidate<'a> {
         (has_table_name && is_shared_data && mapping.offset == 0).then_some(candidate)
     }
 
-    /// Opens the mapped file through one of the program's descriptors, and nothing else that the program has open.
-    fn open_file(&self, view: &View) -> Option<File> {
+    /// Opens the mapped file through one of the program's descriptors. No other file of the program's is opened.
+    fn open_file(&self, view: &ThreadView) -> Option<File> {
         let is_mapped = |metadata: fs::Metadata| metadata.is_file() && metadata.ino() == self.inode;
-        let descriptors = fs::read_dir(view.folder.join("fd")).ok()?.map_while(Result::ok).map(|entry| entry.path());
-        let mut named_so =
-            descriptors.filter(|link| fs::read_link(link).is_ok_and(|target| target.to_string_lossy() == self.path));
-        named_so.find_map(|link| open(link).ok().filter(|file| file.metadata().is_ok_and(is_mapped)))
+        let descriptors = fs::read_dir(view.folder.join("fd")).ok()?.map_while(Result::ok);
+        for link in descriptors.map(|entry| entry.path()) {
+            if fs::read_link(&link).is_ok_and(|target| target.to_string_lossy() == self.path)
+                && let Ok(file) = open(link)
+                && file.metadata().is_ok_and(is_mapped)
+            {
+                return Some(file);
+            }
+        }
+        None
     }
 }
 
+/// Opens a file for reading, and also for writing if that is allowed.
 fn open(path: PathBuf) -> io::Result<File> {
     File::options().read(true).write(true).open(&path).or_else(|_| File::open(&path))
 }
 
 impl Table {
-    pub(super) fn find(pid: u32, view: &View) -> Result<Self> {
+    /// Finds the process's own table among its mappings, or says why it has none.
+    pub(super) fn find(pid: u32, view: &ThreadView) -> Result<Self> {
         let mut owner = None;
         for candidate in view.maps.lines().filter_map(Candidate::parse) {
             let (file, memory) = (candidate.open_file(view), open(view.folder.join("mem")));
@@ -94,7 +102,8 @@ impl Table {
         let fetch = |offset: u64, bytes: &mut [u8]| {
             self.fetch(Extent { offset, length: bytes.len(), address: self.address + offset, in_file: true }, bytes)
         };
-        // The length comes first: the words that say where its bytes lie were then written already.
+        // Read the length first. The words that say where its bytes lie were written before it, so the header that is
+        // read next has them.
         let (mut used, mut bytes) = ([0; WORD], [0; HEADER_BYTES]);
         fetch(Field::Used.byte_offset(), &mut used)?;
         fetch(0, &mut bytes)?;
@@ -106,6 +115,7 @@ impl Table {
         table::read(self.header()?, |extent, bytes| self.fetch(extent, bytes))
     }
 
+    /// Copies one extent of the table, from the file if it is there, and otherwise from the program's memory.
     fn fetch(&self, extent: Extent, bytes: &mut [u8]) -> io::Result<()> {
         if extent.address == 0 {
             return Err(io::Error::other("it is corrupt: its length is more than the program has mapped"));

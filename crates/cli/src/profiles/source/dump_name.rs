@@ -1,4 +1,4 @@
-//! What a dump's file name says about its process and its place in the series.
+//! Parses a dump's file name, which tells its process and its place in a series.
 
 use std::path::{Path, PathBuf};
 
@@ -10,13 +10,15 @@ use crate::util::output::folder_of;
 pub struct DumpName {
     /// The path up to the sequence number, which the dumps of one process share.
     pub series: PathBuf,
+    /// This is `None` for gperftools' names, which have no pid.
     pub pid: Option<u32>,
     pub sequence: u32,
     pub is_final: bool,
 }
 
 impl DumpName {
-    /// Reads our names and jemalloc's, `<prefix>.<pid>.<seq>.<kind>.<ext>`, and gperftools', `<prefix>.<seq>.heap`.
+    /// Parses our names and jemalloc's, `<prefix>.<pid>.<seq>.<kind>.<ext>`, and gperftools', `<prefix>.<seq>.heap`.
+    /// Returns `None` for any other name.
     pub fn of(path: &Path) -> Option<Self> {
         let name = path.file_name()?.to_string_lossy();
         let without = |extension: &str| name.strip_suffix(extension)?.strip_suffix('.');
@@ -37,8 +39,8 @@ impl DumpName {
     }
 }
 
-/// gperftools counts from 0001. A number without the padding may as well be a pid, as in `app.4711.heap`, unless the
-/// series' last padded name is there too.
+/// Whether `number` is a sequence number of gperftools, which counts from 0001. From 1000 on it could as well be a pid,
+/// as in `app.4711.heap`, so then the series must also have its dump 0999, at `last_padded`.
 fn is_gperftools_sequence(number: &str, last_padded: &Path) -> bool {
     number.len() == 4 && number.starts_with('0') || number.len() >= 4 && last_padded.exists()
 }

@@ -1,4 +1,4 @@
-//! What a SOURCE on the command line stands for, and reading it.
+//! Resolves a SOURCE on the command line to a file, the standard input or a process, and loads its profiles.
 
 mod dump_name;
 mod processes;
@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use heapprof_format::read::{self, Contents, Format, HEAD_BYTES, MAX_BYTES, ReadError};
 use heapprof_format::{Profile, file_name};
+use rustc_hash::FxHashSet;
 
 pub use self::dump_name::DumpName;
 pub use self::processes::{Dump, Grouping, Series, by_process, load_all, may_be_one_process};
@@ -26,7 +27,7 @@ pub enum Source {
 }
 
 impl Source {
-    /// `-` is the standard input, and a number is a pid unless a file has that name.
+    /// Interprets an argument. `-` is the standard input, and a number is a pid unless a file has that name.
     pub fn named(name: &Path) -> Self {
         let pid = name.to_str().filter(|name| name.bytes().all(|byte| byte.is_ascii_digit())).map(str::parse);
         match pid {
@@ -39,7 +40,7 @@ impl Source {
     /// Whether both are the same file, or the two formats of one dump.
     pub fn is_same_dump(&self, other: &Self) -> bool {
         let (Self::File(own), Self::File(other)) = (self, other) else { return self == other };
-        let dump = |path: &Path| twin_path(path).and_then(|twin| identity(&twin)).or(identity(path));
+        let dump = |path: &Path| pprof_id_beside(path).or(file_id(path));
         dump(own) == dump(other)
     }
 
@@ -54,7 +55,7 @@ impl Source {
             Self::Stdin => read_stream(io::stdin().lock(), 0).context("cannot read the standard input"),
             Self::File(path) => {
                 let contents = load_file(path).with_context(|| format!("cannot read {self}"))?;
-                Ok(richer_twin(path, &contents).unwrap_or(contents))
+                Ok(load_matching_pprof(path, &contents).unwrap_or(contents))
             }
         }
     }
@@ -70,7 +71,8 @@ impl fmt::Display for Source {
     }
 }
 
-fn identity(path: &Path) -> Option<(u64, u64)> {
+/// The device and inode, which are the same under every name of a file.
+fn file_id(path: &Path) -> Option<(u64, u64)> {
     path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
 }
 
@@ -79,8 +81,11 @@ fn load_file(path: &Path) -> Result<Contents> {
     let metadata = file.metadata()?;
     ensure!(!metadata.is_dir(), "it is a folder: name one profile in it");
     let mut contents = read_stream(file, metadata.len())?;
-    for Profile { origin, .. } in contents.profiles.iter_mut().filter(|_| metadata.is_file()) {
-        // A table's own time is that of its last note of the resident size.
+    if !metadata.is_file() {
+        return Ok(contents);
+    }
+    for Profile { origin, .. } in &mut contents.profiles {
+        // A table's own time is only when the program last noted its resident size, so the file's may be later.
         if origin.time.is_none() || contents.format == Format::Table {
             origin.time = origin.time.max(Some(modified(&metadata)));
         }
@@ -88,7 +93,8 @@ fn load_file(path: &Path) -> Result<Contents> {
     Ok(contents)
 }
 
-/// Gives up after the first bytes if they are no profile's, or if `length` is known to be too much.
+/// Reads and parses a profile. It fails early if the first bytes are not a profile's, or if `length` is too large. A
+/// `length` of zero means that it is unknown.
 fn read_stream(mut stream: impl Read, length: u64) -> Result<Contents> {
     if length > MAX_BYTES as u64 {
         bail!(ReadError::TooLarge { inflated: false });
@@ -100,23 +106,28 @@ fn read_stream(mut stream: impl Read, length: u64) -> Result<Contents> {
     Ok(read::read(&bytes)?)
 }
 
-/// Where the other format of a `.heap` dump would be.
-fn twin_path(path: &Path) -> Option<PathBuf> {
+/// Where the `.pb.gz` of the same dump would be. Returns `None` unless `path` ends in `.heap`.
+fn pprof_path_beside(path: &Path) -> Option<PathBuf> {
     (path.extension()? == file_name::HEAP).then(|| path.with_extension(file_name::PPROF))
 }
 
-/// The `.pb.gz` beside a `.heap`, if it is the same dump. It knows the build ids, the process and what was estimated.
-fn richer_twin(path: &Path, heap: &Contents) -> Option<Contents> {
-    let twin = twin_path(path).filter(|twin| heap.format == Format::HeapText && twin.is_file())?;
-    let twin = load_file(&twin).ok()?;
-    let (text, proto) = (heap.profiles.first()?, twin.profiles.first()?);
+fn pprof_id_beside(path: &Path) -> Option<(u64, u64)> {
+    file_id(&pprof_path_beside(path)?)
+}
+
+/// Loads the `.pb.gz` beside a `.heap`, if it is the same dump. Unlike the text, it has the build ids, names the
+/// process, and says whether the figures are estimates.
+fn load_matching_pprof(path: &Path, heap: &Contents) -> Option<Contents> {
+    let pprof = pprof_path_beside(path).filter(|pprof| heap.format == Format::HeapText && pprof.is_file())?;
+    let pprof = load_file(&pprof).ok()?;
+    let (text, proto) = (heap.profiles.first()?, pprof.profiles.first()?);
     let total = |profile: &Profile, name| Some(profile.total(profile.column(name)?));
     let same_totals = text.sample_types.iter().all(|kind| total(text, &kind.name) == total(proto, &kind.name));
     let same_files = text.mappings.iter().all(|mapping| proto.mappings.iter().any(|other| other.path == mapping.path));
-    (same_totals && same_files).then_some(twin)
+    (same_totals && same_files).then_some(pprof)
 }
 
-/// The sources that `names` stand for: a folder's profiles in its place, and each file and each dump once.
+/// Resolves the arguments to sources. A folder is replaced by its profiles, and each file and each dump is listed once.
 pub fn expand(names: &[PathBuf]) -> Result<Vec<Source>> {
     let mut sources = Vec::new();
     for name in names {
@@ -130,42 +141,31 @@ pub fn expand(names: &[PathBuf]) -> Result<Vec<Source>> {
             _ => {}
         }
     }
-    let file_identity = |source: &Source| if let Source::File(path) = source { identity(path) } else { None };
-    let all: rustc_hash::FxHashSet<_> = sources.iter().filter_map(file_identity).collect();
-    let mut seen = rustc_hash::FxHashSet::default();
+    let id_of_source = |source: &Source| if let Source::File(path) = source { file_id(path) } else { None };
+    let all: FxHashSet<_> = sources.iter().filter_map(id_of_source).collect();
+    let mut seen = FxHashSet::default();
     sources.retain(|source| {
         let Source::File(path) = source else { return true };
-        let has_twin = twin_path(path).and_then(|twin| identity(&twin)).is_some_and(|twin| all.contains(&twin));
-        !has_twin && identity(path).is_none_or(|file| seen.insert(file))
+        let has_pprof = pprof_id_beside(path).is_some_and(|pprof| all.contains(&pprof));
+        !has_pprof && file_id(path).is_none_or(|file| seen.insert(file))
     });
     Ok(sources)
 }
 
-/// The profiles among a folder's files. One that is named like a profile is included even if it is damaged.
+/// Lists the profiles among a folder's files. One that is named like a profile is included even if it is damaged.
 fn profiles_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let (mut profiles, mut folded) = (Vec::new(), Vec::new());
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let ends_in = |extension: &str| name.ends_with(&format!(".{extension}"));
-        // Drafts are hidden, or end in .tmp, until they are whole.
+        // A file that is still being written is hidden, or ends in .tmp.
         if !path.is_file() || name.starts_with('.') || ends_in("tmp") {
             continue;
         }
-        let format = || {
-            let mut head = Vec::new();
-            File::open(&path).ok()?.take(HEAD_BYTES as u64).read_to_end(&mut head).ok()?;
-            read::recognise(&head).ok()
-        };
-        // A log's lines can end in numbers, as folded stacks do, or hold times, as perf's do.
         if ["folded", "collapsed"].into_iter().any(ends_in) {
             folded.push(path);
-        } else if [file_name::HEAP, file_name::PPROF, file_name::LIVE].into_iter().any(ends_in)
-            || format().is_some_and(|format| match format {
-                Format::Folded => false,
-                Format::PerfScript => load_file(&path).is_ok_and(|contents| !contents.profiles[0].locations.is_empty()),
-                _ => true,
-            })
+        } else if [file_name::HEAP, file_name::PPROF, file_name::LIVE].into_iter().any(ends_in) || holds_profile(&path)
         {
             profiles.push(path);
         }
@@ -175,4 +175,18 @@ fn profiles_in(folder: &Path) -> Result<Vec<PathBuf>> {
     ensure!(!files.is_empty(), "the folder holds no profiles");
     files.sort();
     Ok(files)
+}
+
+/// Whether a file's contents show it to be a profile, whatever its name.
+fn holds_profile(path: &Path) -> bool {
+    let mut head = Vec::new();
+    if File::open(path).and_then(|file| file.take(HEAD_BYTES as u64).read_to_end(&mut head)).is_err() {
+        return false;
+    }
+    // A log's lines can end in numbers, as folded stacks do, or hold times, as perf's do.
+    match read::recognise(&head) {
+        Err(_) | Ok(Format::Folded) => false,
+        Ok(Format::PerfScript) => load_file(path).is_ok_and(|contents| !contents.profiles[0].locations.is_empty()),
+        Ok(_) => true,
+    }
 }

@@ -1,4 +1,4 @@
-//! Sorting dumps by the process that they are of, and by time.
+//! Loads dumps, groups them by their process, and puts each process's dumps in order of time.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -21,11 +21,12 @@ pub struct Dump {
     pub source: Source,
     pub origin: Origin,
     pub sample_types: Vec<SampleType>,
+    /// The name of the sample type that the profile shows by default.
     pub default_type: String,
-    /// Under the default type.
+    /// The sum of all samples under the default type.
     pub total: i64,
     pub is_heap: bool,
-    /// `app (pid 7693)`.
+    /// The process as reports name it, such as `app (pid 7693)`.
     pub process: String,
     name: Option<DumpName>,
     /// The executable's path and address.
@@ -33,15 +34,16 @@ pub struct Dump {
     is_table: bool,
     /// The bytes allocated so far, freed or not.
     allocated: i64,
-    /// Which of the source's profiles it is.
+    /// The profile's position among those of its source. A table can have both a heap and a CPU profile.
     index: usize,
+    /// The profile itself, or `None` if it was dropped to save memory.
     kept: Option<Profile>,
 }
 
 /// The dumps of one process, earliest first. It is never empty.
 pub type Series = Vec<Dump>;
 
-/// What to make of dumps that nothing ties to a process.
+/// How to group the dumps whose names and contents do not tell their process.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Grouping {
     /// Each is a process of its own.
@@ -52,23 +54,22 @@ pub enum Grouping {
     Together,
 }
 
+/// What tells one process from another. Dumps with equal identities form a series.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Identity {
-    Recorded {
-        started: Option<u64>,
-        pid: u32,
-        host: Option<String>,
-    },
-    /// By file name. A pid that comes again after a final dump is another process, so those are counted.
-    Named {
-        series: PathBuf,
-        finals_before: usize,
-    },
+    /// The profile itself says which process it is of.
+    Recorded { started: Option<u64>, pid: u32, host: Option<String> },
+    /// The file's name tells the process. A pid that comes again after a final dump is another process, so the final
+    /// dumps before this one are counted.
+    Named { series: PathBuf, finals_before: usize },
+    /// Only the executable's path and address are known.
     Program(Option<(String, u64)>),
+    /// The dump with this index is taken for a process of its own.
     Alone(usize),
 }
 
 impl Dump {
+    /// Returns the profile, and reads it again if it was not kept.
     pub fn profile(&self) -> Result<Cow<'_, Profile>> {
         if let Some(profile) = &self.kept {
             return Ok(Cow::Borrowed(profile));
@@ -86,7 +87,8 @@ impl Dump {
         self.name.as_ref().is_some_and(|name| name.is_final)
     }
 
-    /// A `.live` file shows the present, but its time is only when the program last happened to note one.
+    /// Whether the dump's time cannot be trusted. A `.live` file shows the present, but its time is only when the
+    /// program last happened to note one.
     pub fn is_undated(&self) -> bool {
         self.is_table && !matches!(self.source, Source::Process(_))
     }
@@ -98,6 +100,7 @@ impl Dump {
     }
 }
 
+/// Loads every profile of every source.
 pub fn load_all(sources: &[Source]) -> Result<Vec<Dump>> {
     let progress = Progress::start("Reading profiles", sources.len());
     let (mut dumps, mut frames) = (Vec::new(), 0);
@@ -107,20 +110,21 @@ pub fn load_all(sources: &[Source]) -> Result<Vec<Dump>> {
         let path = if let Source::File(path) = source { Some(path) } else { None };
         let name = path.and_then(|path| DumpName::of(path));
         let is_table = contents.format == Format::Table;
-        let can_wait = sources.len() > 1 && !is_table && path.is_some_and(|path| path.is_file());
+        let can_reload = sources.len() > 1 && !is_table && path.is_some_and(|path| path.is_file());
         for (index, mut profile) in contents.profiles.into_iter().enumerate() {
+            // A sample's own memory counts as 32 frames.
             frames += profile.samples.iter().map(|sample| sample.stack.len() + 32).sum::<usize>();
             let origin = profile.origin.clone();
             profile.origin.pid = origin.pid.or(name.as_ref().and_then(|name| name.pid));
+            let default_column = profile.default_column();
             dumps.push(Dump {
                 source: source.clone(),
                 origin,
                 sample_types: profile.sample_types.clone(),
-                default_type: profile
-                    .default_column()
-                    .map(|at| profile.sample_types[at].name.clone())
+                default_type: default_column
+                    .map(|column| profile.sample_types[column].name.clone())
                     .unwrap_or_default(),
-                total: profile.default_column().map_or(0, |column| profile.total(column)),
+                total: default_column.map_or(0, |column| profile.total(column)),
                 is_heap: profile.kind == ProfileKind::Heap,
                 process: if profile.mappings.is_empty() { source.to_string() } else { process_name(&profile) },
                 name: name.clone(),
@@ -128,13 +132,14 @@ pub fn load_all(sources: &[Source]) -> Result<Vec<Dump>> {
                 is_table,
                 allocated: profile.column(types::ALLOC_SPACE).map_or(0, |column| profile.total(column)),
                 index,
-                kept: (!can_wait || frames <= KEPT_FRAMES).then_some(profile),
+                kept: (!can_reload || frames <= KEPT_FRAMES).then_some(profile),
             });
         }
     }
     Ok(dumps)
 }
 
+/// Groups the dumps into one series for each process.
 pub fn by_process(dumps: Vec<Dump>, grouping: Grouping) -> Vec<Series> {
     let identities = identities(&dumps, grouping);
     let mut processes = BTreeMap::<Identity, Series>::new();
@@ -144,6 +149,7 @@ pub fn by_process(dumps: Vec<Dump>, grouping: Grouping) -> Vec<Series> {
     processes.into_values().map(in_order).collect()
 }
 
+/// Returns the identity of each dump.
 fn identities(dumps: &[Dump], grouping: Grouping) -> Vec<Identity> {
     let mut finals = BTreeMap::<&PathBuf, Vec<u32>>::new();
     for name in dumps.iter().filter_map(|dump| dump.name.as_ref()).filter(|name| name.is_final) {
@@ -169,7 +175,7 @@ fn identities(dumps: &[Dump], grouping: Grouping) -> Vec<Identity> {
     dumps.iter().enumerate().map(identity).collect()
 }
 
-/// Sequence numbers are trusted first, since copying files changes their times.
+/// Sorts one process's dumps, earliest first. Times are the last resort, since copying a file changes its time.
 fn in_order(mut series: Series) -> Series {
     let first = series[0].name.as_ref().map(|name| name.series.clone());
     let is_numbered = |dump: &Dump| first.is_some() && dump.name.as_ref().map(|name| &name.series) == first.as_ref();
@@ -183,18 +189,19 @@ fn in_order(mut series: Series) -> Series {
         // Shorter names first puts heap9 before heap10.
         series.sort_by_cached_key(|dump| (dump.origin.time, dump.source.to_string().len(), dump.source.to_string()));
     }
-    // Copies of one dump.
+    // Copies of one dump count once.
     series.dedup_by(|later, earlier| {
         later.origin.started.is_some() && later.origin == earlier.origin && later.allocated == earlier.allocated
     });
     series
 }
 
-/// Whether some heap dumps were kept apart only for want of evidence: their executable lay at the same address.
+/// Whether some dumps that were taken for different processes may be of one. That is so if nothing identifies them, and
+/// their executable lay at the same address.
 pub fn may_be_one_process(processes: &[Series]) -> bool {
     let unidentified = |dump: &&Dump| dump.is_heap && dump.name.is_none() && dump.origin.pid.is_none();
-    let mut programs: Vec<_> =
-        processes.iter().filter_map(|series| series.last()).filter(unidentified).map(|dump| &dump.program).collect();
+    let latest = processes.iter().filter_map(|series| series.last());
+    let mut programs: Vec<_> = latest.filter(unidentified).map(|dump| &dump.program).collect();
     programs.sort_unstable();
     programs.windows(2).any(|pair| pair[0] == pair[1])
 }

@@ -1,4 +1,4 @@
-//! Fetching files by build id from the servers in DEBUGINFOD_URLS, into the cache that gdb and perf use too.
+//! Fetches files by build id from the servers in DEBUGINFOD_URLS, into the cache that gdb and perf use too.
 //!
 //! `curl` does the transfer: it follows the machine's proxy and certificate settings, and spares us a TLS stack.
 
@@ -14,8 +14,15 @@ use crate::util::output::warn;
 /// curl's exit statuses for a file that an HTTP server, or a `file:` folder, does not have.
 const NOT_THERE: [i32; 2] = [22, 37];
 
+/// The kinds of file that a server offers for a build id.
+#[derive(Clone, Copy)]
+pub enum Artifact {
+    Executable,
+    DebugInfo,
+}
+
 pub struct Debuginfod {
-    /// Those that have not failed yet.
+    /// The URLs of the servers that have not failed yet.
     servers: Vec<String>,
 }
 
@@ -29,17 +36,25 @@ impl Default for Debuginfod {
 }
 
 impl Debuginfod {
-    /// `kind` is `debuginfo` or `executable`, and `build_id` is hexadecimal.
-    pub fn fetch(&mut self, build_id: &str, kind: &str) -> Option<ElfFile> {
+    /// Returns the file from the cache, or else from the first server that has it. `build_id` is hexadecimal.
+    pub fn fetch(&mut self, build_id: &str, artifact: Artifact) -> Option<ElfFile> {
         if self.servers.is_empty() || build_id.is_empty() {
             return None;
         }
+        let kind = match artifact {
+            Artifact::Executable => "executable",
+            Artifact::DebugInfo => "debuginfo",
+        };
         let path = cache_folder()?.join(build_id).join(kind);
         let cached = || ElfFile::open(&path).ok().filter(|file| file.build_id == build_id);
         self.servers.retain(|server| {
-            let url = format!("{server}/buildid/{build_id}/{kind}");
-            let outcome = if cached().is_some() { Ok(()) } else { download(&url, &path, build_id) };
-            outcome.map_err(|error| warn(format_args!("not asking {server} for symbols again: {error}"))).is_ok()
+            if cached().is_none()
+                && let Err(error) = download(&format!("{server}/buildid/{build_id}/{kind}"), &path, build_id)
+            {
+                warn(format_args!("not asking {server} for symbols again: {error}"));
+                return false;
+            }
+            true
         });
         cached()
     }
@@ -55,18 +70,18 @@ fn cache_folder() -> Option<PathBuf> {
 fn download(url: &str, path: &Path, build_id: &str) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     fs::create_dir_all(folder)?;
-    let draft = tempfile::NamedTempFile::new_in(folder)?;
-    let patience = env::var("DEBUGINFOD_TIMEOUT").ok().and_then(|seconds| seconds.parse::<u32>().ok()).unwrap_or(90);
+    let temporary = tempfile::NamedTempFile::new_in(folder)?;
+    let timeout = env::var("DEBUGINFOD_TIMEOUT").ok().and_then(|seconds| seconds.parse::<u32>().ok()).unwrap_or(90);
     let mut curl = Command::new("curl");
     curl.args(["--fail", "--silent", "--show-error", "--location", "--globoff", "--connect-timeout", "10"]);
-    curl.args(["--speed-limit", "1024", "--speed-time", &patience.to_string(), "--url", url, "--output"]);
-    let outcome = curl.arg(draft.path()).stdin(Stdio::null()).output().map_err(|error| match error.kind() {
+    curl.args(["--speed-limit", "1024", "--speed-time", &timeout.to_string(), "--url", url, "--output"]);
+    let outcome = curl.arg(temporary.path()).stdin(Stdio::null()).output().map_err(|error| match error.kind() {
         ErrorKind::NotFound => io::Error::other("downloads need curl: install the package curl"),
         _ => error,
     })?;
     match outcome.status.code() {
-        Some(0) if ElfFile::open(draft.path()).is_ok_and(|file| file.build_id == build_id) => {
-            draft.persist(path).map(drop).map_err(|failure| failure.error)
+        Some(0) if ElfFile::open(temporary.path()).is_ok_and(|file| file.build_id == build_id) => {
+            temporary.persist(path).map(drop).map_err(|failure| failure.error)
         }
         Some(0) => Err(io::Error::other(format!("{url} is not the file that was asked for"))),
         Some(status) if NOT_THERE.contains(&status) => Ok(()),

@@ -12,7 +12,7 @@ use crate::util::time;
 pub struct ElfFile {
     pub path: PathBuf,
     pub build_id: String,
-    /// In nanoseconds since 1970.
+    /// When the file last changed, in nanoseconds since 1970.
     pub modified: u64,
     bytes: Mmap,
 }
@@ -36,7 +36,7 @@ impl ElfFile {
         Elf::parse(&self.bytes).expect("the same bytes parsed when the file was opened")
     }
 
-    /// What a `.gnu_debuglink` section holds of its debug file.
+    /// The file's CRC-32, by which a `.gnu_debuglink` section identifies its debug file.
     pub fn checksum(&self) -> u32 {
         crc32fast::hash(&self.bytes)
     }

@@ -1,4 +1,4 @@
-//! Giving a profile's addresses their names, from the files that the profile says were mapped.
+//! Symbolization: gives a profile's addresses their names, from the files that the profile says were mapped.
 //!
 //! A name is given only from the very build that ran. Anything else stays `module+offset`, and the user is told why.
 
@@ -23,17 +23,17 @@ use crate::util::progress::Progress;
 /// How much to find out about each address.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Detail {
-    /// The function as the library would name it: from the mapped file, without its separate debug file.
+    /// Find the function as the library would name it: from the mapped file, without its separate debug file.
     OwnSymbols,
-    /// The function, from symbol tables alone. This is quick.
+    /// Find the function from symbol tables alone. This is quick.
     Symbols,
-    /// Also the file, the line and the inlined frames, where there is DWARF.
+    /// Also find the file, the line and the inlined frames, where there is DWARF.
     Lines,
 }
 
 // The arguments that say where else to look for files. A doc comment would become the help of each command.
 #[derive(clap::Args)]
-pub struct Places {
+pub struct SearchPaths {
     /// The program that ran, if it has moved. Repeat it for libraries and debug files
     #[arg(long, value_name = "PATH", help_heading = "Finding names")]
     exe: Vec<PathBuf>,
@@ -43,26 +43,26 @@ pub struct Places {
     debug_dir: Vec<PathBuf>,
 }
 
-/// Names any number of profiles. It looks for each file once, and gives each warning once.
+/// Symbolizes any number of profiles. It looks for each file once, and gives each warning once.
 #[derive(Default)]
 pub struct Symbolizer {
     search: Search,
-    /// By path, build id and whether it is the executable.
+    /// The result of each search so far, by the mapping's path, its build id, and whether it is the executable.
     modules: FxHashMap<(String, String, bool), Result<Rc<Module>, Problem>>,
     warned: FxHashSet<(String, Problem)>,
-    /// The warnings so far, if they are kept rather than printed.
+    /// The warnings that have not been taken yet, or `None` if warnings are printed at once.
     kept_warnings: Option<Vec<String>>,
 }
 
 /// What is known of a mapping besides what the mapping itself says.
 #[derive(Clone, Copy)]
-pub struct Sighting {
+pub struct MappingInfo {
     pub is_executable: bool,
-    /// When it was seen mapped, in nanoseconds since 1970.
+    /// When the file was seen to be mapped, in nanoseconds since 1970.
     pub time: Option<u64>,
 }
 
-/// Makes the stacks of a named heap profile begin at the allocator's caller.
+/// Makes the stacks of a symbolized heap profile begin at the allocator's caller.
 pub fn cut_inner_frames(profile: &mut Profile) {
     if profile.kind == ProfileKind::Heap {
         cut_profiler_frames(profile);
@@ -71,13 +71,14 @@ pub fn cut_inner_frames(profile: &mut Profile) {
 }
 
 impl Symbolizer {
-    pub fn searching(places: &Places) -> Result<Self> {
+    /// Makes a symbolizer that also looks where `--exe` and `--debug-dir` say.
+    pub fn searching(paths: &SearchPaths) -> Result<Self> {
         let mut symbolizer = Self::default();
-        for path in &places.exe {
+        for path in &paths.exe {
             let file = ElfFile::open(path).with_context(|| format!("cannot read --exe {}", path.display()))?;
             symbolizer.search.given.push(Rc::new(file));
         }
-        for folder in &places.debug_dir {
+        for folder in &paths.debug_dir {
             ensure!(folder.is_dir(), "--debug-dir {} is not a folder", folder.display());
             symbolizer.search.folders.push(folder.clone());
         }
@@ -89,50 +90,57 @@ impl Symbolizer {
         self.search.processes.push(pid);
     }
 
-    /// Stops writing to stderr, and returns the warnings that have come since the last call. For a full-screen view.
+    /// From now on, keeps warnings for [`Self::take_warnings`] and shows no progress, so that stderr stays untouched.
+    pub fn keep_warnings(&mut self) {
+        self.kept_warnings.get_or_insert_default();
+    }
+
+    /// Returns the warnings that were kept since the last call.
     pub fn take_warnings(&mut self) -> Vec<String> {
-        self.kept_warnings.replace(Vec::new()).unwrap_or_default()
+        self.kept_warnings.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     /// Names the profile's locations. A heap profile's stacks then begin at the allocator's caller.
     pub fn symbolize(&mut self, profile: &mut Profile, detail: Detail) {
         self.map_given_executable(profile);
-        let sightings = Sighting::of_mappings(profile);
-        self.symbolize_in_place(profile, detail, &sightings);
+        let infos = MappingInfo::of_mappings(profile);
+        self.symbolize_in_place(profile, detail, &infos);
         profile.merge_equal_samples();
     }
 
-    /// As [`Self::symbolize`], with a sighting for each mapping, and with every sample kept in its place.
-    pub fn symbolize_in_place(&mut self, profile: &mut Profile, detail: Detail, sightings: &[Sighting]) {
-        let problems = self.name_locations(profile, detail, sightings);
+    /// Like [`Self::symbolize`], but samples are not merged, so each keeps its index. `infos` has one entry for each
+    /// mapping.
+    pub fn symbolize_in_place(&mut self, profile: &mut Profile, detail: Detail, infos: &[MappingInfo]) {
+        let problems = self.name_locations(profile, detail, infos);
         cut_inner_frames(profile);
-        self.explain(profile, &problems);
+        self.warn_of_missing_names(profile, &problems);
     }
 
-    /// Go's text profiles list no mappings. A program that is not position-independent needs none.
+    /// Gives a profile without mappings, such as Go's text, those of the first `--exe`. That works only for a program
+    /// that is not position-independent, whose file says where it lies.
     pub fn map_given_executable(&self, profile: &mut Profile) {
-        let Some(file) = self.search.given.first().filter(|_| profile.mappings.is_empty()) else { return };
+        let Some(file) = self.search.given.first() else { return };
         let elf = file.elf();
-        for segment in elf.code_mappings().filter(|_| elf.has_fixed_addresses()) {
+        if !profile.mappings.is_empty() || !elf.has_fixed_addresses() {
+            return;
+        }
+        for segment in elf.code_mappings() {
             let range = segment.start..segment.limit;
             let id = profile.add_mapping(Mapping { path: file.path.to_string_lossy().into(), ..segment });
-            let inside = profile.locations.iter_mut().filter(|location| range.contains(&location.address));
-            inside.for_each(|location| location.mapping = Some(id));
+            for location in profile.locations.iter_mut().filter(|location| range.contains(&location.address)) {
+                location.mapping = Some(id);
+            }
         }
     }
 
-    /// Returns, for each mapping, what kept its file from being used.
-    fn name_locations(
-        &mut self,
-        profile: &mut Profile,
-        detail: Detail,
-        sightings: &[Sighting],
-    ) -> Vec<Option<Problem>> {
+    /// Names the locations that lack `detail`. Returns, for each mapping, the problem that kept its file from being used.
+    fn name_locations(&mut self, profile: &mut Profile, detail: Detail, infos: &[MappingInfo]) -> Vec<Option<Problem>> {
         let lacks_detail = |id: &LocationId| {
             let first = profile[*id].lines.first();
             first.is_none_or(|line| detail == Detail::Lines && line.number == 0)
         };
         let groups = locations_by_mapping(profile, used_locations(profile, 0).filter(lacks_detail));
+        // In a CPU profile the innermost address is where the thread was interrupted, and not a return address.
         let interrupted = usize::from(profile.kind != ProfileKind::Heap);
         let calls = locations_by_mapping(profile, used_locations(profile, interrupted));
 
@@ -146,7 +154,7 @@ impl Symbolizer {
                 continue;
             }
             let offsets: Vec<_> = calls[index].iter().map(|&id| mapping.offset_of(profile[id].address)).collect();
-            match self.module_for(mapping, sightings[index], &offsets) {
+            match self.module_for(mapping, infos[index], &offsets) {
                 Err(problem) => problems[index] = Some(problem),
                 Ok(module) => match work.iter_mut().find(|(known, _)| Rc::ptr_eq(known, &module)) {
                     Some((_, all)) => all.extend(locations),
@@ -178,14 +186,20 @@ impl Symbolizer {
         if self.kept_warnings.is_some() { Progress::hidden() } else { Progress::start(job, steps) }
     }
 
-    /// The files of `mapping`, if they are of the build in which a call ends at each of `call_offsets`.
-    fn module_for(&mut self, mapping: &Mapping, seen: Sighting, call_offsets: &[u64]) -> Result<Rc<Module>, Problem> {
-        let key = (mapping.path.clone(), mapping.build_id.clone(), seen.is_executable);
-        let module = self.modules.entry(key).or_insert_with(|| self.search.find(mapping, seen).map(Rc::new)).clone()?;
+    /// Finds the files of `mapping`. Without a build id to go by, a call instruction must end at each of
+    /// `call_offsets`.
+    fn module_for(
+        &mut self,
+        mapping: &Mapping,
+        info: MappingInfo,
+        call_offsets: &[u64],
+    ) -> Result<Rc<Module>, Problem> {
+        let key = (mapping.path.clone(), mapping.build_id.clone(), info.is_executable);
+        let module = self.modules.entry(key).or_insert_with(|| self.search.find(mapping, info).map(Rc::new)).clone()?;
         if search::build_id_of(mapping).is_none() {
             if is_another_build(&module.code.elf(), call_offsets) {
                 return Err(Problem::OtherCode);
-            } else if !module.chosen_by_user && seen.time.is_some_and(|time| module.code.modified > time) {
+            } else if !module.chosen_by_user && info.time.is_some_and(|time| module.code.modified > time) {
                 return Err(Problem::Newer);
             }
         }
@@ -193,7 +207,7 @@ impl Symbolizer {
     }
 
     /// Says why names are missing, with one line for each cause.
-    fn explain(&mut self, profile: &Profile, problems: &[Option<Problem>]) {
+    fn warn_of_missing_names(&mut self, profile: &Profile, problems: &[Option<Problem>]) {
         let mut paths = BTreeMap::<Problem, BTreeMap<&str, usize>>::new();
         for id in used_locations(profile, 0) {
             let is_named = !profile[id].lines.is_empty();
@@ -211,7 +225,7 @@ impl Symbolizer {
         for (problem, mut paths) in paths {
             paths.retain(|&path, _| self.warned.insert((path.into(), problem)));
             if !paths.is_empty() {
-                let message = problem.describe(&some_of(&paths));
+                let message = problem.describe(&list_briefly(&paths));
                 match &mut self.kept_warnings {
                     Some(kept) => kept.push(message),
                     None => warn(message),
@@ -221,20 +235,20 @@ impl Symbolizer {
     }
 }
 
-impl Sighting {
+impl MappingInfo {
     pub fn of_mappings(profile: &Profile) -> Vec<Self> {
         let is_executable = |mapping: &Mapping| mapping.path == profile.mappings[0].path;
-        let sighting = |mapping| Self { is_executable: is_executable(mapping), time: profile.origin.time };
-        profile.mappings.iter().map(sighting).collect()
+        let info = |mapping| Self { is_executable: is_executable(mapping), time: profile.origin.time };
+        profile.mappings.iter().map(info).collect()
     }
 }
 
-/// `[vdso]` and the like are not.
+/// Whether the mapping is of a file. `[vdso]` and the like are not.
 fn is_file(mapping: &Mapping) -> bool {
     !mapping.path.is_empty() && !mapping.path.starts_with('[') && !mapping.path.starts_with("linux-vdso")
 }
 
-/// Each location that some stack has, not counting its `skipped` innermost.
+/// Yields each location that some stack has, not counting the `skipped` innermost frames of each stack.
 fn used_locations(profile: &Profile, skipped: usize) -> impl Iterator<Item = LocationId> + use<> {
     let mut used = vec![false; profile.locations.len()];
     for id in profile.samples.iter().flat_map(|sample| sample.stack.iter().skip(skipped)) {
@@ -243,8 +257,8 @@ fn used_locations(profile: &Profile, skipped: usize) -> impl Iterator<Item = Loc
     (0..).zip(used).filter_map(|(id, used)| used.then_some(LocationId(id)))
 }
 
-/// `a, b, c, d and 3 more`, those with the most addresses first.
-fn some_of(addresses: &BTreeMap<&str, usize>) -> String {
+/// Lists files as in `a, b, c, d and 3 more`. Those with the most unnamed addresses come first.
+fn list_briefly(addresses: &BTreeMap<&str, usize>) -> String {
     const SHOWN: usize = 4;
     let mut names: Vec<_> = addresses.keys().copied().collect();
     names.sort_by_key(|name| std::cmp::Reverse(addresses[name]));

@@ -1,4 +1,4 @@
-//! The report page: markup, style and scripts from the files beside this one, and the figures as JSON.
+//! Builds the HTML report: markup, style and scripts from the files beside this one, and the figures as JSON.
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -22,8 +22,9 @@ const SCRIPTS: [&str; 6] = [
     include_str!("main.js"),
 ];
 
-/// The browser itself then keeps the page from loading anything.
-const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:";
+/// With this policy, the browser itself keeps the page from loading anything.
+const CONTENT_SECURITY_POLICY: &str =
+    "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:";
 
 const GROWING_SHOWN: usize = 50;
 const OTHERS_SHOWN: usize = 10;
@@ -33,6 +34,7 @@ pub struct Page {
     pub stacks: Stacks,
     /// Each sample type, with its value for each stack.
     pub columns: Vec<(Measure, Vec<i64>)>,
+    /// The index of the column that the page shows first.
     pub shown_type: usize,
     pub by_line: bool,
     pub growth: Option<Growth>,
@@ -41,11 +43,11 @@ pub struct Page {
 impl Page {
     pub fn html(&self) -> String {
         let title = markup(&self.subject.processes);
-        // Without a `<`, nothing in a name can end the element.
+        // Once every `<` is escaped, nothing in a name can end the script element.
         let data = self.data().to_string().replace('<', "\\u003c");
         format!(
             "<!doctype html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n\
-             <meta http-equiv=\"Content-Security-Policy\" content=\"{POLICY}\">\n\
+             <meta http-equiv=\"Content-Security-Policy\" content=\"{CONTENT_SECURITY_POLICY}\">\n\
              <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
              <link rel=\"icon\" href=\"data:,\">\n<title>{title} - heapprof</title>\n<style>\n{STYLE}</style>\n</head>\n\
              <body>\n{BODY}<script id=\"data\" type=\"application/json\">{data}</script>\n\
@@ -54,11 +56,13 @@ impl Page {
         )
     }
 
+    /// The figures, in the form that model.js reads.
     fn data(&self) -> Value {
         let Self { subject, stacks, .. } = self;
         let site = |site: &Site| {
             let name = &stacks[site.function];
-            let short = Some(without_arguments(name)).filter(|short| short != name).map(|s| printable(&s).into_owned());
+            let short = without_arguments(name);
+            let short = (short != name).then(|| printable(&short).into_owned());
             json!([
                 site.function.0,
                 site.place.0,
@@ -89,8 +93,9 @@ impl Page {
         })
     }
 
-    /// The order of the stacks, and their text: for each, how many outer frames it shares with the one before, then
-    /// its other sites from the outside in, all in base 36.
+    /// Encodes the stacks compactly, and returns their ids in the order of the text. Each stack is written as the
+    /// number of outer frames that it shares with the one before, and then its other sites from the outside in, all in
+    /// base 36.
     fn paths(&self) -> (Vec<usize>, String) {
         let has_value = |&(stack, _): &(usize, _)| self.columns.iter().any(|(_, values)| values[stack] != 0);
         let mut stacks: Vec<_> = self.stacks.all().enumerate().filter(has_value).collect();
@@ -109,7 +114,7 @@ impl Page {
         (stacks.into_iter().map(|(stack, _)| stack).collect(), text)
     }
 
-    /// Pairs of a heading and a value.
+    /// The facts at the top of the page, each as a heading and a value.
     fn facts(&self) -> Vec<(&str, String)> {
         let Subject { origins, resident, base, .. } = &self.subject;
         let first = |field: fn(&Origin) -> &Option<String>| origins.iter().find_map(|origin| field(origin).clone());

@@ -1,4 +1,4 @@
-//! Laying a reading out as lines of text.
+//! Lays a reading out as lines of text.
 
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -7,11 +7,11 @@ use heapprof_format::summary::{frame_names, process_name};
 use heapprof_format::units::{bytes, printable, tilde};
 use heapprof_format::{Profile, Sample, types};
 
-use super::tracker::{Figures, Reading, Tracker};
+use super::tracker::{HeapFigures, Reading, Tracker};
 use crate::process::live::{NO_CPU, Sampling};
 use crate::render::terminal::bar;
 
-/// The frames of the chosen stack that stand below the table.
+/// How many frames of the selected stack are shown below the table.
 const DETAIL_LINES: usize = 8;
 
 /// What the table ranks by.
@@ -23,51 +23,52 @@ pub enum Order {
     Cpu,
 }
 
-/// What the user chose, and the room for it.
+/// What the user has chosen to see, and the size of the screen.
 pub struct Layout {
     pub order: Order,
-    /// The row whose stack is shown in full. `None` when nobody can choose one.
-    pub chosen: Option<usize>,
+    /// The row whose stack is shown in full, or `None` if there is no keyboard to select one.
+    pub selected: Option<usize>,
     pub width: usize,
     pub height: usize,
 }
 
 pub struct Line {
     pub text: String,
-    pub is_marked: bool,
+    pub is_selected: bool,
 }
 
 impl From<String> for Line {
     fn from(text: String) -> Self {
-        Self { text, is_marked: false }
+        Self { text, is_selected: false }
     }
 }
 
-/// The figures that stand before a stack, and the stack.
+/// One row of the table: its formatted figures, and the sample whose stack follows them.
 struct Row<'a> {
     figures: String,
     profile: &'a Profile,
     sample: &'a Sample,
 }
 
-/// At most `layout.height` lines. This moves the choice up if there are fewer rows.
-pub fn frame(tracker: &Tracker, layout: &mut Layout) -> Vec<Line> {
+/// Returns at most `layout.height` lines. If the selected row no longer exists, this selects the last one.
+pub fn lay_out(tracker: &Tracker, layout: &mut Layout) -> Vec<Line> {
     let reading = &tracker.reading;
     let mut lines: Vec<Line> = heading(tracker, layout.width).into_iter().map(Line::from).collect();
-    let has_detail = layout.chosen.is_some() && layout.height >= lines.len() + 2 * DETAIL_LINES;
-    let room = layout.height.saturating_sub(lines.len() + 1 + if has_detail { DETAIL_LINES + 1 } else { 0 });
+    let has_detail = layout.selected.is_some() && layout.height >= lines.len() + 2 * DETAIL_LINES;
+    let detail_height = if has_detail { DETAIL_LINES + 1 } else { 0 };
+    let room = layout.height.saturating_sub(lines.len() + 1 + detail_height);
     let (titles, rows) =
         if layout.order == Order::Cpu { cpu_table(reading, room) } else { heap_table(reading, layout.order, room) };
-    layout.chosen = layout.chosen.map(|chosen| chosen.min(rows.len().saturating_sub(1)));
+    layout.selected = layout.selected.map(|selected| selected.min(rows.len().saturating_sub(1)));
 
     lines.push(titles.into());
     for (index, row) in rows.iter().enumerate() {
         let frames = frame_names(row.profile, row.sample, DETAIL_LINES);
-        let text =
-            format!("{}  {}", row.figures, frames.iter().map(|frame| brief(frame)).collect::<Vec<_>>().join(" < "));
-        lines.push(Line { text, is_marked: layout.chosen == Some(index) });
+        let brief_frames: Vec<_> = frames.iter().map(|frame| brief(frame)).collect();
+        let text = format!("{}  {}", row.figures, brief_frames.join(" < "));
+        lines.push(Line { text, is_selected: layout.selected == Some(index) });
     }
-    if let Some(row) = layout.chosen.and_then(|chosen| rows.get(chosen)).filter(|_| has_detail) {
+    if let Some(row) = layout.selected.and_then(|selected| rows.get(selected)).filter(|_| has_detail) {
         lines.push(String::new().into());
         let frames = frame_names(row.profile, row.sample, layout.height - lines.len() - 1);
         lines.extend(frames.iter().map(|frame| format!("    {frame}").into()));
@@ -76,14 +77,14 @@ pub fn frame(tracker: &Tracker, layout: &mut Layout) -> Vec<Line> {
     lines
 }
 
-/// A frame without the `in module+offset` after its name, so that more callers fit in a row.
+/// Drops the `in module+offset` after a frame's name, so that more callers fit in a row.
 fn brief(frame: &str) -> &str {
     frame.rsplit_once(" in ").filter(|(_, place)| place.contains("+0x")).map_or(frame, |(name, _)| name)
 }
 
 fn heading(tracker: &Tracker, width: usize) -> Vec<String> {
     let Reading { heap, total, cpu, sampling, .. } = &tracker.reading;
-    let about = |figure| marked(heap, figure);
+    let about = |figure| with_tilde(heap, figure);
     let sampling = match sampling {
         Sampling::Off => format!("sampling is off: `heapprof ctl {} on` starts it", tracker.process.pid()),
         Sampling::On | Sampling::Until(_) => "sampling is on".into(),
@@ -120,8 +121,8 @@ fn heap_table(reading: &Reading, order: Order, room: usize) -> (String, Vec<Row<
         Order::Live | Order::Cpu => Reverse((stack.live, stack.growth)),
     });
     let columns = |[live, growth, rate]: [String; 3]| format!("{live:>11} {growth:>12} {rate:>13}");
-    let row = |(stack, sample): (&Figures, _)| {
-        let [live, growth] = [bytes(stack.live), signed(stack.growth)].map(|figure| marked(profile, figure));
+    let row = |(stack, sample): (&HeapFigures, _)| {
+        let [live, growth] = [bytes(stack.live), signed(stack.growth)].map(|figure| with_tilde(profile, figure));
         Row { figures: columns([live, growth, rate(profile, stack)]), profile, sample }
     };
     let titles = [(Order::Live, "LIVE"), (Order::Growth, "GROWTH"), (Order::Rate, "ALLOCATING")];
@@ -143,7 +144,8 @@ fn cpu_table(reading: &Reading, room: usize) -> (String, Vec<Row<'_>>) {
     ("   *CPU  FUNCTION, WITH ITS MOST FREQUENT STACK".into(), rows.take(room).collect())
 }
 
-fn marked(profile: &Profile, figure: String) -> String {
+/// Marks a figure as an estimate, if the profile's figures are.
+fn with_tilde(profile: &Profile, figure: String) -> String {
     format!("{}{figure}", tilde(profile.coverage.estimated))
 }
 
@@ -151,11 +153,11 @@ fn signed(count: i64) -> String {
     format!("{}{}", if count > 0 { "+" } else { "" }, bytes(count))
 }
 
-fn rate(profile: &Profile, figures: &Figures) -> String {
-    figures.rate.map_or("-".into(), |rate| marked(profile, bytes(rate)) + "/s")
+fn rate(profile: &Profile, figures: &HeapFigures) -> String {
+    figures.rate.map_or("-".into(), |rate| with_tilde(profile, bytes(rate)) + "/s")
 }
 
-/// Live bytes at each reading, from zero to the highest that is shown.
+/// Draws the live bytes at each reading, on a scale from zero to the highest that is shown.
 fn sparkline(tracker: &Tracker, width: usize) -> String {
     let shown = tracker.history.iter().skip(tracker.history.len().saturating_sub(width));
     let highest = shown.clone().copied().max().unwrap_or(0).max(1);

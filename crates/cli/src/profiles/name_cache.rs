@@ -1,4 +1,4 @@
-//! Naming snapshot after snapshot of one process, without reading debug information again for an address seen before.
+//! Symbolizes successive snapshots of one process, without reading debug information again for an address seen before.
 
 use heapprof_format::{Function, FunctionIndex, Line, Profile};
 use rustc_hash::FxHashMap;
@@ -6,23 +6,23 @@ use rustc_hash::FxHashMap;
 use super::change::{Key, location_keys};
 use crate::profiles::symbolize::{Detail, Symbolizer, cut_inner_frames};
 
-pub struct Names {
+pub struct NameCache {
     pub symbolizer: Symbolizer,
     /// Each location's functions and line numbers, innermost first.
     known: FxHashMap<Key, Vec<(Function, u32)>>,
 }
 
-impl Names {
+impl NameCache {
     pub fn new(pid: u32) -> Self {
         let mut symbolizer = Symbolizer::default();
         symbolizer.look_in_process(pid);
         Self { symbolizer, known: FxHashMap::default() }
     }
 
-    /// Names a raw profile as [`Symbolizer::symbolize`] would, and gives the key of each location.
+    /// Symbolizes a raw profile as [`Symbolizer::symbolize`] would, and returns the key of each location.
     pub fn apply(&mut self, profile: &mut Profile) -> Vec<Key> {
         let keys = location_keys(profile);
-        self.learn(profile, &keys);
+        self.cache_new_locations(profile, &keys);
         let mut functions = FunctionIndex::of(profile);
         for (index, key) in keys.iter().enumerate() {
             let line = |(function, number): &(Function, u32)| Line {
@@ -36,20 +36,29 @@ impl Names {
         keys
     }
 
-    fn learn(&mut self, profile: &mut Profile, keys: &[Key]) {
-        let mut is_new: Vec<_> = keys.iter().map(|key| !self.known.contains_key(key)).collect();
+    /// Symbolizes a copy of the profile that has only the samples with a location that is not in the cache yet.
+    fn cache_new_locations(&mut self, profile: &mut Profile, keys: &[Key]) {
         let samples = std::mem::take(&mut profile.samples);
-        let mut news = profile.clone();
-        let mut learned = Vec::new();
+        let mut copy = profile.clone();
+        let mut is_known: Vec<_> = keys.iter().map(|key| self.known.contains_key(key)).collect();
+        let mut new_locations = Vec::new();
         for sample in &samples {
-            let before = learned.len();
-            learned.extend(sample.stack.iter().copied().filter(|id| std::mem::take(&mut is_new[id.index()])));
-            news.samples.extend((learned.len() > before).then(|| sample.clone()));
+            let count_before = new_locations.len();
+            for &id in &sample.stack {
+                if !is_known[id.index()] {
+                    is_known[id.index()] = true;
+                    new_locations.push(id);
+                }
+            }
+            if new_locations.len() > count_before {
+                copy.samples.push(sample.clone());
+            }
         }
         profile.samples = samples;
-        self.symbolizer.symbolize(&mut news, Detail::Lines);
-        for id in learned {
-            let lines = news[id].lines.iter().map(|line| (news[line.function].clone(), line.number));
+
+        self.symbolizer.symbolize(&mut copy, Detail::Lines);
+        for id in new_locations {
+            let lines = copy[id].lines.iter().map(|line| (copy[line.function].clone(), line.number));
             self.known.insert(keys[id.index()], lines.collect());
         }
     }

@@ -1,0 +1,107 @@
+//! The frames that reports show. A location becomes one site for each function that is inlined there.
+
+use heapprof_format::summary::is_interpreter;
+use heapprof_format::{LocationId, Profile, base_name};
+use heapprof_symbols::demangle;
+
+use super::interner::Interner;
+
+/// Stands in for the frames of a sample that has none.
+const NO_STACK: &str = "[no stack]";
+
+/// An index into the strings that sites share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Name(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct SiteId(pub u32);
+
+/// One frame: a place in a function.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Site {
+    /// What tables and pictures call the frame: its function, and with `--lines` its place too.
+    pub label: Name,
+    /// The function's name, or `module+0xoffset` if it has none.
+    pub function: Name,
+    pub is_named: bool,
+    /// The source file, which is empty if it is unknown.
+    pub file: Name,
+    /// The line number, which is zero if it is unknown.
+    pub line: u32,
+    /// `app.c:12`, or without a line `module+0xoffset`. It is empty if there is nothing to add to the function.
+    pub place: Name,
+    /// The file name of the program or library. It is empty for a script's frame.
+    pub module: Name,
+    /// Whether the frame is a line of a script.
+    pub is_scripted: bool,
+    /// Whether the frame is native code of the interpreter itself.
+    pub is_interpreter: bool,
+}
+
+/// Makes sites, and gives equal ones the same id.
+pub struct SiteBuilder {
+    names: Interner<String>,
+    sites: Interner<Site>,
+    /// Whether labels tell the lines of a function apart.
+    by_line: bool,
+}
+
+impl SiteBuilder {
+    pub fn new(by_line: bool) -> Self {
+        Self { names: Interner::new(), sites: Interner::new(), by_line }
+    }
+
+    /// Returns the sites of one location, innermost first.
+    pub fn sites_at(&mut self, profile: &Profile, id: LocationId) -> Vec<SiteId> {
+        let mapping = profile.mapping_of(id);
+        let module = mapping.map_or("", |mapping| mapping.file_name());
+        if profile[id].lines.is_empty() {
+            return vec![self.site(None, "", 0, module, &profile.place_of(id))];
+        }
+        let offset = mapping.map(|_| profile.place_of(id)).unwrap_or_default();
+        let mut sites = Vec::new();
+        for line in &profile[id].lines {
+            let function = &profile[line.function];
+            // Other tools may leave symbols as the linker has them.
+            let is_mangled = function.name.starts_with("_Z") || function.name.starts_with("_R");
+            let name = if is_mangled { &demangle(&function.name) } else { &function.name };
+            sites.push(self.site(Some(name), &function.file, line.number, module, &offset));
+        }
+        sites
+    }
+
+    /// Returns the site that stands for an empty stack.
+    pub fn no_stack(&mut self) -> SiteId {
+        self.site(Some(NO_STACK), "", 0, "", "")
+    }
+
+    /// Returns the strings by [`Name`], and the sites by [`SiteId`].
+    pub fn finish(self) -> (Vec<String>, Vec<Site>) {
+        (self.names.into_items(), self.sites.into_items())
+    }
+
+    /// `offset` is the address as `module+0xoffset`, which stands in for a missing function or line.
+    fn site(&mut self, function: Option<&str>, file: &str, line: u32, module: &str, offset: &str) -> SiteId {
+        let place = match function {
+            None => String::new(),
+            Some(_) if line == 0 || file.is_empty() => offset.into(),
+            Some(_) => format!("{}:{line}", base_name(file)),
+        };
+        let name = function.unwrap_or(offset);
+        let shows_place = self.by_line && line != 0 && !place.is_empty();
+        let label = if shows_place { format!("{name} {place}") } else { name.into() };
+        let mut intern = |text: String| Name(self.names.intern(text));
+        let site = Site {
+            label: intern(label),
+            function: intern(name.into()),
+            is_named: function.is_some(),
+            file: intern(file.into()),
+            line,
+            place: intern(place),
+            module: intern(module.into()),
+            is_scripted: line != 0 && module.is_empty(),
+            is_interpreter: is_interpreter(module),
+        };
+        SiteId(self.sites.intern(site))
+    }
+}

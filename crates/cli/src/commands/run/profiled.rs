@@ -1,0 +1,64 @@
+//! What a run remembers of each of its processes.
+
+use std::path::PathBuf;
+
+use heapprof_format::{Profile, types};
+
+use crate::util::signals;
+
+/// How a process stood when the run ended.
+#[derive(Clone, Copy, PartialEq)]
+pub enum EndState {
+    Exited,
+    /// The signal is known only if the process was our own child.
+    Killed(Option<i32>),
+    Running,
+}
+
+impl EndState {
+    /// The words that complete "when app ..." in the leak summary.
+    pub fn phrase(self) -> String {
+        match self {
+            Self::Exited => "exited".into(),
+            Self::Killed(Some(signal)) => format!("was killed by {}", signals::name(signal)),
+            Self::Killed(None) => "was killed".into(),
+            Self::Running => "was last read".into(),
+        }
+    }
+}
+
+/// One process of the run. Its profile is not kept, since a build has thousands.
+///
+/// The sizes are `None` if the heap could not be followed, or if the file's format lacks them.
+pub struct ProfiledProcess {
+    pub pid: u32,
+    pub command: String,
+    pub end: EndState,
+    /// Where the profile is, or `None` if the settings asked for no file.
+    pub file: Option<PathBuf>,
+    pub is_estimated: bool,
+    pub in_use: Option<i64>,
+    pub peak: Option<i64>,
+    pub allocated: Option<i64>,
+    /// The bytes that a leak check found lost, or `None` if there was no check.
+    pub lost: Option<i64>,
+}
+
+impl ProfiledProcess {
+    pub fn of(profile: &Profile, pid: u32, end: EndState, file: Option<PathBuf>) -> Self {
+        let is_followed = profile.coverage.unfollowed.is_none();
+        let total = |name| profile.column(name).filter(|_| is_followed).map(|column| profile.total(column));
+        let program = || profile.mappings.first().map(|executable| executable.path.clone());
+        Self {
+            pid,
+            command: profile.origin.command.clone().or_else(program).unwrap_or_default(),
+            end,
+            file,
+            is_estimated: profile.coverage.estimated,
+            in_use: total(types::INUSE_SPACE),
+            peak: total(types::PEAK_SPACE),
+            allocated: total(types::ALLOC_SPACE),
+            lost: total(types::LOST_SPACE),
+        }
+    }
+}
