@@ -4,9 +4,9 @@
 
 #![forbid(unsafe_code)]
 
-mod builder;
 mod coverage;
 pub mod file_name;
+mod function_index;
 pub mod numbering;
 mod origin;
 pub mod procfs;
@@ -19,7 +19,7 @@ pub mod text;
 pub mod units;
 pub mod write;
 
-pub use builder::FunctionIndex;
 pub use coverage::{Coverage, LeakCheckShortfall, Suppressed};
+pub use function_index::FunctionIndex;
 pub use origin::Origin;
 pub use profile::*;

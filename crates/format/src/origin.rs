@@ -2,7 +2,7 @@
 //!
 //! profile.proto has no fields for most of this, so it travels there as `key: value` comments.
 
-/// Who and when. Other tools' files leave most of it unknown.
+/// Other tools' files leave most of these fields unknown.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Origin {
     pub host: Option<String>,
@@ -22,6 +22,7 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// The comments that stand for these fields in profile.proto.
     pub fn comments(&self) -> Vec<String> {
         fn line(key: &str, value: &Option<impl std::fmt::Display>) -> Option<String> {
             value.as_ref().map(|value| format!("{key}: {value}"))

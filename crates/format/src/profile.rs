@@ -40,19 +40,19 @@ pub enum ProfileKind {
     Events,
 }
 
-/// Values are always unbiased: whoever builds a profile scales sampled figures first.
+/// A set of stacks with their values. The values are unbiased: whoever builds a profile scales sampled ones first.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
     pub kind: ProfileKind,
     pub sample_types: Vec<SampleType>,
-    /// The name of the type that reports show unless told otherwise. Without it, the last one.
+    /// The name of the type that reports show unless told otherwise. If this is `None`, they show the last.
     pub default_type: Option<String>,
     pub samples: Vec<Sample>,
     pub locations: Vec<Location>,
     pub functions: Vec<Function>,
     /// The executable comes first.
     pub mappings: Vec<Mapping>,
-    /// How much of what lies between two samples.
+    /// The sampling period: what it is measured in, and how much of that lies between two samples.
     pub period: Option<(SampleType, i64)>,
     pub origin: Origin,
     pub coverage: Coverage,
@@ -73,9 +73,9 @@ impl SampleType {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Sample {
-    /// Innermost first.
+    /// The innermost frame comes first.
     pub stack: Vec<LocationId>,
-    /// One for each sample type.
+    /// There is one value for each sample type.
     pub values: Vec<i64>,
     pub labels: Vec<Label>,
 }
@@ -94,27 +94,27 @@ pub enum LabelValue {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Location {
-    /// An address inside the instruction, so a return address minus 1. Zero for an interpreter's frame.
+    /// An address inside the instruction, so a return address minus 1. It is zero for an interpreter's frame.
     pub address: u64,
     pub mapping: Option<MappingId>,
-    /// Innermost first: all but the last are inlined. Empty while the location has no name.
+    /// The functions here, innermost first: all but the last are inlined. It is empty until the location is named.
     pub lines: Vec<Line>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Line {
     pub function: FunctionId,
-    /// Zero when unknown.
+    /// The line in the function's file, or zero if it is unknown.
     pub number: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Function {
-    /// Demangled, without parameters.
+    /// The demangled name, without parameters.
     pub name: String,
-    /// As the symbol table has it.
+    /// The name as the symbol table has it.
     pub system_name: String,
-    /// Empty when unknown.
+    /// The source file, or empty if it is unknown.
     pub file: String,
 }
 
@@ -125,7 +125,7 @@ pub struct Mapping {
     pub limit: u64,
     pub file_offset: u64,
     pub path: String,
-    /// Lower-case hexadecimal. Empty when unknown.
+    /// The build id in lower-case hexadecimal, or empty if it is unknown.
     pub build_id: String,
 }
 
@@ -145,6 +145,7 @@ pub fn base_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
+/// Defines the id of one of a profile's lists, indexing by that id, and a method that adds to the list.
 macro_rules! id {
     ($id:ident, $item:ident, $field:ident, $add:ident) => {
         #[doc = concat!("An index into [`Profile::", stringify!($field), "`].")]
@@ -189,8 +190,10 @@ impl Profile {
         self.sample_types.iter().position(|sample_type| sample_type.name == type_name)
     }
 
+    /// The position of the type that reports show by default. Returns `None` if the profile has no types.
     pub fn default_column(&self) -> Option<usize> {
-        self.default_type.as_deref().and_then(|name| self.column(name)).or(self.sample_types.len().checked_sub(1))
+        let named = self.default_type.as_deref().and_then(|name| self.column(name));
+        named.or(self.sample_types.len().checked_sub(1))
     }
 
     pub fn total(&self, column: usize) -> i64 {

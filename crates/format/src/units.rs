@@ -2,18 +2,19 @@
 
 use std::borrow::Cow;
 
-/// `1 object`, `2 objects`.
+/// A count with its noun, as in `1 object` and `2 objects`.
 pub fn counted(count: i64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// `512 B`, `1.5 MiB`. Integer arithmetic only, which leaves a host's floating-point flags alone.
+/// A size, as in `512 B` and `1.5 MiB`. It is worked out in integers, to leave a host's floating-point flags alone.
 pub fn bytes(count: i64) -> String {
     const UNITS: [&str; 6] = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
     let (sign, size) = (if count < 0 { "-" } else { "" }, u128::from(count.unsigned_abs()));
     if size < 1024 {
         return format!("{count} B");
     }
+    // The size in tenths of a unit, rounded. The first unit in which that stays below 1024.0 is chosen.
     let tenths_of = |unit: usize| (size * 10 + (512 << (10 * unit))) >> (10 * (unit + 1));
     let unit = (0..UNITS.len()).find(|&unit| tenths_of(unit) < 10240).unwrap_or(UNITS.len() - 1);
     format!("{sign}{}.{} {}", tenths_of(unit) / 10, tenths_of(unit) % 10, UNITS[unit])

@@ -30,6 +30,7 @@ pub fn cut_allocator_frames(profile: &mut Profile) -> bool {
     trimmed
 }
 
+/// Removes the allocator's frames that are inlined into the innermost location of each stack.
 /// An optimised Rust program has most of the allocator's layers inlined into their callers.
 fn cut_inlined_frames(profile: &mut Profile) {
     let Profile { samples, locations, functions, .. } = profile;
@@ -59,7 +60,7 @@ fn is_allocator(name: &str) -> bool {
     NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix)) || is_rust_allocator(name)
 }
 
-/// The layers between a Rust collection and the allocator.
+/// Whether `name` is one of the layers between a Rust collection and the allocator.
 pub(crate) fn is_rust_allocator(name: &str) -> bool {
     const PATHS: [&str; 4] = ["alloc::alloc::", "alloc::raw_vec::", "std::alloc::", "std::sys::alloc::"];
     let path = name.trim_start_matches('<');

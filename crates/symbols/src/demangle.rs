@@ -1,10 +1,10 @@
-//! C++ and Rust symbols as their authors wrote them.
+//! Turning C++ and Rust symbols back into the names that their authors wrote.
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
 /// The readable name of `symbol`, without parameters, hash, version or the suffix of a compiler's clone.
 pub fn demangle(symbol: &str) -> String {
-    let symbol = symbol.split('@').next().filter(|name| !name.is_empty()).unwrap_or(symbol);
+    let symbol = without_version(symbol);
     if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
         let (short, long) = (format!("{rust:#}"), rust.to_string());
         // A C++ variable or a function without parameter types also parses as legacy Rust, but has no hash.
@@ -14,14 +14,24 @@ pub fn demangle(symbol: &str) -> String {
     }
     let symbol = without_clone_suffix(symbol);
     let options = DemangleOptions::new().no_params().no_return_type();
-    let cpp = || Symbol::new(symbol).ok()?.demangle_with_options(&options).ok();
-    symbol.starts_with("_Z").then(cpp).flatten().unwrap_or_else(|| symbol.to_owned())
+    demangle_cpp(symbol, &options).unwrap_or_else(|| symbol.to_owned())
 }
 
-/// The readable name of a C++ `symbol`, with its parameters.
+/// The readable name of a C++ `symbol`, with its parameters. Returns `None` for any other symbol.
 pub fn signature(symbol: &str) -> Option<String> {
-    let symbol = without_clone_suffix(symbol.split('@').next().filter(|symbol| symbol.starts_with("_Z"))?);
-    Symbol::new(symbol).ok()?.demangle_with_options(&DemangleOptions::new()).ok()
+    demangle_cpp(without_clone_suffix(without_version(symbol)), &DemangleOptions::new())
+}
+
+fn demangle_cpp(symbol: &str, options: &DemangleOptions) -> Option<String> {
+    // Without this prefix, a C function named `i` would be read as the type `int`.
+    if !symbol.starts_with("_Z") {
+        return None;
+    }
+    Symbol::new(symbol).ok()?.demangle_with_options(options).ok()
+}
+
+fn without_version(symbol: &str) -> &str {
+    symbol.split('@').next().filter(|name| !name.is_empty()).unwrap_or(symbol)
 }
 
 fn without_clone_suffix(symbol: &str) -> &str {

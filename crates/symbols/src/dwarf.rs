@@ -9,7 +9,7 @@ use crate::Elf;
 
 /// One function at an address, inlined or not.
 pub(crate) struct SourceFrame {
-    /// The linkage name where there is one. Empty when DWARF has lines but no function here.
+    /// The linkage name where there is one. It is empty when DWARF has lines but no function here.
     pub symbol: String,
     pub file: String,
     pub line: u32,
@@ -17,7 +17,7 @@ pub(crate) struct SourceFrame {
 
 /// The frames at each address, innermost first. Where DWARF is missing or broken, there are none.
 pub(crate) fn frames_at(elf: &Elf, addresses: &[u64]) -> Vec<Vec<SourceFrame>> {
-    let (own, shared) = (sections(elf), elf.1.as_deref().map(sections));
+    let (own, shared) = (sections(elf), elf.supplement.as_deref().map(sections));
     let dwarf = own.borrow_with_sup(shared.as_ref(), |bytes| EndianSlice::new(bytes, LittleEndian));
     let context = addr2line::Context::from_dwarf(dwarf).ok();
     let frames = |address: u64| {
@@ -48,5 +48,5 @@ fn section<'data>(elf: &Elf<'data>, id: SectionId) -> Cow<'data, [u8]> {
     if matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugTypes) {
         return Cow::default();
     }
-    elf.0.section_by_name(id.name()).and_then(|section| section.uncompressed_data().ok()).unwrap_or_default()
+    elf.file.section_by_name(id.name()).and_then(|section| section.uncompressed_data().ok()).unwrap_or_default()
 }

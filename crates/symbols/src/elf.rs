@@ -5,40 +5,45 @@ use object::elf;
 use object::read::elf::{ElfFile64, ProgramHeader, Sym};
 use object::{LittleEndian, Object, ObjectSection};
 
+use crate::libc_internals;
+
 /// The bytes are not a 64-bit little-endian ELF file.
 #[derive(Debug)]
 pub struct NotElf;
 
-/// The second part is the supplementary file that `dwz` moved shared DWARF to.
-pub struct Elf<'data>(pub(crate) ElfFile64<'data, LittleEndian>, pub(crate) Option<Box<Elf<'data>>>);
+pub struct Elf<'data> {
+    pub(crate) file: ElfFile64<'data, LittleEndian>,
+    /// The supplementary file that `dwz` moved shared DWARF to.
+    pub(crate) supplement: Option<Box<Elf<'data>>>,
+}
 
 impl<'data> Elf<'data> {
     pub fn parse(bytes: &'data [u8]) -> Result<Self, NotElf> {
-        ElfFile64::parse(bytes).map(|file| Self(file, None)).map_err(|_| NotElf)
+        ElfFile64::parse(bytes).map(|file| Self { file, supplement: None }).map_err(|_| NotElf)
     }
 
-    /// Lower-case hexadecimal, or empty.
+    /// The build id in lower-case hexadecimal, or empty if the file has none.
     pub fn build_id(&self) -> String {
-        hexadecimal(self.0.build_id().ok().flatten().unwrap_or_default())
+        hexadecimal(self.file.build_id().ok().flatten().unwrap_or_default())
     }
 
     /// The name and CRC-32 of the separate debug file.
     pub fn debug_link(&self) -> Option<(&'data [u8], u32)> {
-        self.0.gnu_debuglink().ok().flatten()
+        self.file.gnu_debuglink().ok().flatten()
     }
 
     /// The path and build id of the supplementary DWARF file.
     pub fn supplement_link(&self) -> Option<(&'data [u8], String)> {
-        self.0.gnu_debugaltlink().ok().flatten().map(|(path, build_id)| (path, hexadecimal(build_id)))
+        self.file.gnu_debugaltlink().ok().flatten().map(|(path, build_id)| (path, hexadecimal(build_id)))
     }
 
     pub fn with_supplement(self, supplement: Option<Self>) -> Self {
-        Self(self.0, supplement.map(Box::new))
+        Self { supplement: supplement.map(Box::new), ..self }
     }
 
     /// Whether the code runs at the addresses that it was linked for, as that of a PIE or a library does not.
     pub fn has_fixed_addresses(&self) -> bool {
-        self.0.kind() == object::ObjectKind::Executable
+        self.file.kind() == object::ObjectKind::Executable
     }
 
     /// The code segments, as they would be mapped at the addresses that they were linked for.
@@ -51,14 +56,14 @@ impl<'data> Elf<'data> {
         })
     }
 
-    /// False for a separate debug file, which keeps the segments' addresses but not their content.
+    /// Whether the file holds its code. A separate debug file keeps the segments' addresses but not their content.
     pub fn has_code(&self) -> bool {
-        let text = self.0.section_by_name(".text");
+        let text = self.file.section_by_name(".text");
         text.is_none_or(|text| text.file_range().is_some())
     }
 
     fn code_segments(&self) -> impl Iterator<Item = &'data elf::ProgramHeader64<LittleEndian>> {
-        self.0.elf_program_headers().iter().filter(|segment| {
+        self.file.elf_program_headers().iter().filter(|segment| {
             segment.p_type(LittleEndian) == elf::PT_LOAD && segment.p_flags(LittleEndian).contains(elf::PF_X)
         })
     }
@@ -72,12 +77,12 @@ impl<'data> Elf<'data> {
         // A debug file's offsets mean nothing, so the segment is known by its size: it must be the only one that fits.
         let pages = |range: &Mapping| range.limit.div_ceil(PAGE).wrapping_sub(range.start / PAGE);
         let mut fitting = self.code_mappings().filter(|segment| pages(segment) == pages(mapping));
-        let segment = fitting.next().filter(|_| fitting.next().is_none())?;
+        let (Some(segment), None) = (fitting.next(), fitting.next()) else { return None };
         Some(address.wrapping_sub(mapping.start / PAGE * PAGE).wrapping_add(segment.start / PAGE * PAGE))
     }
 
     pub fn has_dwarf(&self) -> bool {
-        self.0.has_debug_symbols()
+        self.file.has_debug_symbols()
     }
 
     /// The address that symbols and DWARF use for the code at `file_offset`.
@@ -93,8 +98,22 @@ impl<'data> Elf<'data> {
     ///
     /// The nearest symbol below an address is not enough: in a stripped file it is usually another function's.
     pub fn symbols_at(&self, addresses: &[u64]) -> Vec<Option<&'data [u8]>> {
+        let listed = self.listed_symbols_at(addresses);
+        let internals = if listed.contains(&None) { libc_internals::find(&self.file) } else { Vec::new() };
+        let internal_at = |address| {
+            let (name, _) = internals.iter().find(|(_, range)| range.contains(address))?;
+            Some(name.as_bytes())
+        };
+        let name = |(symbol, address): (Option<Candidate<'data>>, _)| match symbol {
+            Some(symbol) => Some(symbol.name),
+            None => internal_at(address),
+        };
+        listed.into_iter().zip(addresses).map(name).collect()
+    }
+
+    fn listed_symbols_at(&self, addresses: &[u64]) -> Vec<Option<Candidate<'data>>> {
         let mut best = vec![None; addresses.len()];
-        for table in [self.0.elf_symbol_table(), self.0.elf_dynamic_symbol_table()] {
+        for table in [self.file.elf_symbol_table(), self.file.elf_dynamic_symbol_table()] {
             for symbol in table.iter() {
                 let is_code = [elf::STT_FUNC, elf::STT_GNU_IFUNC, elf::STT_NOTYPE].contains(&symbol.st_type());
                 if !is_code || symbol.is_undefined(LittleEndian) {
@@ -106,20 +125,27 @@ impl<'data> Elf<'data> {
                 if covered == 0 {
                     continue;
                 }
-                let Ok(name) = symbol.name(LittleEndian, table.strings()) else { continue };
-                // Among aliases, the public one is what the programmer called.
+                let Ok(name @ [_, ..]) = symbol.name(LittleEndian, table.strings()) else { continue };
                 let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
-                let candidate = (size, symbol.is_local(), underscores, name.len(), name);
-                for best in best[first..first + covered].iter_mut().filter(|_| !name.is_empty()) {
+                let candidate = Candidate { size, is_local: symbol.is_local(), underscores, length: name.len(), name };
+                for best in &mut best[first..first + covered] {
                     *best = Some(best.map_or(candidate, |best| candidate.min(best)));
                 }
             }
         }
-        let internals = if best.contains(&None) { crate::libc_internals::find(self) } else { Vec::new() };
-        let internal =
-            |address| internals.iter().find(|(_, range)| range.contains(address)).map(|(name, _)| name.as_bytes());
-        best.into_iter().zip(addresses).map(|(best, at)| best.map(|(.., name)| name).or_else(|| internal(at))).collect()
+        best
     }
+}
+
+/// A symbol that covers an address. The least one wins, so the fields are in order of importance: the tightest fit
+/// comes first, and among aliases the public one, which is what the programmer called.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Candidate<'data> {
+    size: u64,
+    is_local: bool,
+    underscores: usize,
+    length: usize,
+    name: &'data [u8],
 }
 
 fn hexadecimal(bytes: &[u8]) -> String {

@@ -4,7 +4,8 @@ use heapprof_format::{Function, FunctionIndex, Line, LocationId, Profile};
 use rustc_hash::FxHashMap;
 
 use crate::allocator_frames::is_rust_allocator;
-use crate::{Elf, demangle, dwarf};
+use crate::dwarf::{self, SourceFrame};
+use crate::{Elf, demangle};
 
 /// Groups `locations` by mapping, without repeats. The result has one entry for each of the profile's mappings.
 pub fn locations_by_mapping(profile: &Profile, locations: impl Iterator<Item = LocationId>) -> Vec<Vec<LocationId>> {
@@ -62,20 +63,15 @@ impl<'a> Namer<'a> {
         let (addresses, locations) = self.sorted_addresses(locations.iter().copied(), code);
         let mut names = FxHashMap::<String, String>::default();
         for (id, mut frames) in locations.into_iter().zip(dwarf::frames_at(source, &addresses)) {
-            // DWARF leaves out the scope of a function with internal linkage, which its symbol has.
-            if let Some((outermost, symbol)) = frames.last_mut().zip(self.profile.outer_function(id))
-                && (outermost.symbol.is_empty() || is_mangled(&symbol.system_name) && !is_mangled(&outermost.symbol))
-            {
-                outermost.symbol.clone_from(&symbol.system_name);
+            if let (Some(outermost), Some(function)) = (frames.last_mut(), self.profile.outer_function(id)) {
+                prefer_fuller_symbol(outermost, &function.system_name);
             }
             frames.retain(|frame| !frame.symbol.is_empty());
             if frames.is_empty() {
                 continue;
             }
-            // Inlined, Rust's layers over the allocator would fill a printed stack before the program's own line.
-            let is_layer = |frame: &&dwarf::SourceFrame| is_rust_allocator(&demangle(&frame.symbol));
-            frames.drain(..frames.iter().take_while(is_layer).count().min(frames.len() - 1));
-            let line = |frame: dwarf::SourceFrame| {
+            drop_rust_allocator_frames(&mut frames);
+            let line = |frame: SourceFrame| {
                 let name = names.entry(frame.symbol.clone()).or_insert_with_key(|symbol| demangle(symbol)).clone();
                 let function = Function { name, system_name: frame.symbol, file: frame.file };
                 Line { function: self.functions.intern(self.profile, function), number: frame.line }
@@ -84,14 +80,32 @@ impl<'a> Namer<'a> {
         }
     }
 
+    /// The addresses that `code` has for `locations`, sorted, and the locations in the same order.
     fn sorted_addresses(&self, locations: impl Iterator<Item = LocationId>, code: &Elf) -> (Vec<u64>, Vec<LocationId>) {
         let has_code = code.has_code();
-        let address =
-            |id| Some((code.address_in(self.profile.mapping_of(id)?, self.profile[id].address, has_code)?, id));
-        let mut pairs: Vec<_> = locations.filter_map(address).collect();
+        let with_address = |id| {
+            let mapping = self.profile.mapping_of(id)?;
+            Some((code.address_in(mapping, self.profile[id].address, has_code)?, id))
+        };
+        let mut pairs: Vec<_> = locations.filter_map(with_address).collect();
         pairs.sort_unstable();
         pairs.into_iter().unzip()
     }
+}
+
+/// DWARF leaves out the scope of a function with internal linkage, which its `symbol` from the symbol table has.
+fn prefer_fuller_symbol(frame: &mut SourceFrame, symbol: &str) {
+    if frame.symbol.is_empty() || is_mangled(symbol) && !is_mangled(&frame.symbol) {
+        frame.symbol = symbol.into();
+    }
+}
+
+/// Rust's inlined layers over the allocator would fill a printed stack before the program's own line.
+/// The outermost frame always stays.
+fn drop_rust_allocator_frames(frames: &mut Vec<SourceFrame>) {
+    let inlined = &frames[..frames.len().saturating_sub(1)];
+    let count = inlined.iter().take_while(|frame| is_rust_allocator(&demangle(&frame.symbol))).count();
+    frames.drain(..count);
 }
 
 fn is_mangled(symbol: &str) -> bool {

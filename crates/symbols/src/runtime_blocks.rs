@@ -2,11 +2,11 @@
 //!
 //! They are known by their stacks. Distributions strip these libraries, so the rules use exported names only.
 
-use heapprof_format::{LocationId, Profile, types};
+use heapprof_format::{LocationId, Profile, Sample, types};
 
 /// Functions of libc and libstdc++ that keep what they allocate, and never hand it to the caller to free.
 #[rustfmt::skip]
-const KEEPERS: &[&str] = &[
+const RETAINING_FUNCTIONS: &[&str] = &[
     // Stream buffers.
     "_IO_file_doallocate", "_IO_wfile_doallocate", "_IO_default_doallocate", "_IO_wdefault_doallocate",
     "std::ios_base::sync_with_stdio", "std::ios_base::Init::Init",
@@ -24,15 +24,23 @@ const KEEPERS: &[&str] = &[
     "__res_ninit", "getservbyname", "getservbyport", "getprotobyname", "getprotobynumber", "gethostbyaddr",
 ];
 
+const LOADERS: &[&str] = &["ld-linux", "ld-2."];
+
+/// How the file names of the C and C++ runtimes begin, and those of the allocators that are libraries.
+#[rustfmt::skip]
+const RUNTIME_LIBRARIES: &[&str] = &[
+    "libc.so", "libc-2.", "libpthread", "libdl", "libstdc++.so", "libc++.so", "libc++abi.so", "libtcmalloc",
+    "libjemalloc",
+];
+
+/// What one frame says about whose a block is.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
-    Loader,
-    Libc,
-    /// The C++ runtime, or an allocator that is a library.
-    CppRuntime,
-    /// Inside one of [`KEEPERS`], or the constructor of a statically linked libstdc++.
-    Keeper,
-    Elsewhere,
+enum Owner {
+    /// The frame is in the loader, or in a function that keeps what it allocates.
+    Runtime,
+    Program,
+    /// The frame is in other code of the runtime, which may allocate for either. Its caller decides.
+    Caller,
 }
 
 /// Takes the runtime's blocks out of the in-use figures. The profile must already have its function names.
@@ -50,31 +58,32 @@ pub fn exclude_runtime_blocks(profile: &mut Profile) {
 
 /// For each sample, whether its blocks are the runtime's. The profile must already have its function names.
 pub fn runtime_samples(profile: &Profile) -> Vec<bool> {
-    let places: Vec<_> = (0..profile.locations.len() as u32).map(|id| place(profile, LocationId(id))).collect();
-    profile.samples.iter().map(|sample| is_runtime_block(sample.stack.iter().map(|id| places[id.index()]))).collect()
+    let owners: Vec<_> = (0..profile.locations.len() as u32).map(|id| owner(profile, LocationId(id))).collect();
+    // The loader appears further out when it runs the runtime's constructors, as for libstdc++'s emergency pool.
+    let is_runtime = |sample: &Sample| {
+        let mut owners = sample.stack.iter().map(|id| owners[id.index()]);
+        owners.find(|&owner| owner != Owner::Caller) == Some(Owner::Runtime)
+    };
+    profile.samples.iter().map(is_runtime).collect()
 }
 
-/// The loader appears further out when it runs the runtime's constructors, as for libstdc++'s emergency pool.
-fn is_runtime_block(stack: impl Iterator<Item = Place>) -> bool {
-    stack.take_while(|&place| place != Place::Elsewhere).any(|place| matches!(place, Place::Loader | Place::Keeper))
-}
-
-fn place(profile: &Profile, location: LocationId) -> Place {
+fn owner(profile: &Profile, location: LocationId) -> Owner {
     let module = profile.mapping_of(location).map_or("", |mapping| mapping.file_name());
     let name = profile.outer_function(location).map_or("", |function| function.name.as_str());
-    let place = match module {
-        _ if module.starts_with("ld-linux") || module.starts_with("ld-2.") => return Place::Loader,
-        _ if name == "_GLOBAL__sub_I_eh_alloc.cc" => return Place::Keeper,
-        // Rust keeps a table of its threads' guard pages.
-        _ if name.starts_with("std::sys::pal::unix::stack_overflow::") => return Place::Keeper,
-        _ if ["libc.so", "libc-2.", "libpthread", "libdl"].iter().any(|lib| module.starts_with(lib)) => Place::Libc,
-        _ if ["libstdc++.so", "libc++.so", "libc++abi.so", "libtcmalloc", "libjemalloc"]
-            .iter()
-            .any(|lib| module.starts_with(lib)) =>
-        {
-            Place::CppRuntime
-        }
-        _ => return Place::Elsewhere,
-    };
-    if KEEPERS.contains(&name) { Place::Keeper } else { place }
+    let is_in = |prefixes: &[&str]| prefixes.iter().any(|prefix| module.starts_with(prefix));
+    if is_in(LOADERS) || is_statically_linked_runtime(name) {
+        Owner::Runtime
+    } else if !is_in(RUNTIME_LIBRARIES) {
+        Owner::Program
+    } else if RETAINING_FUNCTIONS.contains(&name) {
+        Owner::Runtime
+    } else {
+        Owner::Caller
+    }
+}
+
+/// Whether `name` allocates libstdc++'s emergency pool, or Rust's table of its threads' guard pages.
+/// Both may be part of the program's own file.
+fn is_statically_linked_runtime(name: &str) -> bool {
+    name == "_GLOBAL__sub_I_eh_alloc.cc" || name.starts_with("std::sys::pal::unix::stack_overflow::")
 }

@@ -1,8 +1,9 @@
 //! gperftools' CPU profile, in machine words: a header, then `count, depth, addresses...` for each stack, then the
 //! trailer `0, 1, 0` and the mappings as text.
 
-use super::draft::Draft;
-use super::{ReadError, maps, text};
+use super::builder::ProfileBuilder;
+use super::error::ReadError;
+use super::{maps, text};
 use crate::text::decode;
 use crate::{Profile, ProfileKind, SampleType, types};
 
@@ -43,7 +44,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<Profile, ReadError> {
     let period = period.ok_or_else(|| ReadError::at_byte(3 * words.width, "the period is impossibly large"))?;
     let _padding = words.next()?;
 
-    let mut draft = Draft::default();
+    let mut builder = ProfileBuilder::default();
     let mut addresses = Vec::new();
     loop {
         let start = words.at;
@@ -56,19 +57,23 @@ pub(super) fn read(bytes: &[u8]) -> Result<Profile, ReadError> {
         if count == 0 && addresses == [0] {
             break;
         }
-        let values = i64::try_from(count).ok().and_then(|count| Some(vec![count, count.checked_mul(period)?]));
-        let values = values.ok_or_else(|| here("a count is impossibly large".into()))?;
+        let too_large = || here("a count is impossibly large".into());
+        let samples = i64::try_from(count).map_err(|_| too_large())?;
+        let nanoseconds = samples.checked_mul(period).ok_or_else(too_large)?;
         // The signal's context and the unwinder may both have given the interrupted address.
         if addresses.len() > 1 && addresses[0] == addresses[1] {
             addresses.remove(1);
         }
-        // Only the first is not a return address.
-        let inside = addresses.iter().enumerate().map(|(index, address)| address.saturating_sub((index > 0).into()));
-        let stack = inside.map(|address| draft.at_address(address)).collect::<Result<_, _>>().map_err(here)?;
-        draft.add_sample(stack, values).map_err(here)?;
+        let mut stack = Vec::with_capacity(addresses.len());
+        for (depth, &address) in addresses.iter().enumerate() {
+            // The first address is the interrupted instruction. The others are return addresses, just past a call.
+            let inside_instruction = if depth == 0 { address } else { address.saturating_sub(1) };
+            stack.push(builder.at_address(inside_instruction).map_err(here)?);
+        }
+        builder.add_sample(stack, vec![samples, nanoseconds]).map_err(here)?;
     }
 
-    let mut profile = draft.profile;
+    let mut profile = builder.profile;
     maps::read(text::lines(&decode(&bytes[words.at..])), &mut profile)
         .map_err(|_| ReadError::at_byte(bytes.len(), "the file is cut short, in its list of mappings"))?;
     let time = SampleType::new(types::CPU, "nanoseconds");

@@ -1,6 +1,6 @@
 //! The list of mappings that ends jemalloc's and gperftools' files.
 
-use super::ReadError;
+use super::error::ReadError;
 use super::text::{self, TextLine, first_word, hexadecimal};
 use crate::procfs::MapsLine;
 use crate::{Mapping, MappingId, Profile};
@@ -29,6 +29,7 @@ pub(super) fn read<'a>(lines: impl Iterator<Item = TextLine<'a>>, profile: &mut 
             None => {}
         }
     }
+    // A profile lists the executable first, but the file lists mappings by address.
     let is_program = |mapping: &Mapping| !mapping.path.starts_with('[') && !mapping.file_name().contains(".so");
     if let Some(program) = profile.mappings.iter().position(is_program) {
         profile.mappings[..=program].rotate_right(1);
@@ -61,20 +62,26 @@ fn parse(line: &str) -> Option<(Mapping, bool)> {
     Some((mapping, line.is_executable()))
 }
 
+/// Replaces a leading `$name` in the path by the variable's value.
 fn expand(mapping: Mapping, variable: Option<(&str, &str)>) -> Mapping {
     const PATH_MAX: usize = 4096;
-    let expanded = variable
-        .filter(|(_, value)| value.len() < PATH_MAX)
-        .and_then(|(name, value)| Some(format!("{value}{}", mapping.path.strip_prefix('$')?.strip_prefix(name)?)));
-    Mapping { path: expanded.unwrap_or(mapping.path), ..mapping }
+    let Some((name, value)) = variable.filter(|(_, value)| value.len() < PATH_MAX) else { return mapping };
+    match mapping.path.strip_prefix('$').and_then(|path| path.strip_prefix(name)) {
+        Some(rest) => Mapping { path: format!("{value}{rest}"), ..mapping },
+        None => mapping,
+    }
 }
 
+/// Gives each location the mapping that holds its address.
 fn place_locations(profile: &mut Profile) {
-    let mut ranges: Vec<_> =
-        profile.mappings.iter().zip(0..).map(|(m, id)| (m.start, m.limit, MappingId(id))).collect();
+    let range = |(mapping, id): (&Mapping, u32)| (mapping.start, mapping.limit, MappingId(id));
+    let mut ranges: Vec<_> = profile.mappings.iter().zip(0..).map(range).collect();
     ranges.sort_unstable();
     for location in &mut profile.locations {
-        let below = ranges[..ranges.partition_point(|&(start, ..)| start <= location.address)].last();
-        location.mapping = below.filter(|&&(_, limit, _)| location.address < limit).map(|&(.., id)| id);
+        let starting_below = ranges.partition_point(|&(start, ..)| start <= location.address);
+        location.mapping = match ranges[..starting_below].last() {
+            Some(&(_, limit, id)) if location.address < limit => Some(id),
+            _ => None,
+        };
     }
 }

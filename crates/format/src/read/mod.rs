@@ -1,7 +1,8 @@
 //! Turning the bytes of a file into profiles. Formats are told apart by content, and nothing in a file is trusted.
 
+mod builder;
 mod cpu_binary;
-mod draft;
+mod error;
 mod folded;
 mod heap_text;
 mod jemalloc;
@@ -15,12 +16,11 @@ use std::io::{ErrorKind, Read};
 
 use flate2::bufread::MultiGzDecoder;
 
-use crate::table::{self, TableError};
-use crate::text::decode;
-use crate::{Profile, units};
+pub use error::{MAX_BYTES, ReadError};
 
-/// The most that is read from one file, before and after decompression.
-pub const MAX_BYTES: usize = 1 << 30;
+use crate::Profile;
+use crate::table;
+use crate::text::decode;
 
 /// How much of a file's start [`recognise`] needs.
 pub const HEAD_BYTES: usize = 1 << 20;
@@ -43,38 +43,11 @@ pub enum Format {
     Folded,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum ReadError {
-    #[error("it is empty")]
-    Empty,
-    #[error(
-        "its first bytes are not those of a known format (pprof, jemalloc, gperftools, Go, perf script, folded stacks \
-         or a .live table)"
-    )]
-    Unknown,
-    #[error("it is a perf.data file: pipe `perf script -i FILE` into heapprof, with - as the source")]
-    PerfData,
-    #[error("it is larger than the limit of {}{}", units::bytes(MAX_BYTES as i64), if *.inflated { " once decompressed" } else { "" })]
-    TooLarge { inflated: bool },
-    #[error("line {line}: {cause}")]
-    AtLine { line: usize, cause: String },
-    #[error("byte {offset}: {cause}")]
-    AtByte { offset: usize, cause: String },
-    #[error(transparent)]
-    Table(#[from] TableError),
-}
-
-impl ReadError {
-    fn at_byte(offset: usize, cause: impl Into<String>) -> Self {
-        Self::AtByte { offset, cause: cause.into() }
-    }
-}
-
 /// What one file holds.
 #[derive(Debug)]
 pub struct Contents {
     pub format: Format,
-    /// One profile, except that a table's heap profile may be followed by its CPU profile.
+    /// A table may hold several profiles, with the heap's first. Any other file holds one.
     pub profiles: Vec<Profile>,
 }
 
@@ -84,8 +57,14 @@ pub fn recognise(head: &[u8]) -> Result<Format, ReadError> {
         return recognise_plain(&head[..head.len().min(HEAD_BYTES)]);
     }
     let mut start = Vec::new();
-    let outcome = inflate(head, HEAD_BYTES, &mut start);
-    recognise_plain(&start).map_err(|unknown| outcome.err().filter(|_| head.len() < HEAD_BYTES).unwrap_or(unknown))
+    let inflated = inflate(head, HEAD_BYTES, &mut start);
+    let format = recognise_plain(&start);
+    // The head of a longer file always looks cut short, so only a whole file can blame its compression.
+    let is_whole_file = head.len() < HEAD_BYTES;
+    if format.is_err() && is_whole_file {
+        inflated?;
+    }
+    format
 }
 
 /// Reads a whole file, gzipped or not.
@@ -137,7 +116,7 @@ fn recognise_plain(head: &[u8]) -> Result<Format, ReadError> {
     }
 }
 
-/// Decompresses at most `limit` bytes. What came before a fault stays in `out`.
+/// Decompresses at most `limit` bytes. What came before an error stays in `out`.
 fn inflate(bytes: &[u8], limit: usize, out: &mut Vec<u8>) -> Result<(), ReadError> {
     let mut rest = bytes;
     let outcome = MultiGzDecoder::new(&mut rest).take(limit as u64).read_to_end(out);

@@ -7,8 +7,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::ReadError;
-use super::draft::Draft;
+use super::builder::ProfileBuilder;
+use super::error::ReadError;
 use super::text::{self, TextLine, first_word, hexadecimal};
 use crate::{LocationId, Profile, ProfileKind, SampleType, base_name, types};
 
@@ -31,20 +31,32 @@ struct Event<'a> {
 }
 
 /// What tells samples apart: the event's index, the command and the stack.
-type Key<'a> = (usize, &'a str, Vec<LocationId>);
+#[derive(PartialEq, Eq, Hash)]
+struct Key<'a> {
+    event: usize,
+    command: &'a str,
+    stack: Vec<LocationId>,
+}
+
+/// The sums over the samples of one [`Key`].
+struct Sums {
+    /// How many other keys had appeared before this one.
+    order: usize,
+    samples: i64,
+    periods: i64,
+}
 
 #[derive(Default)]
 struct Parser<'a> {
-    draft: Draft,
+    builder: ProfileBuilder,
     events: Vec<Event<'a>>,
-    /// The order of first appearance, the number of samples and the sum of their periods.
-    sums: FxHashMap<Key<'a>, (usize, [i64; 2])>,
+    sums: FxHashMap<Key<'a>, Sums>,
 }
 
 pub(super) fn recognises(first: &str, second: Option<&str>) -> bool {
     // A folded stack may have words that end in a colon, but it ends in a count.
-    let is_marked = |heading: Heading| !heading.event.is_empty() && !super::folded::recognises(first);
-    first.split_whitespace().any(is_time) || heading(first).is_some_and(is_marked) || second.and_then(frame).is_some()
+    let has_event = |heading: Heading| !heading.event.is_empty() && !super::folded::recognises(first);
+    first.split_whitespace().any(is_time) || heading(first).is_some_and(has_event) || second.and_then(frame).is_some()
 }
 
 pub(super) fn read(text: &str) -> Result<Profile, ReadError> {
@@ -80,6 +92,7 @@ pub(super) fn read(text: &str) -> Result<Profile, ReadError> {
 
 const FRAME_SHAPE: &str = "a frame, `address symbol (file)`";
 
+/// Whether a line continues the sample above it.
 /// perf indents frames with a tab, and pads the command with spaces when there is no call chain.
 fn belongs_to_sample(line: &TextLine) -> bool {
     let opens_sample =
@@ -87,6 +100,7 @@ fn belongs_to_sample(line: &TextLine) -> bool {
     line.text.starts_with('\t') || (line.text.starts_with(' ') || frame(line.text).is_some()) && !opens_sample()
 }
 
+/// Whether `word` is a time, as in `93.500123:`.
 fn is_time(word: &str) -> bool {
     let parts = word.strip_suffix(':').and_then(|time| time.split_once('.'));
     parts.is_some_and(|(seconds, fraction)| is_digits(seconds) && is_digits(fraction))
@@ -101,12 +115,13 @@ fn is_id(word: &str) -> bool {
     word.trim_matches(['[', ']']).split('/').all(|id| is_digits(id) || id == "-1")
 }
 
+/// Returns `None` if the line cannot be the first of a sample.
 fn heading(line: &str) -> Option<Heading<'_>> {
     // A command may hold spaces and digits, so the line is taken apart around the time, or else the event.
     let words = || line.split_whitespace();
     let time = words().find(|word| is_time(word));
-    let mark = time.or_else(|| words().skip(1).find(|word| word.ends_with(':')));
-    let at = mark.map_or(line.len(), |mark| mark.as_ptr().addr() - line.as_ptr().addr());
+    let anchor = time.or_else(|| words().skip(1).find(|word| word.ends_with(':')));
+    let at = anchor.map_or(line.len(), |word| word.as_ptr().addr() - line.as_ptr().addr());
     let (mut command, mut rest) = (line[..at].trim(), &line[at + time.map_or(0, str::len)..]);
     let mut ids = Vec::new();
     while let Some((before, id)) = command.rsplit_once(' ').filter(|(_, word)| is_id(word)) {
@@ -117,9 +132,10 @@ fn heading(line: &str) -> Option<Heading<'_>> {
             break;
         }
     }
-    if mark.is_none() && ids.is_empty() {
+    if anchor.is_none() && ids.is_empty() {
         return None;
     }
+    // Without a time, the period follows the pid directly, and so was taken for one of the ids.
     let mut period = ids.first().filter(|_| time.is_none() && ids.len() > 1).and_then(|period| period.parse().ok());
     if let (number, after) = first_word(rest)
         && is_digits(number)
@@ -139,13 +155,14 @@ fn frame(line: &str) -> Option<(&str, &str)> {
     let inside = rest.strip_suffix(')')?;
     let inside = inside.strip_suffix(" (deleted)").unwrap_or(inside);
     // Symbols and paths may both hold parentheses, but a path begins with a slash.
-    let at = inside.find(" (/").or_else(|| inside.rfind(" ("));
-    let (symbol, file) =
-        at.map(|at| (&inside[..at], &inside[at + 2..])).or(inside.strip_prefix('(').map(|f| ("", f)))?;
+    let (symbol, file) = match inside.find(" (/").or_else(|| inside.rfind(" (")) {
+        Some(at) => (&inside[..at], &inside[at + " (".len()..]),
+        None => ("", inside.strip_prefix('(')?),
+    };
     Some((without_offset(symbol), file))
 }
 
-/// `address symbol`, from a `-F` without `dso`. A line that is cut could look the same.
+/// Parses `address symbol`, which a `-F` without `dso` prints. A cut line could look the same, so it is refused.
 fn frame_without_file(line: TextLine<'_>) -> Option<(&str, &str)> {
     let (address, symbol) = first_word(line.text);
     let is_frame = line.text.starts_with('\t') && !line.unfinished && hexadecimal(address).is_some();
@@ -161,8 +178,8 @@ impl<'a> Parser<'a> {
     fn location(&mut self, (symbol, file): (&str, &str)) -> Result<LocationId, String> {
         match symbol {
             // perf prints an offset or an address here, depending on its version, so only the file is certain.
-            "" | "[unknown]" => self.draft.named(&format!("[{}]", base_name(file).trim_matches(['[', ']']))),
-            _ => self.draft.named(symbol.split_once("@@").map_or(symbol, |(name, _version)| name)),
+            "" | "[unknown]" => self.builder.named(&format!("[{}]", base_name(file).trim_matches(['[', ']']))),
+            _ => self.builder.named(symbol.split_once("@@").map_or(symbol, |(name, _version)| name)),
         }
     }
 
@@ -177,27 +194,30 @@ impl<'a> Parser<'a> {
         let event = &mut self.events[index];
         event.periods_differ |= event.first_period != heading.period;
         let next = self.sums.len();
-        let (_, [samples, periods]) = self.sums.entry((index, heading.command, stack)).or_insert((next, [0, 0]));
-        *samples += 1;
-        *periods = periods.saturating_add(heading.period.unwrap_or(0));
-        self.draft.charge(size_of::<Key>() * (self.sums.len() - next))
+        let key = Key { event: index, command: heading.command, stack };
+        let sums = self.sums.entry(key).or_insert(Sums { order: next, samples: 0, periods: 0 });
+        sums.samples += 1;
+        sums.periods = sums.periods.saturating_add(heading.period.unwrap_or(0));
+        self.builder.charge_memory(size_of::<Key>() * (self.sums.len() - next))
     }
 
     fn finish(self) -> Result<Profile, String> {
-        let Self { mut draft, events, sums } = self;
-        let columns = describe(&mut draft.profile, &events);
+        let Self { mut builder, events, sums } = self;
+        let columns = describe(&mut builder.profile, &events);
         let mut sums: Vec<_> = sums.into_iter().collect();
-        sums.sort_unstable_by_key(|&(_, (order, _))| order);
-        let several_commands = sums.windows(2).any(|pair| pair[0].0.1 != pair[1].0.1);
-        for ((event, command, mut stack), (_, counts)) in sums {
+        sums.sort_unstable_by_key(|(_, sums)| sums.order);
+        let several_commands = sums.array_windows().any(|[(one, _), (next, _)]| one.command != next.command);
+        for (Key { event, command, mut stack }, Sums { samples, periods, .. }) in sums {
             if several_commands {
-                stack.push(draft.named(&format!("{command} (command)"))?);
+                stack.push(builder.named(&format!("{command} (command)"))?);
             }
-            let mut values = vec![0; draft.profile.sample_types.len()];
-            values[columns[event].clone()].copy_from_slice(&counts[..columns[event].len()]);
-            draft.add_sample(stack, values)?;
+            let mut values = vec![0; builder.profile.sample_types.len()];
+            for (column, value) in columns[event].clone().zip([samples, periods]) {
+                values[column] = value;
+            }
+            builder.add_sample(stack, values)?;
         }
-        Ok(draft.profile)
+        Ok(builder.profile)
     }
 }
 

@@ -1,17 +1,19 @@
-//! profile.proto. Its entries are decoded one at a time, so that a fault has a place and memory stays bounded.
+//! Reading pprof's profile.proto.
+//!
+//! Its entries are decoded one at a time, so that an error can name its byte and memory stays bounded.
 
 use prost::Message;
 use prost::encoding::decode_varint;
 use rustc_hash::FxHashMap;
 
-use super::ReadError;
-use super::draft::Draft;
+use super::builder::ProfileBuilder;
+use super::error::ReadError;
 use crate::{
     Function, FunctionId, Label, LabelValue, Line, Location, LocationId, Mapping, MappingId, Profile, ProfileKind,
     SampleType, proto, types,
 };
 
-/// The numbers of the fields of `proto::Profile` that can be many.
+/// The numbers of the fields of `proto::Profile` that may repeat many times.
 mod tag {
     pub const SAMPLE: u64 = 2;
     pub const MAPPING: u64 = 3;
@@ -20,12 +22,16 @@ mod tag {
     pub const STRING: u64 = 6;
 }
 
+// The wire types of protocol buffers.
+const VARINT: u64 = 0;
+const FIXED_64: u64 = 1;
 const LENGTH_DELIMITED: u64 = 2;
+const FIXED_32: u64 = 5;
 
 /// No real entry comes near this, and a decoded one takes many times its size.
 const MAX_ENTRY_BYTES: usize = 16 << 20;
 
-const CUT: &str = "the profile is cut short, or damaged";
+const DAMAGED: &str = "the profile is cut short, or damaged";
 
 /// One top-level field.
 struct Field<'a> {
@@ -33,30 +39,32 @@ struct Field<'a> {
     tag: u64,
     wire_type: u64,
     content: &'a [u8],
-    /// With its key and length.
+    /// The content with its key and length.
     whole: &'a [u8],
 }
 
+/// Returns `None` if no whole field begins at `offset`.
 fn field_at(bytes: &[u8], offset: usize) -> Option<Field<'_>> {
     let mut rest = &bytes[offset..];
     let key = decode_varint(&mut rest).ok()?;
-    let length = match key & 7 {
-        0 => decode_varint(&mut rest).map(|_| 0).ok()?,
-        1 => 8,
+    let (tag, wire_type) = (key >> 3, key & 7);
+    let length = match wire_type {
+        VARINT => decode_varint(&mut rest).map(|_| 0).ok()?,
+        FIXED_64 => 8,
         LENGTH_DELIMITED => decode_varint(&mut rest).ok()? as usize,
-        5 => 4,
+        FIXED_32 => 4,
         _ => return None,
     };
     let content = rest.get(..length)?;
     let whole = &bytes[offset..bytes.len() - rest.len() + length];
-    Some(Field { offset, tag: key >> 3, wire_type: key & 7, content, whole }).filter(|field| field.tag != 0)
+    (tag != 0).then_some(Field { offset, tag, wire_type, content, whole })
 }
 
-/// Calls `visit` with each field, and gives the cause that it returns a place.
+/// Calls `visit` with each field, and adds the field's offset to any error that it returns.
 fn each_field<'a>(bytes: &'a [u8], mut visit: impl FnMut(Field<'a>) -> Result<(), String>) -> Result<(), ReadError> {
     let mut offset = 0;
     while offset < bytes.len() {
-        let field = field_at(bytes, offset).ok_or_else(|| ReadError::at_byte(offset, CUT))?;
+        let field = field_at(bytes, offset).ok_or_else(|| ReadError::at_byte(offset, DAMAGED))?;
         let (start, length) = (field.offset, field.whole.len());
         if length > MAX_ENTRY_BYTES {
             return Err(ReadError::at_byte(start, "an entry is larger than the limit of 16 MiB"));
@@ -80,8 +88,9 @@ pub(super) fn recognises(head: &[u8]) -> bool {
 
 #[derive(Default)]
 struct Parser<'a> {
-    draft: Draft,
+    builder: ProfileBuilder,
     strings: Vec<&'a [u8]>,
+    // These three lead from the file's ids to the profile's.
     mappings: FxHashMap<u64, MappingId>,
     functions: FxHashMap<u64, FunctionId>,
     locations: FxHashMap<u64, LocationId>,
@@ -90,18 +99,18 @@ struct Parser<'a> {
 pub(super) fn read(bytes: &[u8]) -> Result<Profile, ReadError> {
     let mut parser = Parser::default();
     // Fields come in any order, so each pass reads those that refer only to what earlier passes read.
-    let mut settings = proto::Profile::default();
+    let mut metadata = proto::Profile::default();
     each_field(bytes, |field| {
         let decoded_size = if field.tag > tag::STRING { 8 * field.whole.len() } else { 0 };
-        parser.draft.charge(size_of::<Mapping>() + decoded_size)?;
+        parser.builder.charge_memory(size_of::<Mapping>() + decoded_size)?;
         match field.tag {
             tag::STRING => parser.strings.push(field.content),
             tag::SAMPLE | tag::MAPPING | tag::LOCATION | tag::FUNCTION => {}
-            _ => settings.merge(field.whole).map_err(|_| CUT)?,
+            _ => metadata.merge(field.whole).map_err(|_| DAMAGED)?,
         }
         Ok(())
     })?;
-    parser.describe(settings).map_err(|cause| ReadError::at_byte(bytes.len(), cause))?;
+    parser.describe(metadata).map_err(|cause| ReadError::at_byte(bytes.len(), cause))?;
     each_field(bytes, |field| match field.tag {
         tag::MAPPING => parser.add_mapping(decode(&field)?),
         tag::FUNCTION => parser.add_function(decode(&field)?),
@@ -109,7 +118,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<Profile, ReadError> {
     })?;
     each_field(bytes, |field| if field.tag == tag::LOCATION { parser.add_location(decode(&field)?) } else { Ok(()) })?;
     each_field(bytes, |field| if field.tag == tag::SAMPLE { parser.add_sample(decode(&field)?) } else { Ok(()) })?;
-    Ok(parser.draft.profile)
+    Ok(parser.builder.profile)
 }
 
 /// profile.proto does not say what kind of profile it holds, so its sample types have to tell.
@@ -124,11 +133,14 @@ fn kind_of(sample_types: &[SampleType]) -> ProfileKind {
 }
 
 fn decode<M: Message + Default>(field: &Field) -> Result<M, String> {
-    M::decode(field.content).ok().filter(|_| field.wire_type == LENGTH_DELIMITED).ok_or_else(|| CUT.into())
+    if field.wire_type != LENGTH_DELIMITED {
+        return Err(DAMAGED.into());
+    }
+    M::decode(field.content).map_err(|_| DAMAGED.into())
 }
 
 fn find<Id: Copy>(ids: &FxHashMap<u64, Id>, id: u64, kind: &str) -> Result<Id, String> {
-    ids.get(&id).copied().ok_or_else(|| format!("{CUT}: {kind} {id} is missing"))
+    ids.get(&id).copied().ok_or_else(|| format!("{DAMAGED}: {kind} {id} is missing"))
 }
 
 fn define<Id>(ids: &mut FxHashMap<u64, Id>, id: u64, index: Id, kind: &str) -> Result<(), String> {
@@ -137,8 +149,8 @@ fn define<Id>(ids: &mut FxHashMap<u64, Id>, id: u64, index: Id, kind: &str) -> R
 
 impl Parser<'_> {
     fn string(&mut self, index: i64) -> Result<String, String> {
-        let bytes = *self.strings.get(index as usize).ok_or_else(|| format!("{CUT}: string {index} is missing"))?;
-        self.draft.charge(size_of::<String>() + bytes.len())?;
+        let bytes = *self.strings.get(index as usize).ok_or_else(|| format!("{DAMAGED}: string {index} is missing"))?;
+        self.builder.charge_memory(size_of::<String>() + bytes.len())?;
         Ok(String::from_utf8_lossy(bytes).into_owned())
     }
 
@@ -146,21 +158,22 @@ impl Parser<'_> {
         Ok(SampleType { name: self.string(value_type.name)?, unit: self.string(value_type.unit)? })
     }
 
-    fn describe(&mut self, settings: proto::Profile) -> Result<(), String> {
-        if settings.sample_type.is_empty() {
-            return Err(format!("{CUT}: it has no sample types"));
+    /// Takes in the fields that are about the whole profile.
+    fn describe(&mut self, metadata: proto::Profile) -> Result<(), String> {
+        if metadata.sample_type.is_empty() {
+            return Err(format!("{DAMAGED}: it has no sample types"));
         }
         let mut profile = Profile {
-            sample_types: settings.sample_type.iter().map(|kind| self.sample_type(kind)).collect::<Result<_, _>>()?,
-            default_type: Some(self.string(settings.default_sample_type)?).filter(|name| !name.is_empty()),
+            sample_types: metadata.sample_type.iter().map(|kind| self.sample_type(kind)).collect::<Result<_, _>>()?,
+            default_type: Some(self.string(metadata.default_sample_type)?).filter(|name| !name.is_empty()),
             ..Profile::default()
         };
         profile.kind = kind_of(&profile.sample_types);
-        if let Some(period_type) = &settings.period_type {
-            profile.period = Some((self.sample_type(period_type)?, settings.period));
+        if let Some(period_type) = &metadata.period_type {
+            profile.period = Some((self.sample_type(period_type)?, metadata.period));
         }
-        profile.origin.time = u64::try_from(settings.time_nanos).ok().filter(|&time| time != 0);
-        for &comment in &settings.comment {
+        profile.origin.time = u64::try_from(metadata.time_nanos).ok().filter(|&time| time != 0);
+        for &comment in &metadata.comment {
             let comment = self.string(comment)?;
             profile.origin.read_comment(&comment);
             profile.coverage.read_comment(&comment);
@@ -168,40 +181,40 @@ impl Parser<'_> {
         // Our own files, which alone have a start time, say whether they are estimates. Others only give a period.
         let sampled = profile.period.as_ref().is_some_and(|(kind, period)| kind.unit == "bytes" && *period > 1);
         profile.coverage.estimated |= sampled && profile.origin.started.is_none();
-        self.draft.profile = profile;
+        self.builder.profile = profile;
         Ok(())
     }
 
     fn add_mapping(&mut self, mapping: proto::Mapping) -> Result<(), String> {
         let (path, build_id) = (self.string(mapping.filename)?, self.string(mapping.build_id)?.to_ascii_lowercase());
         let (start, limit, file_offset) = (mapping.memory_start, mapping.memory_limit, mapping.file_offset);
-        let index = self.draft.profile.add_mapping(Mapping { start, limit, file_offset, path, build_id });
+        let index = self.builder.profile.add_mapping(Mapping { start, limit, file_offset, path, build_id });
         define(&mut self.mappings, mapping.id, index, "mapping")
     }
 
     fn add_function(&mut self, function: proto::Function) -> Result<(), String> {
         let name = self.string(if function.name == 0 { function.system_name } else { function.name })?;
         let (system_name, file) = (self.string(function.system_name)?, self.string(function.filename)?);
-        let index = self.draft.profile.add_function(Function { name, system_name, file });
+        let index = self.builder.profile.add_function(Function { name, system_name, file });
         define(&mut self.functions, function.id, index, "function")
     }
 
     fn add_location(&mut self, location: proto::Location) -> Result<(), String> {
-        self.draft.charge(location.line.len() * size_of::<Line>())?;
+        self.builder.charge_memory(location.line.len() * size_of::<Line>())?;
         let mut lines = Vec::with_capacity(location.line.len());
         for line in location.line.iter().filter(|line| line.function_id != 0) {
             let function = find(&self.functions, line.function_id, "function")?;
-            if !self.draft.profile[function].name.is_empty() {
+            if !self.builder.profile[function].name.is_empty() {
                 lines.push(Line { function, number: line.line.try_into().unwrap_or(0) });
             }
         }
         let mapping = (location.mapping_id != 0).then(|| find(&self.mappings, location.mapping_id, "mapping"));
         let added = Location { address: location.address, mapping: mapping.transpose()?, lines };
-        define(&mut self.locations, location.id, self.draft.profile.add_location(added), "location")
+        define(&mut self.locations, location.id, self.builder.profile.add_location(added), "location")
     }
 
     fn add_sample(&mut self, sample: proto::Sample) -> Result<(), String> {
-        let (values, types) = (sample.value.len(), self.draft.profile.sample_types.len());
+        let (values, types) = (sample.value.len(), self.builder.profile.sample_types.len());
         if values != types {
             return Err(format!("a sample has {values} values for {types} sample types"));
         }
@@ -217,8 +230,8 @@ impl Parser<'_> {
         for &id in &sample.location_id {
             stack.push(find(&self.locations, id, "location")?);
         }
-        self.draft.add_sample(stack, sample.value)?;
-        if let Some(added) = self.draft.profile.samples.last_mut() {
+        self.builder.add_sample(stack, sample.value)?;
+        if let Some(added) = self.builder.profile.samples.last_mut() {
             added.labels = labels;
         }
         Ok(())

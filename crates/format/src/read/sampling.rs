@@ -2,13 +2,16 @@
 
 use crate::{Profile, ProfileKind, SampleType, types};
 
-/// Objects, then bytes.
-pub(super) type Pair = [i64; 2];
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Amount {
+    pub objects: i64,
+    pub bytes: i64,
+}
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Counts {
-    pub in_use: Pair,
-    pub allocated: Pair,
+    pub in_use: Amount,
+    pub allocated: Amount,
 }
 
 impl Counts {
@@ -16,22 +19,22 @@ impl Counts {
 
     /// Reads `1: 2 [3: 4]`, and returns what follows too.
     pub fn parse(text: &str) -> Option<(Self, &str)> {
-        let pair = |text: &str| {
+        let amount = |text: &str| {
             let (objects, bytes) = text.split_once(':')?;
-            Some([objects.trim().parse().ok()?, bytes.trim().parse().ok()?])
+            Some(Amount { objects: objects.trim().parse().ok()?, bytes: bytes.trim().parse().ok()? })
         };
         let (in_use, rest) = text.split_once('[')?;
         let (allocated, rest) = rest.split_once(']')?;
-        Some((Self { in_use: pair(in_use)?, allocated: pair(allocated)? }, rest.trim_start()))
+        Some((Self { in_use: amount(in_use)?, allocated: amount(allocated)? }, rest.trim_start()))
     }
 }
 
 /// What becomes of the fraction of a scaled count. Each format follows its own reader, so that totals agree with it.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Fractions {
-    /// As Go's pprof does.
+    /// The fraction is dropped, as in Go's pprof.
     Dropped,
-    /// Carried to the next stack, which keeps the totals of jeprof and google-pprof.
+    /// The fraction is carried to the next stack, which keeps the totals of jeprof and google-pprof.
     Carried,
 }
 
@@ -39,7 +42,8 @@ pub(super) struct Scaler {
     /// The mean number of bytes between samples, or zero if the counts need no scaling.
     period: i64,
     fractions: Fractions,
-    carried: [[f64; 2]; 2],
+    /// The fraction that is left over in each of the four columns.
+    carried: [f64; 4],
 }
 
 impl Scaler {
@@ -49,23 +53,34 @@ impl Scaler {
 
     /// A sample's values, in the order that [`Self::describe`] gives the types.
     pub fn values(&mut self, counts: Counts) -> Vec<i64> {
-        let mut values = Vec::with_capacity(4);
-        for (pair @ [objects, bytes], carried) in [counts.allocated, counts.in_use].into_iter().zip(&mut self.carried) {
-            if self.period <= 0 || objects <= 0 || bytes <= 0 {
-                values.extend(pair);
-                continue;
+        let mut values = Vec::with_capacity(self.carried.len());
+        for amount in [counts.allocated, counts.in_use] {
+            let factor = self.factor(amount);
+            for count in [amount.objects, amount.bytes] {
+                let column = values.len();
+                values.push(factor.map_or(count, |factor| self.make_whole(count as f64 * factor, column)));
             }
-            let scale = 1.0 / -(-(bytes as f64 / objects as f64) / self.period as f64).exp_m1();
-            values.extend(pair.into_iter().zip(carried).map(|(count, carried)| {
-                let exact = count as f64 * scale + *carried;
-                if self.fractions == Fractions::Dropped {
-                    return exact as i64;
-                }
-                *carried = exact - exact.round();
-                exact.round() as i64
-            }));
         }
         values
+    }
+
+    /// The inverse of the chance that a block of the mean size was sampled. Returns `None` if no scaling is needed.
+    fn factor(&self, Amount { objects, bytes }: Amount) -> Option<f64> {
+        if self.period <= 0 || objects <= 0 || bytes <= 0 {
+            return None;
+        }
+        let mean_size = bytes as f64 / objects as f64;
+        let chance = -(-mean_size / self.period as f64).exp_m1();
+        Some(1.0 / chance)
+    }
+
+    fn make_whole(&mut self, scaled: f64, column: usize) -> i64 {
+        if self.fractions == Fractions::Dropped {
+            return scaled as i64;
+        }
+        let exact = scaled + self.carried[column];
+        self.carried[column] = exact - exact.round();
+        exact.round() as i64
     }
 
     /// Gives `profile` its types. Without `cumulative`, the file's second pair of counts meant nothing and is dropped.

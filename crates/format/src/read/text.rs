@@ -1,6 +1,6 @@
 //! What the text formats share: line ends, blank lines, and errors that name a line.
 
-use super::ReadError;
+use super::error::ReadError;
 use crate::procfs;
 use crate::text::decode;
 
@@ -18,7 +18,7 @@ impl TextLine<'_> {
         ReadError::AtLine { line: self.number, cause: cause.into() }
     }
 
-    /// The error for a line that is not `what` belongs there.
+    /// The error for a line that holds something other than `what`.
     pub fn expected(self, what: &str) -> ReadError {
         const SHOWN: usize = 60;
         let text = self.text.trim();
@@ -35,7 +35,9 @@ pub(super) fn is_binary(head: &[u8]) -> bool {
     decode(&head[..head.len().min(EXAMINED_BYTES)]).contains(|c| c < '\t')
 }
 
+/// The lines that are not blank, numbered from 1.
 pub(super) fn lines(text: &str) -> impl Iterator<Item = TextLine<'_>> {
+    // Old Macintosh files end their lines with a carriage return alone.
     let end = if text.contains('\n') { '\n' } else { '\r' };
     let lines = (1..).zip(text.split_inclusive(end));
     lines
@@ -43,7 +45,8 @@ pub(super) fn lines(text: &str) -> impl Iterator<Item = TextLine<'_>> {
         .filter(|line| !line.text.is_empty())
 }
 
-/// A `#` alone is not enough, since Ruby's frames may begin with one. tcmalloc starts its warnings with `%`.
+/// Whether a line is a comment. A leading `#` is not enough, since Ruby's frames may begin with one.
+/// tcmalloc starts its warnings with `%`.
 pub(super) fn is_comment(line: &str) -> bool {
     let rest = line.trim_start().strip_prefix(['#', '%']);
     rest.is_some_and(|rest| rest.is_empty() || rest.starts_with([' ', '\t', '#']) || rest.starts_with("warn"))

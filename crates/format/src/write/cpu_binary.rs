@@ -1,8 +1,8 @@
-//! gperftools' binary CPU format, in 64-bit little-endian words.
+//! Writing gperftools' binary CPU format, in 64-bit little-endian words.
 
 use rustc_hash::FxHashMap;
 
-use super::heap::Addresses;
+use super::addresses::Addresses;
 use crate::{Profile, types};
 
 /// Stands for an innermost frame that has no address. google-pprof would give a low one the name of some symbol.
@@ -27,10 +27,12 @@ pub fn cpu_binary(profile: &Profile) -> Vec<u8> {
     counts.sort_unstable();
 
     let microseconds = profile.period.as_ref().map_or(0, |&(_, nanoseconds)| (nanoseconds.max(0) as u64 + 500) / 1000);
+    // The header is a zero, the number of words that follow, the version, the period and padding.
     let mut words = vec![0, 3, 0, microseconds, 0];
     for (stack, count) in counts {
         words.extend([count, stack.len() as u64].into_iter().chain(stack));
     }
+    // A stack of one null address, without samples, marks the end.
     words.extend([0, 1, 0]);
     let mut mappings = String::new();
     addresses.push_mappings(&mut mappings);

@@ -1,9 +1,9 @@
-//! gperftools' text format, the one that jeprof, google-pprof and Go's pprof all read.
+//! Writing gperftools' text format, the one that jeprof, google-pprof and Go's pprof all read.
 
 use std::fmt::Write;
 
-use crate::units::printable;
-use crate::{Mapping, Profile, Sample, types};
+use super::addresses::Addresses;
+use crate::{Profile, Sample, types};
 
 /// The `.heap` text of a heap profile. It has room for native frames only.
 pub fn heap(profile: &Profile) -> Vec<u8> {
@@ -37,49 +37,4 @@ fn push_stack(text: &mut String, addresses: &Addresses, sample: &Sample) {
         text.push_str(" 0x1");
     }
     text.push('\n');
-}
-
-/// Addresses for the formats that tell mappings apart by address alone.
-///
-/// A library that took the place of an unloaded one is moved to a free range, so that neither gets the other's names.
-pub(super) struct Addresses<'a> {
-    profile: &'a Profile,
-    shifts: Vec<u64>,
-}
-
-impl<'a> Addresses<'a> {
-    pub(super) fn of(profile: &'a Profile) -> Self {
-        /// Above every user address, and below what the readers take for the kernel.
-        const FREE_RANGE: u64 = 1 << 48;
-        let mut by_start: Vec<_> = profile.mappings.iter().enumerate().collect();
-        by_start.sort_by_key(|(_, mapping)| mapping.start);
-        let mut shifts = vec![0; by_start.len()];
-        let (mut taken_to, mut free) = (0, FREE_RANGE);
-        for (index, mapping) in by_start {
-            if mapping.start < taken_to {
-                shifts[index] = free.wrapping_sub(mapping.start & !0xfff);
-                free = (mapping.limit.wrapping_add(shifts[index]) | 0xfff).wrapping_add(0x1001);
-            } else {
-                taken_to = mapping.limit;
-            }
-        }
-        Self { profile, shifts }
-    }
-
-    pub(super) fn return_addresses(&self, sample: &Sample) -> impl Iterator<Item = u64> {
-        let native = sample.stack.iter().map(|&id| &self.profile[id]).filter(|location| location.address != 0);
-        native.map(|location| {
-            let shift = location.mapping.map_or(0, |mapping| self.shifts[mapping.index()]);
-            location.address.wrapping_add(shift).wrapping_add(1)
-        })
-    }
-
-    /// Appends the mappings as `/proc/PID/maps` would list them.
-    pub(super) fn push_mappings(&self, text: &mut String) {
-        for (Mapping { start, limit, file_offset, path, .. }, &shift) in self.profile.mappings.iter().zip(&self.shifts)
-        {
-            let (start, limit, path) = (start.wrapping_add(shift), limit.wrapping_add(shift), printable(path));
-            _ = writeln!(text, "{start:08x}-{limit:08x} r-xp {file_offset:08x} 00:00 0 {path}");
-        }
-    }
 }

@@ -1,5 +1,6 @@
 //! Turning a profile into the bytes of a file.
 
+mod addresses;
 mod cpu_binary;
 mod heap;
 mod pprof;

@@ -1,4 +1,4 @@
-//! profile.proto, gzipped.
+//! Writing pprof's profile.proto, gzipped.
 
 use std::io::Write;
 
@@ -94,6 +94,7 @@ fn functions<'a>(profile: &'a Profile, strings: &mut Strings<'a>) -> Vec<proto::
     (1..).zip(&profile.functions).map(convert).collect()
 }
 
+/// The string table, which holds each text once. The empty one must come first.
 struct Strings<'a> {
     table: Vec<Vec<u8>>,
     indexes: FxHashMap<&'a str, i64>,

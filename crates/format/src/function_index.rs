@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{Function, FunctionId, Profile};
 
-/// Remembers the functions of one profile.
+/// The id of each function of one profile.
 #[derive(Default)]
 pub struct FunctionIndex(FxHashMap<Function, FunctionId>);
 
@@ -13,6 +13,7 @@ impl FunctionIndex {
         Self(profile.functions.iter().cloned().zip((0..).map(FunctionId)).collect())
     }
 
+    /// Returns the id of `function`, and adds it to `profile` if it is new.
     pub fn intern(&mut self, profile: &mut Profile, function: Function) -> FunctionId {
         *self.0.entry(function).or_insert_with_key(|function| profile.add_function(function.clone()))
     }
