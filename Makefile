@@ -18,8 +18,13 @@ demo: all
 	cd target/demo && LD_PRELOAD=../release/libheapprof.so ./leaky
 	$(RELEASE)/heapprof top target/demo
 
+# The tests that reach the most code run a second time, against products with overflow checks and debug assertions.
+CHECKED_TESTS := api cpu dump dumps estimates failures hazards leak_check redirect reports ruby stacks stress summary
+
 test: all
 	$(CARGO) test --workspace --locked --no-fail-fast
+	$(CARGO) build --profile checked --locked
+	HEAPPROF_TEST_PROFILE=checked $(CARGO) test --workspace --locked --no-fail-fast $(CHECKED_TESTS:%=--test %)
 
 bench: all
 	python3 bench/instructions.py

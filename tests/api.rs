@@ -4,7 +4,9 @@ use std::os::unix::fs::FileTypeExt;
 use std::process::Command;
 
 use heapprof_format::{Profile, types};
-use heapprof_testkit::{Run, Scratch, function_names, held_under, library, read_profile, repository, total_under};
+use heapprof_testkit::{
+    Run, Scratch, function_names, has_packages_for, held_under, library, read_profile, repository, total_under,
+};
 
 const CALLS: &str = "tests/programs/dumps/calls.c";
 
@@ -26,6 +28,9 @@ fn total(profile: &Profile, sample_type: &str) -> i64 {
 fn blocks_from_the_api_count_once_from_their_caller_and_either_free_releases_them() {
     for (conf, plain) in [("scope:all", (1000, 1)), ("scope:explicit", (0, 0))] {
         for flags in [&[][..], &["-Wl,--no-as-needed", "-ljemalloc"], &["-Wl,--no-as-needed", "-ltcmalloc_minimal"]] {
+            if !has_packages_for(flags) {
+                continue;
+            }
             let scratch = Scratch::new();
             let outcome = scratch.profiled(scratch.compile(CALLS, flags), conf).arg("none").run().expect_success();
             let profile = final_profile(&scratch);
@@ -40,12 +45,12 @@ fn blocks_from_the_api_count_once_from_their_caller_and_either_free_releases_the
 
 #[test]
 fn sampled_blocks_from_the_api_are_estimated_without_bias() {
-    for scope in ["all", "explicit"] {
+    for (scope, seed) in [("all", 1), ("explicit", 2)] {
         let scratch = Scratch::new();
-        calls(&scratch, &format!("scope:{scope},lg_prof_sample:14"), &["many"]).run().expect_success();
+        calls(&scratch, &format!("scope:{scope},lg_prof_sample:14,seed:{seed}"), &["many"]).run().expect_success();
         let profile = final_profile(&scratch);
         let estimate = total_under(&profile, types::ALLOC_SPACE, "many_through_api");
-        // That is more than six standard deviations.
+        // The bounds are more than six standard deviations from the truth.
         assert!((188_000_000..212_000_000).contains(&estimate), "{scope}: {estimate}");
         assert_eq!(total(&profile, types::ALLOC_SPACE) - estimate < 1_000_000, scope == "explicit");
     }

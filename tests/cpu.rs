@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use heapprof_format::{LabelValue, Profile, types};
 use heapprof_testkit::{Run, Scratch, function_names, hazards, read_profile, require, total_under, wait_until};
 
-const FAST: &str = "cpu:true,cpu_hz:1000";
+const FAST: &str = "cpu:true,cpu_hz:1000,seed:1";
 const GPERFTOOLS: &str = "/usr/lib/x86_64-linux-gnu/libprofiler.so.0";
 
 fn compile(scratch: &Scratch, name: &str) -> PathBuf {
@@ -41,13 +41,19 @@ fn cumulative(report: &str, function: &str) -> i64 {
 
 #[test]
 fn each_thread_is_sampled_by_its_own_clock_in_files_that_both_pprofs_read() {
-    require!("google-pprof", "google-perftools");
-    require!("go", "golang-go");
+    require!("google-perftools", "golang-go");
     let scratch = Scratch::new();
     let program = compile(&scratch, "two_threads");
     std::fs::write(scratch.join("out.prof"), "an older profile").unwrap();
-    let outcome = scratch.profiled(&program, "").env("CPUPROFILE", "out.prof").run().expect_success();
-    outcome.expect_stderr("CPU profile: 40");
+    let outcome = scratch.profiled(&program, "seed:1").env("CPUPROFILE", "out.prof").run().expect_success();
+
+    // The two threads have 300 and 100 samples due. A sample that meets a busy lock is counted as dropped, not lost.
+    // Each of the three threads begins at a random point of its period, which may give it one more.
+    let named = cpu_profile(&scratch);
+    let (kept, dropped) = (total(&named), named.coverage.dropped_samples as i64);
+    let periods_used = outcome.stdout.trim().parse::<i64>().unwrap() / 10_000;
+    assert!((400..=periods_used + 3).contains(&(kept + dropped)) && dropped <= 5, "{kept} kept, {dropped} dropped");
+    outcome.expect_stderr(&format!("CPU profile: {kept} samples"));
 
     let google = scratch.command("google-pprof").arg("--text").arg(&program).arg("out.prof").run().expect_success();
     let mut go = scratch.command("go");
@@ -57,7 +63,7 @@ fn each_thread_is_sampled_by_its_own_clock_in_files_that_both_pprofs_read() {
         assert!((95..=105).contains(&cumulative(&report, "one_second")), "{report}");
     }
 
-    let (binary, named) = (read_profile(&scratch.join("out.prof")), cpu_profile(&scratch));
+    let binary = read_profile(&scratch.join("out.prof"));
     assert_eq!((total(&binary), &binary.period), (total(&named), &named.period));
     let addresses = |profile: &Profile| {
         let used = profile.samples.iter().flat_map(|sample| &sample.stack).map(|&id| profile[id].address);
@@ -78,7 +84,7 @@ fn threads_are_sampled_however_they_begin_and_end_and_however_short() {
         &profile,
         &["early", "returning", "before_exit", "before_cancel", "iso", "after_setuid", "outliving"],
     );
-    // A thousand threads of 0.3 ms, and the cost of making them.
+    // A thousand threads burn 0.3 ms each, and making them takes time too.
     assert!((240..=700).contains(&samples(&profile, "brief")), "{}", samples(&profile, "brief"));
 
     for sample in &profile.samples {
@@ -104,7 +110,7 @@ fn a_program_that_uses_every_signal_notices_nothing_and_is_still_sampled() {
 #[test]
 fn a_fork_child_has_its_own_samples_and_its_own_file() {
     let scratch = Scratch::new();
-    let mut command = scratch.profiled(compile(&scratch, "family"), "");
+    let mut command = scratch.profiled(compile(&scratch, "family"), "seed:1");
     let running = command.env("CPUPROFILE", "out.prof").env("CPUPROFILE_FREQUENCY", "1000").start();
     let parent = scratch.join(format!("heapprof.{}.cpu.pb.gz", running.pid()));
     running.finish().expect_success();
@@ -183,7 +189,7 @@ fn bad_variables_are_named_and_profile_conf_overrides_them() {
 
 #[test]
 fn cpuprofile_is_left_to_gperftools_when_that_is_loaded() {
-    require!(GPERFTOOLS, "libgoogle-perftools-dev");
+    require!("libgoogle-perftools-dev");
     let scratch = Scratch::new();
     let libraries = format!("{} {GPERFTOOLS}", heapprof_testkit::library().display());
     let outcome = scratch.command("true").env("LD_PRELOAD", libraries).env("CPUPROFILE", "out").run().expect_success();
@@ -199,7 +205,6 @@ fn a_sandbox_that_forbids_returning_from_a_signal_ends_the_sampling_and_not_the_
 
 #[test]
 fn no_hazard_program_is_harmed_or_miscounted() {
-    require!("/usr/include/jemalloc/jemalloc.h", "libjemalloc-dev");
     hazards::check_all(FAST, |_| true);
 }
 

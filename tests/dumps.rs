@@ -45,32 +45,42 @@ fn an_interval_dump_comes_at_the_allocation_that_completes_it_in_parent_and_chil
 
 #[test]
 fn an_interval_counts_what_samples_stand_for_and_what_was_freed() {
-    let (scratch, pid, outcome) = grown("lg_prof_sample:16,lg_prof_interval:128M", &["600000", "1000", "free"]);
+    let (scratch, pid, outcome) = grown("lg_prof_sample:16,lg_prof_interval:128M,seed:1", &["600000", "1000", "free"]);
     outcome.expect_success();
     let allocated = |dump: &Profile| total_under(dump, types::ALLOC_SPACE, "pass_through") >> 20;
     assert_eq!(dumps(&scratch, pid, "i").iter().map(allocated).collect::<Vec<_>>(), [128, 256, 384, 512]);
 }
 
 #[test]
-fn threads_lose_no_sample_to_one_anothers_dumps() {
-    let (scratch, pid, outcome) = grown("lg_prof_sample:0,lg_prof_interval:22", &["50000", "1000", "threads"]);
+fn threads_get_every_interval_dump_and_lose_no_sample_to_one_anothers() {
+    let (scratch, pid, outcome) = grown("lg_prof_sample:0,lg_prof_interval:22", &["1000", "1000", "threads"]);
     outcome.expect_success();
     let allocated = |dump: &Profile| total_under(dump, types::ALLOC_SPACE, "pass_through");
     let series: Vec<_> = dumps(&scratch, pid, "i").iter().map(allocated).collect();
-    assert!((1..=47).contains(&series.len()) && series.is_sorted() && series[0] > 4_000_000, "{series:?}");
+    // A round is shorter than the interval, so no dump falls due while another is written, and none is left out.
+    let (interval, round) = (1 << 22, 4_000_000);
+    assert_eq!(series.len() as i64, 50 * round / interval, "{series:?}");
+    for (number, &bytes) in (1..).zip(&series) {
+        let due = number * interval;
+        // What libc allocates for the threads counts towards the interval too, as do blocks that are being recorded.
+        let from_due_to_end_of_round = due - 10_000..=(due / round + 1) * round;
+        assert!(from_due_to_end_of_round.contains(&bytes), "dump {number} of {series:?}");
+    }
     assert_eq!(allocated(&read_profile(&scratch.file(".f.pb.gz"))), 200_000_000);
 }
 
 #[test]
 fn high_water_dumps_are_a_tenth_apart_and_need_growth() {
-    let (scratch, pid, _) = grown("lg_prof_sample:0,prof_gdump:true", &["110", "1000"]);
+    let (scratch, pid, outcome) = grown("lg_prof_sample:0,prof_gdump:true", &["110", "1000"]);
+    outcome.expect_success();
     assert_eq!(held(&dumps(&scratch, pid, "u"), "grow"), [66_000, 73_000, 81_000, 90_000, 99_000, 109_000]);
-    let (scratch, pid, _) = grown("lg_prof_sample:0,prof_gdump:true", &["100", "100000", "free"]);
+    let (scratch, pid, outcome) = grown("lg_prof_sample:0,prof_gdump:true", &["100", "100000", "free"]);
+    outcome.expect_success();
     assert_eq!(held(&dumps(&scratch, pid, "u"), "pass_through"), [100_000]);
 }
 
 #[test]
-fn failing_dumps_are_told_ever_more_rarely() {
+fn failing_dumps_are_reported_ever_more_rarely() {
     let conf = "lg_prof_sample:0,lg_prof_interval:10,prof_prefix:grow/x,prof_final:false,prof_leak:false";
     let stderr = grown(conf, &["150", "1024"]).2.expect_success().stderr;
     let lines: Vec<_> = stderr.lines().collect();
@@ -80,13 +90,13 @@ fn failing_dumps_are_told_ever_more_rarely() {
 
 #[test]
 fn a_killed_programs_table_has_its_resident_size() {
-    let (scratch, _, outcome) = grown("persist:true,lg_prof_sample:16", &["10000", "10000", "kill"]);
+    let (scratch, _, outcome) = grown("persist:true,lg_prof_sample:16,seed:1", &["10000", "10000", "kill"]);
     assert_eq!(outcome.status.signal(), Some(libc::SIGKILL));
     let resident = read_profile(&scratch.file(".live")).origin.resident_bytes.unwrap();
     assert!((90_000_000..130_000_000).contains(&resident), "{resident}");
 }
 
-/// Also returns the pid of the process that idles.
+/// Starts `idle.c`, and also returns the pid of the process that idles.
 fn idling(scratch: &Scratch, conf: &str, mode: &str) -> (Running, u32) {
     let mut running = scratch.profiled(scratch.compile(IDLE, &[]), conf).arg(mode).start();
     running.wait_for_output("ready");

@@ -1,6 +1,7 @@
 //! At default settings, the mean of 20 runs is within 5% of the truth, for every entry point and every allocator.
 //!
 //! A site of 200 MB gets about 400 samples a run, so the mean has a spread of 1.1% and 5% is 4.5 times that.
+//! Each run has a fixed seed of its own.
 
 use std::collections::BTreeMap;
 
@@ -9,11 +10,12 @@ use heapprof_testkit::{Run, Scratch, read_profile, require, total_under};
 
 const RUNS: i64 = 20;
 
-fn check(scratch: &Scratch, flags: &[&str]) {
+fn expect_unbiased(scratch: &Scratch, flags: &[&str]) {
     let program = scratch.compile("tests/programs/core/sites.cpp", &[&["-Wl,--no-as-needed"], flags].concat());
     let mut ratios = BTreeMap::<_, f64>::new();
     for run in 0..RUNS {
-        let outcome = scratch.profiled(&program, &format!("prof_prefix:{run}/p,format:pprof")).run().expect_success();
+        let outcome =
+            scratch.profiled(&program, &format!("prof_prefix:{run}/p,format:pprof,seed:{run}")).run().expect_success();
         let profile =
             read_profile(&std::fs::read_dir(scratch.join(run.to_string())).unwrap().next().unwrap().unwrap().path());
         for line in outcome.stdout.lines() {
@@ -33,20 +35,20 @@ fn check(scratch: &Scratch, flags: &[&str]) {
 
 #[test]
 fn estimates_are_unbiased_over_glibc() {
-    check(&Scratch::new(), &[]);
+    expect_unbiased(&Scratch::new(), &[]);
 }
 
 #[test]
 fn estimates_are_unbiased_over_jemalloc() {
-    require!("/usr/lib/x86_64-linux-gnu/libjemalloc.so", "libjemalloc-dev");
+    require!("libjemalloc-dev");
     // jemalloc has no pvalloc, and cannot free glibc's.
-    check(&Scratch::new(), &["-ljemalloc", "-DNO_PVALLOC"]);
+    expect_unbiased(&Scratch::new(), &["-ljemalloc", "-DNO_PVALLOC"]);
 }
 
 #[test]
 fn estimates_are_unbiased_over_tcmalloc() {
-    require!("/usr/lib/x86_64-linux-gnu/libtcmalloc_minimal.so", "libgoogle-perftools-dev");
-    check(&Scratch::new(), &["-ltcmalloc_minimal"]);
+    require!("libgoogle-perftools-dev");
+    expect_unbiased(&Scratch::new(), &["-ltcmalloc_minimal"]);
 }
 
 #[test]
@@ -54,5 +56,5 @@ fn an_allocator_that_calls_itself_through_our_hooks_is_counted_once() {
     let scratch = Scratch::new();
     let source = "tests/programs/core/nesting_allocator.c";
     let allocator = scratch.compile_as("nesting.so", source, &["-shared", "-fPIC", "-fno-builtin"]);
-    check(&scratch, &[allocator.to_str().unwrap()]);
+    expect_unbiased(&scratch, &[allocator.to_str().unwrap()]);
 }

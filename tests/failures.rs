@@ -50,7 +50,6 @@ fn an_unwritable_prefix_or_log_is_named() {
 
 #[test]
 fn a_full_disk_leaves_no_partial_profile_and_keeps_the_table() {
-    require!("unshare", "util-linux");
     let (scratch, _) = shapes();
     let on_small_disk = |size: &str, conf: &str| {
         let script = format!(
@@ -91,7 +90,7 @@ fn a_repeated_pid_takes_the_next_free_name() {
 
 #[test]
 fn a_go_program_captures_only_its_childs_output_and_is_told_why_no_summary_will_follow() {
-    require!("go", "golang-go");
+    require!("golang-go");
     let scratch = Scratch::new();
     let mut go = scratch.command("go");
     go.env("GOCACHE", std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("go-cache")).env("CGO_ENABLED", "1");

@@ -1,6 +1,6 @@
 //! The promise to the host: each program in `tests/programs/` behaves under the library as it does without it.
 
-use heapprof_testkit::{hazards, require};
+use heapprof_testkit::hazards;
 
 /// Set HAZARD to part of a name to run only those programs.
 fn is_wanted(name: &str) -> bool {
@@ -9,6 +9,5 @@ fn is_wanted(name: &str) -> bool {
 
 #[test]
 fn no_program_is_harmed_or_miscounted() {
-    require!("/usr/include/jemalloc/jemalloc.h", "libjemalloc-dev");
     hazards::check_all("", is_wanted);
 }

@@ -1,11 +1,11 @@
 //! `leak_check`, `prof_leak_error` and `suppressions`, with valgrind as the judge wherever it can be one.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use heapprof_format::{Profile, types};
-use heapprof_testkit::{Outcome, Run, Scratch, read_profile, require, total_under};
+use heapprof_testkit::{Outcome, Run, Scratch, has_packages_for, read_profile, require, total_under};
 
-/// Bytes and blocks.
+/// A number of bytes, and the number of blocks that hold them.
 type Amount = (i64, i64);
 
 struct Program {
@@ -15,7 +15,7 @@ struct Program {
 
 struct Checked {
     outcome: Outcome,
-    /// One for each process, the first process's first.
+    /// The profile of each process, in the order in which they started.
     profiles: Vec<Profile>,
 }
 
@@ -33,7 +33,7 @@ impl Program {
         Checked { outcome, profiles }
     }
 
-    /// Definite plus indirect loss, and the indirect part.
+    /// Returns all that valgrind finds lost, directly or not, and then the indirect part alone.
     fn valgrind(&self, arguments: &[&str]) -> [Amount; 2] {
         let mut valgrind = self.scratch.valgrind();
         // Inlined frames are of no use here, and reading libc's takes most of the time.
@@ -76,7 +76,7 @@ const LEVELS: [&str; 2] = ["-O0", "-O2"];
 
 #[test]
 fn loss_equals_valgrinds_for_each_shape_and_kind_of_root() {
-    require!("valgrind", "valgrind");
+    require!("valgrind");
     for program in LEVELS.map(|level| Program::new("shapes.c", &[level])) {
         for (case, lost) in [
             ("clean", (0, 0)),
@@ -94,7 +94,7 @@ fn loss_equals_valgrinds_for_each_shape_and_kind_of_root() {
 
 #[test]
 fn stale_pointers_hide_no_leak() {
-    require!("valgrind", "valgrind");
+    require!("valgrind");
     let program = Program::new("shapes.c", &[]);
     for (case, lost) in [
         ("freed_holders", (960, 40)),
@@ -109,7 +109,7 @@ fn stale_pointers_hide_no_leak() {
 
 #[test]
 fn loss_equals_valgrinds_for_containers_and_for_the_locals_of_main() {
-    require!("valgrind", "valgrind");
+    require!("valgrind");
     for level in LEVELS {
         Program::new("locals.c", &[level]).expect_as_valgrind(&[], (516, 24));
         let containers = Program::new("containers.cpp", &[level]);
@@ -121,7 +121,7 @@ fn loss_equals_valgrinds_for_containers_and_for_the_locals_of_main() {
 
 #[test]
 fn loss_equals_valgrinds_with_other_threads() {
-    require!("valgrind", "valgrind");
+    require!("valgrind");
     for program in LEVELS.map(|level| Program::new("threads.c", &[level])) {
         for (case, lost) in
             [("sleeping", (111, 6)), ("ended", (43, 2)), ("unjoined", (0, 0)), ("main_ends_first", (25, 1))]
@@ -244,12 +244,8 @@ fn unrecorded_blocks_and_other_allocators_give_a_lower_bound() {
         assert_eq!(checked.lost(), (20, 1));
         checked.outcome.expect_stderr("Leak summary: >= 20 bytes").expect_stderr("not every block was recorded");
     }
-    for (library, package) in
-        [("libjemalloc.so", "libjemalloc-dev"), ("libtcmalloc_minimal.so", "libgoogle-perftools-dev")]
-    {
-        let library = Path::new("/usr/lib/x86_64-linux-gnu").join(library);
-        require!(library.to_str().unwrap(), package);
-        let checked = Program::new("shapes.c", &[library.to_str().unwrap()]).check("", &["long_lists"]);
+    for library in ["-ljemalloc", "-ltcmalloc_minimal"].into_iter().filter(|flag| has_packages_for(&[flag])) {
+        let checked = Program::new("shapes.c", &[library]).check("", &["long_lists"]);
         assert!(checked.amount(types::REACHABLE_SPACE, types::REACHABLE_OBJECTS).1 >= 300_000);
         checked.outcome.expect_stderr("Leak summary: >= ").expect_stderr("only glibc's malloc");
     }

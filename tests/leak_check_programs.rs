@@ -50,10 +50,7 @@ fn expect_no_false_leak(command: &[&str]) -> i64 {
 
 #[test]
 fn git_sqlite_and_ruby_lose_nothing_that_valgrind_finds_reachable() {
-    require!("valgrind", "valgrind");
-    require!("git", "git");
-    require!("sqlite3", "sqlite3");
-    require!("ruby", "ruby");
+    require!("valgrind", "git", "sqlite3", "ruby");
     expect_no_false_leak(&["git", "init", "--quiet"]);
     expect_no_false_leak(&["sqlite3", ":memory:", "CREATE TABLE t(a); INSERT INTO t VALUES (1); SELECT * FROM t"]);
     // At a usual exit Ruby 3.1 unmaps the lower half of its heap pages, and valgrind lays those out in reverse.
@@ -62,8 +59,7 @@ fn git_sqlite_and_ruby_lose_nothing_that_valgrind_finds_reachable() {
 
 #[test]
 fn the_leaks_of_perl_and_sort_are_ones_that_valgrind_finds() {
-    require!("valgrind", "valgrind");
-    require!("perl", "perl-base");
+    require!("valgrind");
     assert!(expect_no_false_leak(&["perl", "-e", "my %lists = map { $_, [$_] } 1..1000"]) > 0);
     assert!(expect_no_false_leak(&["sort", "/dev/null"]) > 0);
 }

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use heapprof_format::types;
-use heapprof_testkit::{Run, Scratch, read_profile, require, wait_until};
+use heapprof_testkit::{Run, Scratch, has_packages_for, read_profile, require, wait_until};
 
 const GROW: &str = "tests/programs/dumps/grow.c";
 
@@ -24,9 +24,7 @@ fn bytes_in_use(scratch: &Scratch) -> Vec<i64> {
 
 #[test]
 fn heapprofile_gives_a_series_that_google_pprof_compares() {
-    require!("google-pprof", "google-perftools");
-    require!("dot", "graphviz");
-    require!("ps2pdf", "ghostscript");
+    require!("google-perftools", "graphviz", "ghostscript");
     let scratch = Scratch::new();
     std::fs::write(scratch.join("profile.0001.heap"), "an earlier run's").unwrap();
     let variables = [("HEAPPROFILE", "profile"), ("HEAP_PROFILE_ALLOCATION_INTERVAL", "10485760")];
@@ -79,8 +77,7 @@ fn profile_conf_overrides_heapprofile() {
 
 #[test]
 fn malloc_conf_gives_files_that_jeprof_draws() {
-    require!("jeprof", "libjemalloc-dev");
-    require!("dot", "graphviz");
+    require!("libjemalloc-dev", "graphviz");
     let scratch = Scratch::new();
     let conf = "prof:true,prof_active:true,lg_prof_sample:19,lg_prof_interval:24,narenas:2";
     let outcome = grow(&scratch, &[("MALLOC_CONF", conf)], &["3", "16777216"]).run().expect_success();
@@ -100,6 +97,9 @@ fn variables_that_are_meant_for_another_are_left_alone() {
         (&[("MALLOC_CONF", "prof_prefix:theirs")], "-ljemalloc"),
         (&[("HEAPPROFILE", "theirs")], "-ltcmalloc"),
     ] {
+        if !has_packages_for(&[library]) {
+            continue;
+        }
         let scratch = Scratch::new();
         let mut command = scratch.profiled(scratch.compile(GROW, &[library]), "");
         command.envs(variables.iter().copied()).args(["1", "1"]).run().expect_success();

@@ -20,7 +20,7 @@ fn row(reader: &[&str], extension: &str, function: &str) -> Vec<String> {
     row.split_whitespace().map(str::to_owned).collect()
 }
 
-fn check_perl_reader(name: &str) {
+fn expect_rows_from_perl_reader(name: &str) {
     let row = |option, function| row(&[name, "--text", "--show_bytes", option], ".heap", function);
     assert_eq!(row("--inuse_space", " load_config"), ["1024", "97.0%", "97.0%", "1024", "97.0%", "load_config"]);
     assert_eq!(row("--inuse_objects", " main"), ["0", "0.0%", "100.0%", "2", "100.0%", "main"]);
@@ -28,19 +28,19 @@ fn check_perl_reader(name: &str) {
 
 #[test]
 fn jeprof_reads_the_heap_file() {
-    require!("jeprof", "libjemalloc-dev");
-    check_perl_reader("jeprof");
+    require!("libjemalloc-dev");
+    expect_rows_from_perl_reader("jeprof");
 }
 
 #[test]
 fn google_pprof_reads_the_heap_file() {
-    require!("google-pprof", "google-perftools");
-    check_perl_reader("google-pprof");
+    require!("google-perftools");
+    expect_rows_from_perl_reader("google-pprof");
 }
 
 #[test]
 fn go_pprof_reads_both_files() {
-    require!("go", "golang-go");
+    require!("golang-go");
     for extension in [".heap", ".pb.gz"] {
         let space = row(&["go", "tool", "pprof", "-top", "-unit=B"], extension, " load_config");
         assert_eq!(space, ["1024B", "96.97%", "96.97%", "1024B", "96.97%", "load_config"]);

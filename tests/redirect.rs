@@ -1,14 +1,16 @@
 //! Programs that bring an allocator are followed whole, or the summary says why they are not.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use heapprof_format::{Profile, types};
-use heapprof_testkit::{Run, Scratch, held_under, library, read_profile, require, total_under};
+use heapprof_testkit::{
+    Run, Scratch, has_packages_for, held_under, library, read_profile, require, say_skipped, total_under,
+};
 
 const EXACT: &str = "lg_prof_sample:0";
 /// One sample in 16 KiB gives the 50 MB that the programs churn a spread of 2%.
-const SAMPLED: &str = "lg_prof_sample:14";
+const SAMPLED: &str = "lg_prof_sample:14,seed:1";
 
 /// One of the programs in `programs/redirect`, built in a folder of its own.
 struct Program {
@@ -82,7 +84,7 @@ impl Program {
     #[track_caller]
     fn expect_50_megabytes(&self, profile: &Profile, function: &str) {
         let bytes = total_under(profile, types::ALLOC_SPACE, function);
-        assert!((42_000_000..58_000_000).contains(&bytes), "{}: {bytes} under {function}", self.description);
+        assert!((45_000_000..55_000_000).contains(&bytes), "{}: {bytes} under {function}", self.description);
     }
 
     #[track_caller]
@@ -240,6 +242,8 @@ fn a_sanitizer_is_left_alone() {
         // Some kernels lay out memory in a way that a sanitizer cannot bear.
         if run(&mut program.scratch.command(&program.path)).status.success() {
             run(&mut program.command("")).expect_success().expect_stdout("done").expect_stderr("sanitizer's allocator");
+        } else {
+            say_skipped(&format!("a program with {flag} does not run on this machine"));
         }
     }
 }
@@ -249,6 +253,9 @@ fn an_allocator_that_is_preloaded_first_is_followed() {
     let program = build("user.c", &[]);
     let own = build_library(&program.scratch, "libown.so", "own.c", &["-DLIBRARY"]);
     for first in [&own, "libjemalloc.so.2", "libtcmalloc_minimal.so.4"] {
+        if !has_packages_for(&[first]) {
+            continue;
+        }
         let preload = format!("{first} {}", library().display());
         program.expect_leaks(program.command(EXACT).env("LD_PRELOAD", &preload));
         program.expect_leaks(&mut program.without_new_code(&preload));
@@ -261,21 +268,17 @@ fn loading_the_library_with_dlopen_gives_no_summary() {
     program.expect_refusal(program.scratch.command(&program.path).arg(library()), "loaded after libc");
 }
 
-fn installed(file: &str) -> String {
-    Path::new("/usr/lib/x86_64-linux-gnu").join(file).display().to_string()
-}
-
 #[test]
 fn the_further_functions_of_a_shared_allocator_are_followed() {
-    require!(&installed("libjemalloc.so"), "libjemalloc-dev");
-    require!(&installed("libtcmalloc_minimal.so"), "libgoogle-perftools-dev");
-    require!(&installed("libmimalloc.so"), "libmimalloc-dev");
     for flags in [
         &["-DJEMALLOC", "-ljemalloc"][..],
         &["-DJEMALLOC", "-ljemalloc", "-Wl,-z,now"],
         &["-DTCMALLOC", "-ltcmalloc_minimal"],
         &["-lmimalloc"],
     ] {
+        if !has_packages_for(flags) {
+            continue;
+        }
         let program = build("extended.c", flags);
         program.expect_followed();
         program.expect_leaks(&mut program.without_new_code(&library().display().to_string()));
@@ -285,8 +288,7 @@ fn the_further_functions_of_a_shared_allocator_are_followed() {
 
 #[test]
 fn statically_linked_allocators_are_followed() {
-    require!(&installed("libjemalloc_pic.a"), "libjemalloc-dev");
-    require!(&installed("libtcmalloc_minimal.a"), "libgoogle-perftools-dev");
+    require!("libjemalloc-dev", "libgoogle-perftools-dev");
     build("extended.c", &["-DJEMALLOC", "-l:libjemalloc_pic.a", "-lm"]).expect_followed();
     build("extended.c", &["-DJEMALLOC", "-l:libjemalloc_pic.a", "-lm", "-s", "-rdynamic"]).expect_followed();
     build("extended.c", &["-DTCMALLOC", "-l:libtcmalloc_minimal.a", "-lstdc++", "-lm"]).expect_followed();
@@ -294,8 +296,7 @@ fn statically_linked_allocators_are_followed() {
 
 #[test]
 fn a_stripped_executable_that_hides_some_of_its_allocator_gets_no_summary() {
-    require!(&installed("libjemalloc_pic.a"), "libjemalloc-dev");
-    require!(&installed("libtcmalloc_minimal.a"), "libgoogle-perftools-dev");
+    require!("libjemalloc-dev", "libgoogle-perftools-dev");
     for [family, archive] in [["-DJEMALLOC", "-l:libjemalloc_pic.a"], ["-DTCMALLOC", "-l:libtcmalloc_minimal.a"]] {
         let program = build("extended.c", &[family, archive, "-lstdc++", "-lm", "-s"]);
         program.expect_refusal(&mut program.command(""), "malloc but is stripped");

@@ -5,14 +5,14 @@ use std::process::Command;
 
 use heapprof_format::{Sample, types};
 use heapprof_testkit::{
-    Run, Scratch, function_names, held_under, library, read_profile, repository, require, total_under,
+    Run, Scratch, function_names, held_under, library, read_profile, repository, require, target_folder, total_under,
 };
 
 const DEBIANS_JEMALLOC: &str = "/usr/lib/x86_64-linux-gnu/libjemalloc_pic.a";
 
 /// Builds `programs/redirect/rust` in a folder that outlives the test. Without an archive, its jemalloc is compiled too.
 fn build_rust_program(folder: &str, features: &str, jemalloc: Option<&Path>) -> PathBuf {
-    let target = repository("target/carries-jemalloc").join(folder);
+    let target = target_folder().join("carries-jemalloc").join(folder);
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(repository("tests/programs/redirect/rust"));
     cargo.args(["build", "--release", "--locked", "--features", features, "--target-dir"]).arg(&target);
@@ -23,7 +23,7 @@ fn build_rust_program(folder: &str, features: &str, jemalloc: Option<&Path>) -> 
 
 /// Debian's archive under the names that tikv-jemalloc-sys gives its own.
 fn prefixed_jemalloc() -> PathBuf {
-    let archive = repository("target/carries-jemalloc/libjemalloc_prefixed.a");
+    let archive = target_folder().join("carries-jemalloc/libjemalloc_prefixed.a");
     std::fs::create_dir_all(archive.parent().unwrap()).unwrap();
     let names = "malloc calloc realloc free posix_memalign aligned_alloc memalign valloc malloc_usable_size \
                  mallocx rallocx xallocx dallocx sdallocx";
@@ -34,7 +34,7 @@ fn prefixed_jemalloc() -> PathBuf {
 
 fn expect_forgotten_vectors_alone(program: &Path) {
     let scratch = Scratch::new();
-    let outcome = scratch.profiled(program, "").run().expect_success();
+    let outcome = scratch.profiled(program, "seed:1").run().expect_success();
     let outcome = outcome.expect_stderr("Leak summary: 50000 bytes, 10 objects").expect_stderr("forgets at main.rs:");
     assert!(!outcome.stderr.contains("raw_vec"), "{}", outcome.stderr);
     let profile = read_profile(&scratch.file(".pb.gz"));
@@ -54,21 +54,21 @@ fn expect_forgotten_vectors_alone(program: &Path) {
 
 #[test]
 fn a_rust_program_that_carries_jemalloc_shows_what_it_forgets_and_nothing_else() {
-    require!(DEBIANS_JEMALLOC, "libjemalloc-dev");
+    require!("libjemalloc-dev");
     expect_forgotten_vectors_alone(&build_rust_program("debian", "", Some(&prefixed_jemalloc())));
     expect_forgotten_vectors_alone(&build_rust_program("debian", "unprefixed", Some(Path::new(DEBIANS_JEMALLOC))));
 }
 
 #[test]
 #[ignore = "compiles jemalloc twice, which takes minutes"]
-fn so_does_one_with_the_jemalloc_that_the_crate_compiles() {
+fn a_rust_program_with_the_crates_own_jemalloc_shows_what_it_forgets_and_nothing_else() {
     expect_forgotten_vectors_alone(&build_rust_program("", "", None));
     expect_forgotten_vectors_alone(&build_rust_program("", "unprefixed", None));
 }
 
 #[test]
 fn firefox_takes_a_screenshot_and_its_allocations_run_through_libxul() {
-    require!("firefox-esr", "firefox-esr");
+    require!("firefox-esr");
     let scratch = Scratch::new();
     let paragraphs: String = (0..1500).map(|number| format!("<p>Paragraph <b>{number}</b></p>")).collect();
     std::fs::write(scratch.join("page.html"), paragraphs).unwrap();
@@ -77,7 +77,7 @@ fn firefox_takes_a_screenshot_and_its_allocations_run_through_libxul() {
     // In a network namespace of its own it can reach nothing. Only root may make one without a user namespace.
     let is_root = scratch.command("id").arg("-u").run().stdout.trim() == "0";
     let mut command = scratch.command("unshare");
-    command.arg(if is_root { "-n" } else { "-nc" }).env("HOME", scratch.path());
+    command.arg(if is_root { "-n" } else { "-nc" }).env("HOME", scratch.path()).env("PROFILE_CONF", "seed:1");
     command.args(["env", &format!("LD_PRELOAD={}", library().display()), "firefox-esr", "--headless", "--no-remote"]);
     command.args(["--profile", "profile", "--screenshot"]).arg(scratch.join("page.png"));
     let firefox = command.arg(format!("file://{}", scratch.join("page.html").display())).start();

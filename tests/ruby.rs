@@ -6,6 +6,8 @@ use heapprof_format::{Profile, Sample, base_name, types};
 use heapprof_testkit::{Outcome, Run, Scratch, function_names, read_profile, repository, require, total_under};
 
 const EXACT: &str = "lg_prof_sample:0";
+/// `holder.rb` keeps 200 MB. At the default rate, the standard error of its estimate is 4.9%.
+const KEPT: std::ops::Range<i64> = 150_000_000..250_000_000;
 
 fn script(name: &str) -> PathBuf {
     repository("tests/programs/ruby").join(name)
@@ -47,23 +49,20 @@ fn ruby_setting(expression: &str) -> String {
     Scratch::new().command("ruby").args(["-e", &format!("print RbConfig.expand('{expression}'.dup)")]).run().stdout
 }
 
-/// Returns false if Ruby's headers are missing.
-fn build_extension(scratch: &Scratch) -> bool {
+fn build_extension(scratch: &Scratch) {
     let (common, own) = (ruby_setting("$(rubyhdrdir)"), ruby_setting("$(rubyarchhdrdir)"));
-    let has_headers = heapprof_testkit::has_program(&format!("{common}/ruby.h"), "ruby-dev");
     let flags = ["-shared", "-fPIC", "-I", &common, "-I", &own];
-    has_headers.then(|| scratch.compile_as("extension.so", "tests/programs/ruby/extension.c", &flags)).is_some()
+    scratch.compile_as("extension.so", "tests/programs/ruby/extension.c", &flags);
 }
 
 #[test]
 fn a_method_is_charged_what_it_keeps_at_default_settings() {
-    require!("ruby", "ruby");
+    require!("ruby");
     let scratch = Scratch::new();
-    let summary = run(&scratch, "", "holder.rb", &[]).stderr;
+    let summary = run(&scratch, "seed:1", "holder.rb", &[]).stderr;
     let profile = final_profile(&scratch);
-    // The standard error is 4.9%.
     let kept = held(&profile, "Cache#keep_strings");
-    assert!((150_000_000..250_000_000).contains(&kept), "{kept}");
+    assert!(KEPT.contains(&kept), "{kept}");
     assert!(held(&profile, "Cache#drop_strings") < 2_000_000);
 
     let printed: Vec<_> = summary.lines().skip(3).take(3).map(|line| line["<heapprof>:".len()..].trim()).collect();
@@ -72,7 +71,7 @@ fn a_method_is_charged_what_it_keeps_at_default_settings() {
 
 #[test]
 fn ruby_frames_lie_among_the_native_ones_in_call_order() {
-    require!("ruby", "ruby");
+    require!("ruby");
     let scratch = Scratch::new();
     run(&scratch, EXACT, "holder.rb", &[]);
     let profile = final_profile(&scratch);
@@ -102,25 +101,27 @@ fn ruby_frames_lie_among_the_native_ones_in_call_order() {
 
 #[test]
 fn the_other_unwinder_gets_ruby_frames_too() {
-    require!("ruby", "ruby");
+    require!("ruby");
     let scratch = Scratch::new();
-    run(&scratch, "unwinder:libgcc", "holder.rb", &[]);
-    assert!(held(&final_profile(&scratch), "Cache#keep_strings") > 150_000_000);
+    run(&scratch, "unwinder:libgcc,seed:2", "holder.rb", &[]);
+    let kept = held(&final_profile(&scratch), "Cache#keep_strings");
+    assert!(KEPT.contains(&kept), "{kept}");
 }
 
 #[test]
 fn interpreter_false_leaves_native_frames_only() {
-    require!("ruby", "ruby");
+    require!("ruby");
     let scratch = Scratch::new();
-    run(&scratch, "interpreter:false", "holder.rb", &[]);
+    run(&scratch, "interpreter:false,seed:3", "holder.rb", &[]);
     let profile = final_profile(&scratch);
-    assert!(held(&profile, "rb_str_times") > 150_000_000);
+    let kept = held(&profile, "rb_str_times");
+    assert!(KEPT.contains(&kept), "{kept}");
     assert!(profile.locations.iter().all(|location| location.address != 0));
 }
 
 #[test]
 fn threads_fibers_ractors_fork_and_compaction_run_unchanged_and_are_named() {
-    require!("ruby", "ruby");
+    require!("ruby");
     let scratch = Scratch::new();
     let bare = scratch.command("ruby").arg(script("crowd.rb")).run().expect_success();
     // glibc then overwrites what is freed, so that reading it shows.
@@ -148,11 +149,9 @@ fn threads_fibers_ractors_fork_and_compaction_run_unchanged_and_are_named() {
 
 #[test]
 fn an_extensions_frames_lie_between_its_callers_and_its_block() {
-    require!("ruby", "ruby");
+    require!("ruby", "ruby-dev");
     let scratch = Scratch::new();
-    if !build_extension(&scratch) {
-        return;
-    }
+    build_extension(&scratch);
     run(&scratch, EXACT, "extended.rb", &["0"]);
     let profile = final_profile(&scratch);
     let expected = [
@@ -173,11 +172,9 @@ fn an_extensions_frames_lie_between_its_callers_and_its_block() {
 
 #[test]
 fn a_deep_native_stack_does_not_hide_the_ruby_line() {
-    require!("ruby", "ruby");
+    require!("ruby", "ruby-dev");
     let scratch = Scratch::new();
-    if !build_extension(&scratch) {
-        return;
-    }
+    build_extension(&scratch);
     let outcome = run(&scratch, "lg_prof_sample:0,top:100", "extended.rb", &["1000"]);
     let profile = final_profile(&scratch);
     let sample = largest(&profile, "descend");
@@ -188,7 +185,7 @@ fn a_deep_native_stack_does_not_hide_the_ruby_line() {
 
 #[test]
 fn a_ruby_that_is_loaded_late_is_found() {
-    require!("ruby", "ruby");
+    require!("ruby", "ruby-dev");
     let scratch = Scratch::new();
     let embedder = scratch.compile("tests/programs/ruby/embedder.c", &[]);
     let library = ruby_setting("$(LIBRUBY_SONAME)");

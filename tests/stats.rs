@@ -1,6 +1,6 @@
 //! Statistics, and the next allocator's own figures.
 
-use heapprof_testkit::{Run, Scratch, read_profile};
+use heapprof_testkit::{Run, Scratch, has_packages_for, read_profile};
 
 const CALLS: &str = "tests/programs/dumps/calls.c";
 const ENDING: &str = "tests/programs/dumps/ending.c";
@@ -45,6 +45,9 @@ fn statistics_go_to_a_callback_that_may_allocate_or_else_to_the_log() {
 #[test]
 fn each_allocator_tells_what_it_holds_free() {
     for (name, library) in [("glibc", "-lc"), ("jemalloc", "-ljemalloc"), ("tcmalloc", "-ltcmalloc_minimal")] {
+        if !has_packages_for(&[library]) {
+            continue;
+        }
         for mode in ["return", "threads"] {
             let scratch = Scratch::new();
             let mut program = scratch.profiled(scratch.compile(ENDING, &[library]), "stats_print:true");

@@ -1,7 +1,7 @@
 //! The main job: the summary at exit, and the files beside it.
 
 use heapprof_format::types;
-use heapprof_testkit::{Outcome, Run, Scratch, held_under, library, read_profile, require, total_under};
+use heapprof_testkit::{Outcome, Run, Scratch, has_packages_for, held_under, library, read_profile, total_under};
 
 const TWO_BLOCKS: &str = "Leak summary: 1056 bytes, 2 objects, 2 contexts\n";
 
@@ -37,10 +37,10 @@ fn two_leaked_blocks_are_reported_with_their_lines() {
 
 #[test]
 fn every_way_to_link_gives_the_same_summary() {
-    require!("ld.lld", "lld");
-    require!("/usr/lib/x86_64-linux-gnu/libjemalloc.so", "libjemalloc-dev");
-    require!("/usr/lib/x86_64-linux-gnu/libtcmalloc.so", "libgoogle-perftools-dev");
     for flag in ["-no-pie", "-fuse-ld=lld", "-static-libstdc++", "-gz", "-ljemalloc", "-ltcmalloc"] {
+        if !has_packages_for(&[flag]) {
+            continue;
+        }
         let scratch = Scratch::new();
         let program = scratch.compile("tests/programs/two_blocks.cpp", &[flag]);
         scratch.profiled(program, "").run().expect_stderr(TWO_BLOCKS).expect_stderr("leak_here at two_blocks.cpp:9");
@@ -92,7 +92,7 @@ fn printed_stacks_stop_at_eight_frames_and_kept_ones_at_the_setting() {
 #[test]
 fn figures_carry_a_tilde_only_once_sampling_has_widened() {
     shape("budget", "").1.expect_stderr("Leak summary: 4096 bytes, 4096 objects, 1 context\n");
-    shape("widened", "").1.expect_stderr("Leak summary: ~0 bytes").expect_stderr("lg_prof_sample:0 records");
+    shape("widened", "seed:1").1.expect_stderr("Leak summary: ~0 bytes").expect_stderr("lg_prof_sample:0 records");
     shape("widened", "lg_prof_sample:0").1.expect_stderr("Leak summary: 0 bytes, 0 objects, 0 contexts\n");
 }
 

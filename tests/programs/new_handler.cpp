@@ -1,4 +1,5 @@
 // The new-handler runs as often as without us, and sampling goes on after its exception.
+// needs: libjemalloc-dev
 // flags: -ljemalloc
 // leaks: 1024 1
 #include "hazard.h"

@@ -9,7 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
 use heapprof_format::Profile;
-use heapprof_format::table::layout::Field;
+use heapprof_format::table::layout::{Field, VERSION};
 use heapprof_testkit::{Run, Scratch, read_profile, require, total_under};
 use machine::{NOBODY, as_nobody, is_root};
 use subjects::{Holder, compile, dump, go_top, number_after, only_child_of, signal};
@@ -34,7 +34,7 @@ fn seeded(mut state: u64) -> impl FnMut() -> u64 {
 
 #[test]
 fn go_pprof_finds_the_held_bytes_while_the_program_runs_and_after_sigkill() {
-    require!("go", "golang-go");
+    require!("golang-go");
     let scratch = Scratch::new();
     let expect_a_million = |source: &str, file| {
         scratch.heapprof(&["dump", source, "-o", file]).run().expect_success();
@@ -176,7 +176,7 @@ fn a_newer_or_damaged_table_gets_the_cause_and_the_program_lives_on() {
 
     let table = File::options().write(true).open(&path).unwrap();
     for (offset, value, cause) in [
-        (Field::Version.byte_offset(), 2_u64, "use a newer heapprof"),
+        (Field::Version.byte_offset(), VERSION + 1, "use a newer heapprof"),
         (Field::Used.byte_offset(), 7, "its length is impossible"),
         (Field::Used.byte_offset(), 1 << 31, "corrupt"),
         (1032, 99, "checksum"),

@@ -30,7 +30,7 @@ fn cpu_time_is_dumped_while_a_program_runs_and_collected_when_it_is_killed() {
 #[test]
 fn serve_and_watch_show_only_the_cpu_time_of_their_period() {
     let scratch = Scratch::new();
-    let mut holder = Holder::start(&scratch, "cpu:true");
+    let mut holder = Holder::start(&scratch, "cpu:true,seed:1");
     let (_server, port) = serve(&scratch, &holder.pid);
     let burnt = || total_under(&parse(&request(port, "GET /debug/pprof/profile?seconds=0.3").1), "samples", "burn_cpu");
     let mut watch = scratch.heapprof(&["watch", &holder.pid, "--sort", "cpu", "--interval", "200ms"]).start();

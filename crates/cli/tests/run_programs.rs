@@ -14,7 +14,6 @@ use subjects::{files_in, finals_in, free_port, number_after};
 
 #[test]
 fn a_make_build_leaves_one_folder_and_one_short_table() {
-    require!("make", "make");
     let scratch = Scratch::new();
     fs::create_dir(scratch.join("project")).unwrap();
     for name in ["a", "b", "c", "d", "main"] {
@@ -32,7 +31,7 @@ fn a_make_build_leaves_one_folder_and_one_short_table() {
 
 #[test]
 fn the_workers_of_a_daemonised_nginx_are_collected() {
-    require!("/usr/sbin/nginx", "nginx-light");
+    require!("nginx-light");
     if !is_root() {
         return;
     }
@@ -66,7 +65,7 @@ fn the_workers_of_a_daemonised_nginx_are_collected() {
 
 #[test]
 fn firefoxs_sandboxed_content_processes_are_collected() {
-    require!("firefox-esr", "firefox-esr");
+    require!("firefox-esr");
     if !is_root() {
         return;
     }

@@ -90,24 +90,26 @@ fn seconds_gives_the_change_and_samples_only_meanwhile() {
     holder.step('g');
     scratch.heapprof(&["ctl", &holder.pid, "off"]).run().expect_success();
     let (_server, port) = serve(&scratch, &holder.pid);
-    let scrape = thread::spawn(move || parse(&request(port, "GET /debug/pprof/heap?seconds=4").1));
-    wait_until("the window", || is_sampling(&scratch, &holder.pid) || scrape.is_finished());
-    holder.step('g');
-    // On a machine that stalls for seconds, the blocks may have missed the window.
-    let was_in_time = is_sampling(&scratch, &holder.pid);
-    let change = scrape.join().unwrap();
-    assert_eq!(total_under(&change, "inuse_space", "hold_blocks"), 0);
-    assert!(!was_in_time || total_under(&change, "inuse_space", "grow_cache") == 300_000);
-    assert!(!is_sampling(&scratch, &holder.pid));
+    // On a machine that stalls for seconds, the blocks may miss a window. Another is opened then.
+    wait_until("a window that the blocks fall in", || {
+        let scrape = thread::spawn(move || parse(&request(port, "GET /debug/pprof/heap?seconds=4").1));
+        wait_until("the window", || is_sampling(&scratch, &holder.pid) || scrape.is_finished());
+        holder.step('g');
+        let was_in_time = is_sampling(&scratch, &holder.pid);
+        let change = scrape.join().unwrap();
+        assert_eq!(total_under(&change, "inuse_space", "hold_blocks"), 0);
+        assert!(!was_in_time || total_under(&change, "inuse_space", "grow_cache") == 300_000);
+        assert!(!is_sampling(&scratch, &holder.pid));
+        was_in_time
+    });
 }
 
 #[test]
 fn go_pprof_shows_what_redis_allocated_in_a_window() {
-    require!("redis-server", "redis-server");
-    require!("go", "golang-go");
+    require!("redis-server", "redis-tools", "golang-go");
     let scratch = Scratch::new();
     let redis_port = free_port().to_string();
-    let mut command = scratch.profiled("redis-server", "prof_active:false");
+    let mut command = scratch.profiled("redis-server", "prof_active:false,seed:1");
     let mut redis = command.args(["--bind", "127.0.0.1", "--port", &redis_port, "--save", ""]).start();
     redis.wait_for_output("Ready to accept");
     let pid = redis.pid().to_string();

@@ -19,7 +19,7 @@ fn perf_counts(scratch: &Scratch, events: &str, program: &str) -> Vec<String> {
 
 #[test]
 fn counts_of_a_command_and_its_child_agree_with_perf() {
-    require!("perf", "linux-perf");
+    require!("linux-perf");
     if !is_root() {
         return;
     }
@@ -43,7 +43,7 @@ fn counts_of_a_command_and_its_child_agree_with_perf() {
 
 #[test]
 fn events_are_encoded_as_perf_encodes_them() {
-    require!("perf", "linux-perf");
+    require!("linux-perf");
     if !is_root() {
         return;
     }
@@ -69,7 +69,7 @@ fn events_are_encoded_as_perf_encodes_them() {
 
 #[test]
 fn an_event_that_the_machine_lacks_is_null_and_not_zero() {
-    require!("perf", "linux-perf");
+    require!("linux-perf");
     if !is_root() {
         return;
     }

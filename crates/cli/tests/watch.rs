@@ -62,7 +62,7 @@ impl Drop for Tmux<'_> {
 
 #[test]
 fn keys_sort_and_quit_in_a_terminal_which_is_left_as_it_was() {
-    require!("tmux", "tmux");
+    require!("tmux");
     let scratch = Scratch::new();
     let mut holder = Holder::start(&scratch, "");
     let tmux = Tmux(&scratch);
@@ -89,7 +89,7 @@ fn keys_sort_and_quit_in_a_terminal_which_is_left_as_it_was() {
 
 #[test]
 fn watch_ends_when_its_terminal_goes_away() {
-    require!("tmux", "tmux");
+    require!("tmux");
     let scratch = Scratch::new();
     let holder = Holder::start(&scratch, "");
     let tmux = Tmux(&scratch);

@@ -8,15 +8,15 @@
 //! | `// leaks: BYTES OBJECTS` | in use under `leak_here`, summed over the final profiles of the exact run |
 //! | `// stderr: TEXT` | appears on stderr |
 //! | `// untouched: FILE` | stays empty |
+//! | `// needs: PACKAGES` | Debian packages without which this program is skipped |
 //! | `// flags: FLAGS` | for the compiler |
 //! | `// plugin: loaded` or `linked` | also builds `sub/libplugin.so`, with `-DPLUGIN` |
 //! | `// status: N` | the bare exit status, if it is not 0; `-N` for death by a signal |
 
 use std::os::unix::process::ExitStatusExt;
-use std::panic::catch_unwind;
 use std::sync::Mutex;
 
-use crate::{Outcome, Run, Scratch, held_under, read_profile, repository};
+use crate::{Outcome, Run, Scratch, has_package, held_under, read_profile, repository};
 
 /// Checks every program whose name `is_wanted`, with `conf` among the settings of both profiled runs.
 pub fn check_all(conf: &str, is_wanted: impl Fn(&str) -> bool) {
@@ -25,24 +25,31 @@ pub fn check_all(conf: &str, is_wanted: impl Fn(&str) -> bool) {
     let names: Vec<_> =
         names.filter(|name| (name.ends_with(".c") || name.ends_with(".cpp")) && is_wanted(name)).collect();
     assert!(!names.is_empty(), "no program was picked");
-    let (waiting, failed) = (Mutex::new(names), Mutex::new(Vec::new()));
+    let waiting = Mutex::new(names);
     let next = || waiting.lock().expect("no panic under the lock").pop();
-    std::thread::scope(|scope| {
-        for _ in 0..2 {
-            scope.spawn(|| {
-                for name in std::iter::from_fn(next).filter(|name| catch_unwind(|| check(name, conf)).is_err()) {
-                    failed.lock().expect("no panic under the lock").push(name);
-                }
-            });
-        }
+    let work = || std::iter::from_fn(next).filter(|name| !passes(name, conf)).collect::<Vec<_>>();
+    let failed = std::thread::scope(|scope| {
+        let workers = [scope.spawn(work), scope.spawn(work)];
+        workers.map(|worker| worker.join().expect("a worker outlives failures")).concat()
     });
-    assert_eq!(failed.into_inner().expect("no panic under the lock"), [""; 0], "with PROFILE_CONF={conf}");
+    assert_eq!(failed, [""; 0], "with PROFILE_CONF={conf}");
+}
+
+/// Each program has a thread of its own, so that its failure and the packages that it names concern no other.
+fn passes(name: &str, conf: &str) -> bool {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().name(name.into()).spawn_scoped(scope, || check(name, conf));
+        thread.expect("a thread").join().is_ok()
+    })
 }
 
 fn check(name: &str, conf: &str) {
     let source = format!("tests/programs/{name}");
     let text = std::fs::read_to_string(repository(&source)).expect("the source");
     let directive = |key: &str| text.lines().find_map(|line| line.strip_prefix(&format!("// {key}: ")));
+    if !directive("needs").unwrap_or_default().split_whitespace().all(has_package) {
+        return;
+    }
 
     let scratch = Scratch::new();
     let mut flags = vec!["-Wl,--no-as-needed".to_owned()];

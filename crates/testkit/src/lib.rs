@@ -1,15 +1,18 @@
-//! What the end-to-end tests share: the built products, scratch folders, compilers and time limits.
+//! What the end-to-end tests share: the products, outside packages, scratch folders, compilers and time limits.
 
 pub mod hazards;
-mod outside;
+mod packages;
 mod process;
+mod products;
 mod profiles;
 mod scratch;
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
-pub use outside::has_program;
+pub use packages::{has_package, has_packages_for};
 pub use process::{Outcome, Run, Running, wait_until};
+pub use products::{command, library, target_folder};
 pub use profiles::{function_names, held_under, read_profile, total_under};
 pub use scratch::Scratch;
 
@@ -18,20 +21,11 @@ pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("the workspace root").join(path)
 }
 
-/// `libheapprof.so` as `make` built it. `cargo test` builds no shared library.
-pub fn library() -> PathBuf {
-    product("libheapprof.so")
-}
-
-/// The `heapprof` command as `make` built it.
-pub fn command() -> PathBuf {
-    product("heapprof")
-}
-
-fn product(name: &str) -> PathBuf {
-    let path = repository("target/release").join(name);
-    assert!(path.exists(), "{} is missing: run `make`, or `make test`", path.display());
-    path
+/// Says that the running test, or a part of it, is left out, and why.
+pub fn say_skipped(reason: &str) {
+    let thread = std::thread::current();
+    // The test harness would swallow `eprintln!`.
+    _ = writeln!(std::io::stderr(), "SKIPPED in {}: {reason}", thread.name().unwrap_or("a test"));
 }
 
 /// Settings for a property test that tries the same `cases` on every run.

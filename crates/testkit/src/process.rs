@@ -6,7 +6,12 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
+use crate::packages::assert_packages_are_named;
+
 const TIME_LIMIT: Duration = Duration::from_secs(120);
+
+/// What a panic leaves on stderr. The library catches its own and lets the program go on, so only this shows them.
+const SIGNS_OF_A_PANIC: [&str; 3] = ["Internal error", "an internal error in heapprof", "panicked at"];
 
 /// Waits for `condition`, and fails the test if it does not come within the time limit.
 #[track_caller]
@@ -29,6 +34,7 @@ pub trait Run {
 
 impl Run for Command {
     fn start(&mut self) -> Running {
+        assert_packages_are_named(self);
         stop_ignoring_signals();
         let capture = || tempfile::tempfile().expect("a file for output");
         let (stdout, stderr) = (capture(), capture());
@@ -39,7 +45,7 @@ impl Run for Command {
     }
 }
 
-/// A process in a group of its own, which is killed when this is dropped.
+/// A process in a group of its own, which is killed when this is dropped. The test fails then if a product panicked.
 pub struct Running {
     pub child: Child,
     stdout: File,
@@ -52,7 +58,7 @@ impl Running {
         self.child.id()
     }
 
-    /// What it has printed so far.
+    /// Returns what the process has printed so far.
     pub fn stdout(&self) -> String {
         contents(&self.stdout)
     }
@@ -75,7 +81,7 @@ impl Running {
         kill(self.pid() as i32, signal);
     }
 
-    /// Closes its input and waits for its end.
+    /// Closes the process's input and waits for its end.
     pub fn finish(mut self) -> Outcome {
         drop(self.child.stdin.take());
         let mut status = None;
@@ -95,6 +101,9 @@ impl Drop for Running {
             kill(-(self.pid() as i32), libc::SIGKILL);
             _ = self.child.wait();
         }
+        let stderr = self.stderr();
+        let has_panicked = SIGNS_OF_A_PANIC.iter().any(|sign| stderr.contains(sign));
+        assert!(!has_panicked || std::thread::panicking(), "a product panicked in {}:\n{stderr}", self.description);
     }
 }
 
@@ -144,5 +153,16 @@ impl Outcome {
     pub fn expect_stderr(self, text: &str) -> Self {
         assert!(self.stderr.contains(text), "{}: no {text:?} in\n{}", self.description, self.stderr);
         self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[should_panic(expected = "a product panicked")]
+    fn an_internal_error_fails_the_test_even_if_the_program_succeeds() {
+        Command::new("sh").args(["-c", "echo '<heapprof>: Internal error: attempt to add with overflow' >&2"]).run();
     }
 }

@@ -6,7 +6,19 @@ use std::process::Command;
 
 use crate::{Run, repository};
 
-/// Removed when dropped.
+/// These would change what the products do. Cargo points LD_LIBRARY_PATH at `target/debug`, where an old library may lie.
+const CLEARED_VARIABLES: [&str; 8] = [
+    "PROFILE_CONF",
+    "MALLOC_CONF",
+    "HEAPPROF_ROOT",
+    "HEAPPROF_LIBRARY",
+    "HEAPPROFILE",
+    "CPUPROFILE",
+    "DEBUGINFOD_URLS",
+    "LD_LIBRARY_PATH",
+];
+
+/// A temporary folder, which is removed when this is dropped.
 pub struct Scratch(tempfile::TempDir);
 
 impl Default for Scratch {
@@ -32,8 +44,7 @@ impl Scratch {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.path());
-        for variable in ["PROFILE_CONF", "MALLOC_CONF", "HEAPPROF_ROOT", "HEAPPROFILE", "CPUPROFILE", "DEBUGINFOD_URLS"]
-        {
+        for variable in CLEARED_VARIABLES {
             command.env_remove(variable);
         }
         command

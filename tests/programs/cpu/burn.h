@@ -9,9 +9,16 @@ static inline long thread_microseconds(void) {
     return now.tv_sec * 1000000 + now.tv_nsec / 1000;
 }
 
+/* Reads the clock as seldom as it can. The kernel may switch threads at each reading, so on a busy machine a thread
+ * that reads it all the time is never running at a tick, and only a tick fires a CPU timer. */
 static inline __attribute__((always_inline)) void burn_microseconds(long length) {
-    for (long end = thread_microseconds() + length; thread_microseconds() < end;)
-        for (int i = 0; i < 20000; i++) __asm__ volatile("");
+    long start = thread_microseconds(), used = 0, spins_so_far = 0;
+    while (used < length) {
+        long spins = 20000 + (used ? (length - used) / 3 * (spins_so_far / used) : 0);
+        for (long i = 0; i < spins; i++) __asm__ volatile("");
+        spins_so_far += spins;
+        used = thread_microseconds() - start;
+    }
 }
 
 /* Defines a thread's routine that stays on the stack while it burns. */

@@ -1,4 +1,4 @@
-// Two threads that burn 3 s and 1 s at the same time.
+// Two threads that burn 3 s and 1 s at the same time. It prints the microseconds of CPU time that it used in all.
 #include "burn.h"
 
 BURNER(three_seconds, 3000)
@@ -10,4 +10,5 @@ int main(void) {
     CHECK(pthread_create(&second, NULL, one_second, NULL) == 0);
     pthread_join(first, NULL);
     pthread_join(second, NULL);
+    printf("%ld\n", (long)clock());
 }

@@ -1,22 +1,21 @@
-//! For tests that need root, or a user without its rights.
+//! Helpers for tests that need root, or a user without its rights.
 
 #![allow(dead_code, reason = "each test file uses a part")]
 
 use std::fs::{self, Permissions};
-use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use heapprof_testkit::{Run, Scratch};
+use heapprof_testkit::{Run, Scratch, say_skipped};
 
 pub const NOBODY: u32 = 65534;
 
-/// Says that a test is skipped unless we are root.
+/// Whether the test runs as root. If it does not, this says that the test is skipped.
 pub fn is_root() -> bool {
     let root = fs::metadata("/proc/self").unwrap().uid() == 0;
     if !root {
-        _ = writeln!(std::io::stderr(), "SKIPPED: a test needs root");
+        say_skipped("it needs root");
     }
     root
 }

@@ -5,7 +5,7 @@ use std::io::Write;
 use flate2::{Compression, write::GzEncoder};
 use heapprof_testkit::{Run, Scratch, require};
 
-use crate::{JEMALLOC, compile, fails, under_jemalloc, write};
+use crate::{compile, fails, under_jemalloc, write};
 
 #[test]
 fn a_bad_file_is_named_with_the_cause() {
@@ -31,7 +31,7 @@ fn a_bad_file_is_named_with_the_cause() {
 
 #[test]
 fn a_real_profile_that_is_cut_says_where() {
-    require!(JEMALLOC, "libjemalloc-dev");
+    require!("libjemalloc-dev");
     let scratch = Scratch::new();
     compile(&scratch, "call_sites.cpp", &[]);
     under_jemalloc(&scratch, "./call_sites", "prof_final:true,lg_prof_sample:0").run().expect_success();

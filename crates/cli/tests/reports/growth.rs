@@ -2,7 +2,7 @@
 
 use heapprof_testkit::{Run, Scratch, require};
 
-use crate::{JEMALLOC, TCMALLOC, Table, compile, fails, succeeds, under_jemalloc, under_tcmalloc, write};
+use crate::{Table, compile, fails, succeeds, under_jemalloc, under_tcmalloc, write};
 
 fn growth(scratch: &Scratch, arguments: &[&str]) -> Table {
     Table::of(scratch.heapprof(&["growth"]).args(arguments))
@@ -43,7 +43,7 @@ fn the_folder_of_a_program_that_still_runs_has_rates() {
 
 #[test]
 fn jemalloc_series_are_ranked_alike() {
-    require!(JEMALLOC, "libjemalloc-dev");
+    require!("libjemalloc-dev");
     let scratch = Scratch::new();
     compile(&scratch, "series.c", &[]);
     under_jemalloc(&scratch, "./series", "lg_prof_sample:10").run().expect_success();
@@ -52,7 +52,7 @@ fn jemalloc_series_are_ranked_alike() {
 
 #[test]
 fn gperftools_series_are_ranked_alike() {
-    require!(TCMALLOC, "google-perftools");
+    require!("libgoogle-perftools-dev");
     let scratch = Scratch::new();
     compile(&scratch, "series.c", &[]);
     let mut series = under_tcmalloc(&scratch, "./series");

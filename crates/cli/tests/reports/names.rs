@@ -6,9 +6,9 @@ use std::net::TcpListener;
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 
-use heapprof_testkit::{Run, Scratch, repository, require};
+use heapprof_testkit::{Run, Scratch, has_packages_for, repository, require};
 
-use crate::{TCMALLOC, Table, compile, fails, succeeds, top, under_tcmalloc};
+use crate::{Table, compile, fails, succeeds, top, under_tcmalloc};
 
 const BUILD_ID: &str = "-Wl,--build-id=0xabcdef0123456789";
 
@@ -41,16 +41,15 @@ fn assert_unnamed(table: &Table, warning: &str) {
 
 #[test]
 fn lines_and_inlined_frames_are_found_in_any_layout() {
-    require!("ld.lld", "lld");
-    for flags in [&["-pie"][..], &["-no-pie"], &["-fuse-ld=lld"], &["-gdwarf-4", "-gz"]] {
+    let layouts = [&["-pie"][..], &["-no-pie"], &["-fuse-ld=lld"], &["-gdwarf-4", "-gz"]];
+    for flags in layouts.into_iter().filter(|flags| has_packages_for(flags)) {
         assert_fully_named(&top(&profiled(flags, ""), &[".", "--lines"]));
     }
 }
 
 #[test]
 fn maps_of_other_tools_work_in_any_layout() {
-    require!(TCMALLOC, "google-perftools");
-    require!("ld.lld", "lld");
+    require!("libgoogle-perftools-dev", "lld");
     for flag in ["-pie", "-no-pie", "-fuse-ld=lld"] {
         let scratch = Scratch::new();
         compile(&scratch, "call_sites.cpp", &[flag]);
@@ -94,7 +93,7 @@ fn a_linked_debug_file_of_another_build_is_not_used() {
 
 #[test]
 fn dwarf_that_dwz_moved_to_a_shared_file_is_followed() {
-    require!("dwz", "dwz");
+    require!("dwz");
     let scratch = profiled(&[], "cp call_sites twin; dwz -m shared.dwz call_sites twin");
     assert_fully_named(&top(&scratch, &[".", "--lines"]));
 }
@@ -122,7 +121,7 @@ fn names_in_the_profile_outlive_the_program() {
 
 #[test]
 fn without_build_ids_another_build_is_still_noticed() {
-    require!(TCMALLOC, "google-perftools");
+    require!("libgoogle-perftools-dev");
     let scratch = Scratch::new();
     let program = compile(&scratch, "call_sites.cpp", &[]);
     under_tcmalloc(&scratch, "./call_sites").run().expect_success();
@@ -174,7 +173,7 @@ fn debuginfod(body: Vec<u8>) -> String {
 
 #[test]
 fn debuginfod_is_asked_only_when_named_and_its_files_are_checked() {
-    require!("curl", "curl");
+    require!("curl");
     let scratch = profiled(&[], "objcopy --only-keep-debug call_sites symbols; strip call_sites");
     let ask = |url: &str| {
         let mut command = scratch.heapprof(&["top", ".", "--lines"]);
@@ -208,7 +207,7 @@ fn list_finds_moved_sources_under_source_dir() {
 
 #[test]
 fn a_ruby_script_is_not_buried_under_the_interpreters_offsets() {
-    require!("ruby", "ruby");
+    require!("ruby");
     let scratch = Scratch::new();
     crate::write(&scratch, "hoard.rb", "def hoard\n  $kept = 'x' * 50_000_000\nend\nhoard\n");
     scratch.profiled("ruby", "").args(["--disable-gems", "hoard.rb"]).run().expect_success();

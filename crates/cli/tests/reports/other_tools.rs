@@ -1,8 +1,8 @@
 //! Totals and names for other profilers' files, beside those of their own readers.
 
-use heapprof_testkit::{Run, Scratch, repository, require};
+use heapprof_testkit::{Run, Scratch, repository, require, say_skipped};
 
-use crate::{JEMALLOC, TCMALLOC, Table, compile, succeeds, top, under_jemalloc, under_tcmalloc, write};
+use crate::{Table, compile, succeeds, top, under_jemalloc, under_tcmalloc, write};
 
 const HEAP_TYPES: [&str; 4] = ["inuse_space", "inuse_objects", "alloc_space", "alloc_objects"];
 const RUBY_WORK: [&str; 2] = ["-e", "$kept = Array.new(20_000) { |i| 'x' * (i % 900) }"];
@@ -29,8 +29,7 @@ fn assert_totals_agree_with_jeprof(scratch: &Scratch) {
 
 #[test]
 fn jemalloc_totals_are_jeprofs_and_its_own_frames_are_gone() {
-    require!("jeprof", "libjemalloc-dev");
-    require!("ruby", "ruby");
+    require!("libjemalloc-dev", "ruby");
     let scratch = Scratch::new();
     under_jemalloc(&scratch, "ruby", "prof_final:true,prof_accum:true,lg_prof_sample:16")
         .args(RUBY_WORK)
@@ -46,9 +45,7 @@ fn jemalloc_totals_are_jeprofs_and_its_own_frames_are_gone() {
 
 #[test]
 fn gperftools_totals_are_jeprofs() {
-    require!(TCMALLOC, "google-perftools");
-    require!("jeprof", "libjemalloc-dev");
-    require!("ruby", "ruby");
+    require!("libgoogle-perftools-dev", "libjemalloc-dev", "ruby");
     let scratch = Scratch::new();
     under_tcmalloc(&scratch, "ruby").arg("--disable-gems").args(RUBY_WORK).run().expect_success();
     assert_totals_agree_with_jeprof(&scratch);
@@ -57,7 +54,7 @@ fn gperftools_totals_are_jeprofs() {
 
 #[test]
 fn jemalloc_without_accumulation_has_no_allocation_figures() {
-    require!(JEMALLOC, "libjemalloc-dev");
+    require!("libjemalloc-dev");
     let scratch = Scratch::new();
     compile(&scratch, "call_sites.cpp", &[]);
     under_jemalloc(&scratch, "./call_sites", "prof_final:true,lg_prof_sample:0").run().expect_success();
@@ -69,7 +66,7 @@ fn jemalloc_without_accumulation_has_no_allocation_figures() {
 #[test]
 fn a_jemalloc_that_is_linked_in_is_removed_from_stacks_too() {
     const ARCHIVE: &str = "/usr/lib/x86_64-linux-gnu/libjemalloc_pic.a";
-    require!(ARCHIVE, "libjemalloc-dev");
+    require!("libjemalloc-dev");
     let scratch = Scratch::new();
     compile(&scratch, "call_sites.cpp", &[ARCHIVE]);
     let conf = "prof:true,prof_final:true,lg_prof_sample:0";
@@ -80,7 +77,7 @@ fn a_jemalloc_that_is_linked_in_is_removed_from_stacks_too() {
 
 #[test]
 fn go_text_and_proto_agree() {
-    require!("go", "golang-go");
+    require!("golang-go");
     let scratch = Scratch::new();
     let source = repository("crates/cli/tests/programs/go_heap.go");
     scratch.command("go").arg("run").arg(source).env("GOCACHE", scratch.join("cache")).run().expect_success();
@@ -94,7 +91,7 @@ fn go_text_and_proto_agree() {
 #[test]
 fn gperftools_cpu_samples_are_google_pprofs() {
     const PROFILER: &str = "/usr/lib/x86_64-linux-gnu/libprofiler.so.0";
-    require!("google-pprof", "google-perftools");
+    require!("google-perftools", "libgoogle-perftools-dev");
     let scratch = Scratch::new();
     compile(&scratch, "busy_loop.c", &[]);
     scratch.command("./busy_loop").env("LD_PRELOAD", PROFILER).env("CPUPROFILE", "cpu.prof").run().expect_success();
@@ -115,7 +112,7 @@ fn perf_record(scratch: &Scratch, options: &[&str]) -> bool {
         .run();
     let is_refused = ["perf_event_paranoid", "sys_perf_event_open"].iter().any(|sign| outcome.stderr.contains(sign));
     if is_refused && !outcome.status.success() {
-        _ = std::io::Write::write_all(&mut std::io::stderr(), b"SKIPPED: this machine refuses perf record\n");
+        say_skipped("this machine refuses perf record");
         return false;
     }
     outcome.expect_success();
@@ -129,7 +126,7 @@ fn perf_script_top(scratch: &Scratch, fields: &str, kind: &str) -> Table {
 
 #[test]
 fn perf_script_samples_are_perf_reports() {
-    require!("perf", "linux-perf");
+    require!("linux-perf");
     for options in [&["-e", "cpu-clock:u", "-g"][..], &["-e", "cpu-clock:u"]] {
         let scratch = Scratch::new();
         if !perf_record(&scratch, options) {

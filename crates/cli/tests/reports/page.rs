@@ -6,8 +6,7 @@ use crate::{compile, succeeds, write};
 
 #[test]
 fn pages_respond_without_errors_or_requests() {
-    require!("chromium", "chromium");
-    require!("node", "nodejs");
+    require!("chromium", "nodejs");
     let scratch = Scratch::new();
     compile(&scratch, "series.c", &[]);
     scratch.profiled("./series", "prof_prefix:dumps/p").run().expect_success();

@@ -45,7 +45,7 @@ fn growth_is_red_and_shrinkage_blue() {
 
 #[test]
 fn graphviz_draws_each_format_and_its_absence_is_explained() {
-    require!("dot", "graphviz");
+    require!("graphviz");
     let scratch = Scratch::new();
     write(&scratch, "in.folded", FOLDED);
     for (file, magic) in [("g.svg", &b"<?xml"[..]), ("g.pdf", b"%PDF"), ("g.PNG", b"\x89PNG")] {
@@ -70,15 +70,15 @@ fn a_large_graph_keeps_the_leaves_and_bridges_the_chains() {
 
 #[test]
 fn names_stay_text_in_pictures() {
-    require!("dot", "graphviz");
-    require!("python3", "python3");
+    require!("graphviz", "python3");
     const NAME: &str = r#"</text><b>"&lt\N]]>\"#;
     let scratch = Scratch::new();
     write(&scratch, "in.folded", format!("main;{NAME} 1\nmain;\u{ffff}\x1b 1\n"));
     let print_texts = "import sys, xml.etree.ElementTree as t; print([*t.parse(sys.argv[1]).getroot().itertext()].count(sys.argv[2]))";
     for command in ["flame", "graph"] {
         succeeds(&scratch, &[command, "in.folded", "-o", "out.svg"]);
-        let found = scratch.command("python3").args(["-c", print_texts, "out.svg", NAME]).run().expect_success();
+        let found =
+            scratch.command("/usr/bin/python3").args(["-c", print_texts, "out.svg", NAME]).run().expect_success();
         assert_eq!(found.stdout, "1\n", "{}", read(&scratch, "out.svg"));
     }
 }

@@ -43,7 +43,7 @@ fn a_pid_and_its_live_file_are_one_process() {
 fn a_heap_file_is_known_to_be_an_estimate_through_its_twin() {
     let scratch = Scratch::new();
     compile(&scratch, "call_sites.cpp", &[]);
-    scratch.profiled("./call_sites", "lg_prof_sample:6").run().expect_success();
+    scratch.profiled("./call_sites", "lg_prof_sample:6,seed:1").run().expect_success();
     let heap = scratch.file(".heap");
     succeeds(&scratch, &["top", heap.to_str().unwrap()]).expect_stdout("inuse_space: ~");
 

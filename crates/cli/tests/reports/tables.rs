@@ -1,6 +1,6 @@
 //! `heapprof top`, the options that all reports share, and their manners.
 
-use heapprof_testkit::{Run, Scratch, require};
+use heapprof_testkit::{Run, Scratch};
 
 use crate::{FOLDED, read, succeeds, top, write};
 
@@ -57,7 +57,6 @@ fn a_closed_pipe_ends_the_command_quietly() {
 
 #[test]
 fn colour_is_for_terminals_and_names_cannot_steer_them() {
-    require!("script", "bsdutils");
     let scratch = Scratch::new();
     write(&scratch, "odd.folded", "main;\x1b[2J\u{9b}2Jwipe 1\n");
     for arguments in [&["top", "odd.folded"][..], &["top", "odd.folded", "--json"]] {

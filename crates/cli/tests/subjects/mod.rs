@@ -50,7 +50,11 @@ pub fn number_after(text: &str, label: &str) -> u32 {
 }
 
 pub fn only_child_of(pid: u32) -> u32 {
-    number_after(&Command::new("pgrep").args(["-P", &pid.to_string()]).run().expect_success().stdout, "")
+    let entries = std::fs::read_dir("/proc").unwrap().map_while(Result::ok);
+    let statuses = entries.filter_map(|entry| std::fs::read_to_string(entry.path().join("status")).ok());
+    let children: Vec<_> = statuses.filter(|status| status.contains(&format!("\nPPid:\t{pid}\n"))).collect();
+    assert_eq!(children.len(), 1, "the children of {pid}");
+    number_after(&children[0], "\nPid:\t")
 }
 
 pub fn signal(pid: u32, name: &str) {
@@ -88,7 +92,7 @@ pub fn finals_in(folder: &Path) -> Vec<Profile> {
     files_in(folder, ".f.pb.gz").iter().map(|path| read_profile(path)).collect()
 }
 
-/// A server for `pid`, and its port.
+/// Starts `heapprof serve` for `pid`, and returns it with its port.
 pub fn serve(scratch: &Scratch, pid: &str) -> (Running, u16) {
     let mut server = scratch.heapprof(&["serve", pid, "--listen", "127.0.0.1:0"]).start();
     server.wait_for_output("/debug/pprof/");
@@ -96,7 +100,7 @@ pub fn serve(scratch: &Scratch, pid: &str) -> (Running, u16) {
     (server, port)
 }
 
-/// The status and the body.
+/// Sends one HTTP request, and returns the status and the body of the answer.
 pub fn request(port: u16, line: &str) -> (u32, Vec<u8>) {
     let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
     stream.set_read_timeout(Some(Duration::from_secs(120))).unwrap();

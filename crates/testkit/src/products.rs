@@ -1,0 +1,59 @@
+//! The library and the command under test. Each test process has cargo build them, so neither can be stale.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use serde_json::Value;
+
+use crate::repository;
+
+/// Names the cargo profile to test in place of `release`.
+const PROFILE_VARIABLE: &str = "HEAPPROF_TEST_PROFILE";
+
+/// The files that cargo built, or its complaint. A failure is kept too, so that not every test repeats the build.
+static BUILT: LazyLock<Result<Vec<PathBuf>, String>> = LazyLock::new(build);
+
+/// The path of `libheapprof.so`.
+pub fn library() -> PathBuf {
+    product("libheapprof.so")
+}
+
+/// The path of the `heapprof` command.
+pub fn command() -> PathBuf {
+    product("heapprof")
+}
+
+fn product(name: &str) -> PathBuf {
+    let files = BUILT.as_ref().unwrap_or_else(|complaint| panic!("the products do not build:\n{complaint}"));
+    files.iter().find(|file| file.ends_with(name)).unwrap_or_else(|| panic!("cargo built no {name}")).clone()
+}
+
+/// Runs the same build as `make`, so that neither undoes the other's work.
+///
+/// The cargo that runs the tests has let go of its lock by now, and test processes that build at once take turns at it.
+fn build() -> Result<Vec<PathBuf>, String> {
+    let profile = std::env::var(PROFILE_VARIABLE).unwrap_or_else(|_| "release".into());
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--locked", "--message-format=json-render-diagnostics", "--profile", &profile]);
+    cargo.arg("--target-dir").arg(target_folder()).current_dir(repository(""));
+    // A library inside the command would be used in place of the one that is built here.
+    cargo.env("HEAPPROF_EMBED", "");
+    let output = cargo.output().map_err(|error| format!("cannot start cargo: {error}"))?;
+    if !output.status.success() {
+        return Err(String::from_utf8_lossy(&output.stderr).into_owned());
+    }
+    let mut files = Vec::new();
+    for message in serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>() {
+        let message = message.map_err(|error| format!("cannot read cargo's messages: {error}"))?;
+        let names = message["filenames"].as_array().into_iter().flatten();
+        files.extend(names.filter_map(Value::as_str).map(PathBuf::from));
+    }
+    Ok(files)
+}
+
+/// The folder that cargo builds in, however it was chosen. A test's executable lies in its `debug/deps`.
+pub fn target_folder() -> PathBuf {
+    let test = std::env::current_exe().expect("the test's own path");
+    test.ancestors().nth(3).map(Path::to_owned).expect("a test in a target folder")
+}
