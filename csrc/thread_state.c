@@ -1,4 +1,4 @@
-/* The storage of `Thread` in src/thread.rs. Stable Rust cannot ask for initial-exec TLS, and the other models
+/* The storage of `Thread` in src/base/thread.rs. Stable Rust cannot ask for initial-exec TLS, and the other models
  * reach a variable through __tls_get_addr, which is slow and can call malloc. */
 #include <stdint.h>
 

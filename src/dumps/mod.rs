@@ -1,118 +1,165 @@
 //! Profiles that are written while the program runs: on request, as it allocates, on a period and on a signal.
 
-pub mod growth;
-pub mod helper;
-mod last_thread;
-mod signal;
-mod to_path;
+mod growth;
 
 use std::ffi::CStr;
 use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
-use heapprof_format::Profile;
 use heapprof_format::file_name::DumpKind;
+use heapprof_format::{Profile, write};
 
-use crate::errand::{self, Failure};
-use crate::lifecycle::exit;
-use crate::report::{self, files, log};
-use crate::stats::allocator::{self, Usage};
+use self::growth::Growth;
+use crate::allocator::Usage;
+use crate::base::exclusive::{self, Failure};
+use crate::base::{private_heap, thread};
+use crate::output::replace::replace;
+use crate::output::{Output, dump_files};
+use crate::record::Recorder;
+use crate::settings::Format;
 use crate::sys::{self, Errno};
-use crate::{private_heap, settings};
 
 #[derive(Clone, Copy)]
-enum Reason {
+pub enum Reason {
     Interval,
     Manual,
     HighWater,
 }
 
-/// How many dumps there have been for each reason.
-static COUNTS: [AtomicU32; 3] = [const { AtomicU32::new(0) }; 3];
-static FAILURES: AtomicU32 = AtomicU32::new(0);
-/// Somebody has overwritten the table. That has been said, and will not mend.
-static IS_UNREADABLE: AtomicBool = AtomicBool::new(false);
+/// What one process remembers of its dumps.
+pub struct Dumps {
+    /// How many there have been for each reason.
+    counts: [AtomicU32; 3],
+    failures: AtomicU32,
+    /// Another process has overwritten the table. That has been said, and will not mend.
+    is_unreadable: AtomicBool,
+    /// The final profile has been begun. Readers take it for the last, so no numbered dump may follow it.
+    is_closed: AtomicBool,
+    growth: Growth,
+}
 
-impl Reason {
-    fn next_kind(self) -> DumpKind {
-        let number = COUNTS[self as usize].fetch_add(1, Relaxed);
-        match self {
-            Self::Interval => DumpKind::Interval(number),
-            Self::Manual => DumpKind::Manual(number),
-            Self::HighWater => DumpKind::HighWater(number),
+impl Dumps {
+    /// This must come before anything is recorded, since it sets the ledger's first thresholds.
+    pub fn new(recorder: &Recorder) -> Self {
+        Self {
+            counts: Default::default(),
+            failures: AtomicU32::new(0),
+            is_unreadable: AtomicBool::new(false),
+            is_closed: AtomicBool::new(false),
+            growth: Growth::new(recorder),
         }
     }
-}
 
-/// `heapprof_dump`. A failure is the caller's to report.
-pub fn on_request(path: Option<&CStr>) -> sys::Result<()> {
-    let settings = settings::get().ok_or(Errno(libc::ENOTSUP))?;
-    let usage = allocator::ask_for_caller();
-    let written = errand::run(|| {
-        let written = with_profile(usage, |profile| match path {
-            Some(path) => to_path::write(profile, path, settings.format),
-            None => files::write_numbered(profile, settings, Reason::Manual.next_kind())
-                .map(drop)
-                .map_err(|failure| failure.error),
-        });
-        written.unwrap_or(Err(Errno(libc::EIO)))
-    });
-    written.map_err(|failure| match failure {
-        Failure::OutOfMemory => Errno(libc::ENOMEM),
-        Failure::Panicked => Errno(libc::EIO),
-        Failure::Busy => Errno(libc::EBUSY),
-    })?
-}
+    pub fn close(&self) {
+        self.is_closed.store(true, Relaxed);
+    }
 
-/// Has `run` make an errand of a job that nobody waits for. If another errand is in the way, the job is left undone.
-fn unattended<Job: FnOnce()>(run: fn(Job) -> Result<(), Failure>, job: Job) {
-    match run(job) {
-        Ok(()) | Err(Failure::Busy) => {}
-        Err(failure) => {
-            if let Some(tally) = count_failure() {
-                log::say_briefly(format_args!("Cannot write a dump: {failure}{tally}"));
+    /// `heapprof_dump`. A failure is the caller's to report.
+    pub fn on_request(&self, path: Option<&CStr>, recorder: &Recorder, output: &Output) -> sys::Result<()> {
+        let usage = recorder.allocator.ask_for_caller(&recorder.tables.shared);
+        let write = |profile: &Profile| match path {
+            Some(path) => write_to_path(profile, path, recorder.settings.format),
+            None => {
+                output.files.write(profile, self.next_kind(Reason::Manual)).map(drop).map_err(|failure| failure.error)
             }
+        };
+        match exclusive::run(|| self.with_profile(usage, recorder, output, write)) {
+            Ok(Some(written)) => written,
+            Ok(None) | Err(Failure::Panicked) => Err(Errno(libc::EIO)),
+            Err(Failure::OutOfMemory) => Err(Errno(libc::ENOMEM)),
+            Err(Failure::Busy) => Err(Errno(libc::EBUSY)),
         }
     }
-}
 
-/// Writes the next numbered dump, in an errand. There is none after the final profile, which readers take for the last.
-fn write_or_say(reason: Reason, usage: Option<Usage>) {
-    let Some(settings) = settings::get().filter(|_| !exit::has_finished()) else { return };
-    with_profile(usage, |profile| {
-        if let Err(failure) = files::write_numbered(profile, settings, reason.next_kind())
-            && let Some(tally) = count_failure()
+    /// Writes a dump for the period or the signal.
+    pub fn on_schedule(&self, reason: Reason, usage: Option<Usage>, recorder: &Recorder, output: &Output) {
+        self.say_if_failed(exclusive::run(|| self.write_numbered(reason, usage, recorder, output)), output);
+    }
+
+    /// Is called by the slow path, once it has let go of its locks. What cannot be done now stays due for the next sample,
+    /// so no thread waits for another's dump.
+    pub fn on_threshold(&self, recorder: &Recorder, output: &Output) {
+        if thread::current().is_guarded() || exclusive::is_taken() || !output.process.is_calling() {
+            return;
+        }
+        let outcome = exclusive::run_if_free(|| {
+            let due = self.growth.take_due(recorder);
+            for (reason, is_due) in [(Reason::Interval, due.interval), (Reason::HighWater, due.high_water)] {
+                if is_due {
+                    self.write_numbered(reason, None, recorder, output);
+                }
+            }
+        });
+        self.say_if_failed(outcome, output);
+    }
+
+    /// A dump that nobody waits for is left undone, without a word, if another task is in the way.
+    fn say_if_failed(&self, outcome: Result<(), Failure>, output: &Output) {
+        if let Err(failure @ (Failure::OutOfMemory | Failure::Panicked)) = outcome
+            && let Some(tally) = self.count_failure()
         {
-            log::say(&format!("{failure}{tally}"));
+            output.log.say_briefly(format_args!("Cannot write a dump: {failure}{tally}"));
         }
-    });
-}
-
-fn with_profile<T>(usage: Option<Usage>, job: impl FnOnce(&Profile) -> T) -> Option<T> {
-    if IS_UNREADABLE.load(Relaxed) {
-        return None;
     }
-    allocator::note(usage);
-    let snapshot = report::named_snapshot();
-    // Left there, it would pass for the figure of a later moment.
-    allocator::note(None);
-    IS_UNREADABLE.store(snapshot.is_none(), Relaxed);
-    let result = snapshot.map(|snapshot| job(snapshot.heap()));
-    private_heap::trim();
-    result
+
+    fn write_numbered(&self, reason: Reason, usage: Option<Usage>, recorder: &Recorder, output: &Output) {
+        if self.is_closed.load(Relaxed) {
+            return;
+        }
+        self.with_profile(usage, recorder, output, |profile| {
+            if let Err(failure) = output.files.write(profile, self.next_kind(reason))
+                && let Some(tally) = self.count_failure()
+            {
+                output.log.say(&format!("{failure}{tally}"));
+            }
+        });
+    }
+
+    fn with_profile<T>(
+        &self,
+        usage: Option<Usage>,
+        recorder: &Recorder,
+        output: &Output,
+        job: impl FnOnce(&Profile) -> T,
+    ) -> Option<T> {
+        if self.is_unreadable.load(Relaxed) {
+            return None;
+        }
+        Usage::note(usage, &recorder.tables.shared);
+        let snapshot = recorder.named_snapshot(&output.log);
+        // Left there, it would pass for the figure of a later moment.
+        Usage::note(None, &recorder.tables.shared);
+        self.is_unreadable.store(snapshot.is_none(), Relaxed);
+        let result = snapshot.map(|mut snapshot| {
+            heapprof_symbols::trim_allocator_frames(snapshot.heap_mut());
+            job(snapshot.heap())
+        });
+        private_heap::trim();
+        result
+    }
+
+    fn next_kind(&self, reason: Reason) -> DumpKind {
+        let number = self.counts[reason as usize].fetch_add(1, Relaxed);
+        match reason {
+            Reason::Interval => DumpKind::Interval(number),
+            Reason::Manual => DumpKind::Manual(number),
+            Reason::HighWater => DumpKind::HighWater(number),
+        }
+    }
+
+    /// Returns the end of the message if this failure is to be told: the 1st, the 10th, the 100th and so on.
+    fn count_failure(&self) -> Option<impl Display> {
+        let count = self.failures.fetch_add(1, Relaxed).saturating_add(1);
+        let tally = move |out: &mut std::fmt::Formatter| match count {
+            1 => write!(out, "; later dumps will still be tried"),
+            _ => write!(out, "; {count} dumps have failed so far"),
+        };
+        (10u32.pow(count.ilog10()) == count).then(|| std::fmt::from_fn(tally))
+    }
 }
 
-/// Returns the end of the message if this failure is to be told: the 1st, the 10th, the 100th and so on.
-fn count_failure() -> Option<impl Display> {
-    let count = FAILURES.fetch_add(1, Relaxed).saturating_add(1);
-    let tally = move |out: &mut std::fmt::Formatter| match count {
-        1 => write!(out, "; later dumps will still be tried"),
-        _ => write!(out, "; {count} dumps have failed so far"),
-    };
-    (10u32.pow(count.ilog10()) == count).then(|| std::fmt::from_fn(tally))
-}
-
-pub fn reset_in_child() {
-    COUNTS.iter().chain([&FAILURES]).for_each(|count| count.store(0, Relaxed));
-    IS_UNREADABLE.store(false, Relaxed);
+/// The extension picks the format. Without a known one it is the text that every reader knows, unless `format` forbids.
+fn write_to_path(profile: &Profile, path: &CStr, format: Format) -> sys::Result<()> {
+    let is_pprof = Format::of_path(path.to_bytes()).unwrap_or(format) == Format::Pprof;
+    replace(path, &if is_pprof { write::pprof(profile) } else { write::heap(profile) }, dump_files::MODE)
 }

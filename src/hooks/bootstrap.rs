@@ -1,12 +1,12 @@
 //! Serving the calls that arrive while we are still looking for the next allocator, from a static arena.
 
-#![allow(unsafe_code)]
-
 use std::cell::UnsafeCell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::entry::{Arguments, Entry, Shape, argument};
-use super::{c_family, next};
+use heapprof_allocators::Shape;
+
+use super::{c_family, preload};
+use crate::base::entry::{Arguments, Entry, argument, requested_bytes};
 use crate::tables::filter;
 
 const ARENA_BYTES: usize = 64 << 10;
@@ -32,16 +32,21 @@ pub fn owns(block: usize) -> bool {
 /// The arguments must be valid for that function.
 #[cold]
 pub unsafe fn serve(entry: &Entry, arguments: Arguments) -> usize {
+    // SAFETY: as the caller promises.
+    let size = entry.shape.size().map_or(0, |size| unsafe { requested_bytes(size, &arguments) }) as usize;
     match entry.shape {
         Shape::Release { .. } | Shape::Resize { .. } => 0,
-        Shape::Allocate { size } => allocate(size.of(&arguments) as usize),
+        Shape::Allocate { .. } => allocate(size),
         Shape::AllocateInto { .. } => libc::ENOMEM as usize,
-        Shape::Reallocate { block, size } => {
-            let (old, size) = (argument(&arguments, block), size.of(&arguments) as usize);
+        Shape::Reallocate { block, .. } => {
+            let old = argument(&arguments, block);
             // SAFETY: malloc takes any size. The old block is ours, so it has its size before it.
             unsafe {
-                let new =
-                    if next::is_known() { c_family::malloc::ENTRY.forward([size, 0, 0, 0]) } else { allocate(size) };
+                let new = if preload::next_allocator().is_some() {
+                    c_family::malloc::HOOK.forward([size, 0, 0, 0])
+                } else {
+                    allocate(size)
+                };
                 if new != 0 && owns(old) {
                     std::ptr::copy_nonoverlapping(old as *const u8, new as *mut u8, size.min(*size_word(old)));
                 }
@@ -76,12 +81,12 @@ mod tests {
     fn a_block_keeps_its_bytes_when_it_grows_and_is_known_to_free() {
         // SAFETY: each block is used within its size.
         unsafe {
-            let old = serve(&c_family::calloc::ENTRY, [3, 8, 0, 0]);
+            let old = serve(&c_family::calloc::HOOK, [3, 8, 0, 0]);
             *(old as *mut [u64; 3]) = [1, 2, 3];
-            let new = serve(&c_family::realloc::ENTRY, [old, 200, 0, 0]);
+            let new = serve(&c_family::realloc::HOOK, [old, 200, 0, 0]);
             assert_eq!(*(new as *const [u64; 4]), [1, 2, 3, 0]);
-            assert!(new != old && owns(new) && filter::Mark::of(new).may_be_watched());
-            assert_eq!(serve(&c_family::malloc::ENTRY, [ARENA_BYTES, 0, 0, 0]), 0);
+            assert!(new != old && owns(new) && filter::Hint::of(new).may_be_watched());
+            assert_eq!(serve(&c_family::malloc::HOOK, [ARENA_BYTES, 0, 0, 0]), 0);
         }
     }
 }

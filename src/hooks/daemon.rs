@@ -1,37 +1,36 @@
 //! `daemon`. The parent leaves libc's through an inner `_exit`, which would lose the profile of the program's start-up.
 
-#![allow(unsafe_code)]
-
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::{ending, next};
-use crate::lifecycle;
-use crate::sys::Fd;
-use crate::unwind::loader;
+use super::declare::{Bind, function, hooks};
+use super::{exit, preload};
+use crate::loader::{link_map, next};
+use crate::sys::{self, Errno, Fd};
 
-type Daemon = unsafe extern "C" fn(c_int, c_int) -> c_int;
+hooks! {
+    pub static HOOKS: [dyn Bind];
+    daemon => function!(unsafe extern "C" fn(c_int, c_int) -> c_int, jumping_stub!(daemon));
+}
 
-/// Zero unless some other library than libc has a function of this name, which then does the work.
-static FOREIGN: AtomicUsize = AtomicUsize::new(0);
+/// This is set if some other library than libc has a function of this name, which then does the work.
+static IS_NEXT_FOREIGN: AtomicBool = AtomicBool::new(false);
 
-crate::arch::stub!(exported as "daemon", "jmp {hook}"; hook = sym daemon);
-
-/// Takes the loader's lock.
-pub fn resolve() {
-    let libc_code = next::function(c"gnu_get_libc_version").map_or(0..0, loader::code_around);
-    FOREIGN.store(next::function(c"daemon").filter(|function| !libc_code.contains(function)).unwrap_or(0), Relaxed);
+/// Is called once the hook is bound. Takes the loader's lock.
+pub fn check_next() {
+    let libc_code = next::address_of(c"gnu_get_libc_version").map_or(0..0, link_map::code_around);
+    IS_NEXT_FOREIGN.store(!libc_code.contains(&daemon::HOOK.address()), Relaxed);
 }
 
 unsafe extern "C" fn daemon(keeps_directory: c_int, keeps_streams: c_int) -> c_int {
-    lifecycle::start_if_needed();
-    // SAFETY: `resolve` stored a function of this type, or nothing. The other calls are those that daemon(3) describes.
+    preload::start_if_needed();
+    // SAFETY: the caller's contract is daemon's, and the other calls are those that daemon(3) describes.
     unsafe {
-        if let Some(foreign) = std::mem::transmute::<usize, Option<Daemon>>(FOREIGN.load(Relaxed)) {
+        if let Some(foreign) = daemon::HOOK.get().filter(|_| IS_NEXT_FOREIGN.load(Relaxed)) {
             return foreign(keeps_directory, keeps_streams);
         }
         match libc::fork() {
-            1.. => ending::_exit(0),
+            1.. => exit::report_and_exit(0),
             0 if libc::setsid() >= 0 => {}
             _ => return -1,
         }
@@ -43,7 +42,7 @@ unsafe extern "C" fn daemon(keeps_directory: c_int, keeps_streams: c_int) -> c_i
 }
 
 fn silence_streams() -> c_int {
-    // SAFETY: the path is a string, errno is this thread's, and the program has asked for these three to be replaced.
+    // SAFETY: the path is a string, and the program has asked for these three to be replaced.
     unsafe {
         let null = libc::open(c"/dev/null".as_ptr(), libc::O_RDWR);
         if null < 0 {
@@ -53,7 +52,7 @@ fn silence_streams() -> c_int {
             |it: libc::stat| it.st_mode & libc::S_IFMT == libc::S_IFCHR && it.st_rdev == libc::makedev(1, 3);
         if !Fd::borrowing(null, Fd::status).is_ok_and(is_device) {
             libc::close(null);
-            libc::__errno_location().write(libc::ENODEV);
+            sys::set_errno(Errno(libc::ENODEV));
             return -1;
         }
         (0..=libc::STDERR_FILENO).for_each(|stream| _ = libc::dup2(null, stream));

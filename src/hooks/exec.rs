@@ -1,85 +1,111 @@
 //! The `exec` family. glibc's functions call one another directly, so each needs a hook of its own.
 //!
-//! They may be called from a signal handler or a `vfork` child.
-
-#![allow(unsafe_code)]
+//! They may be called from a signal handler or a `vfork` child. The contract of each is that of its namesake in libc.
 
 use std::ffi::{c_char, c_int};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::next;
-use crate::arch::listing_stub;
-use crate::lifecycle::{self, environment, exec::Program, filters};
+use super::declare::{Bind, alias, function, hooks};
+use super::preload;
+use crate::loader::Next;
+use crate::process::environment::{self, List};
+use crate::process::seccomp;
+use crate::session::exec::{self, Program};
+use crate::sys::{self, Errno};
 
 type Text = *const c_char;
-type List = environment::List;
-
-/// Defines each hook, and `resolve`. A function is given its variables `with` an argument, `or` has a sibling that is.
-macro_rules! hooks {
-    ($($name:ident $symbol:literal $export:literal ($($argument:ident: $kind:ty),*) => $program:expr
-        $(, with $variables:ident)? $(, or $explicit:ident $given:tt)?;)*) => {
-        struct Next {
-            $($name: AtomicUsize,)*
-        }
-
-        static NEXT: Next = Next { $($name: AtomicUsize::new(0),)* };
-
-        /// Takes the loader's lock, which the hooks could not.
-        pub fn resolve() {
-            $(NEXT.$name.store(next::function($symbol).unwrap_or(0), Relaxed);)*
-        }
-
-        $(mod $name {
-            // The hooks call one another by their inner names, which no definition in the program can displace.
-            crate::arch::stub!(exported as $export, "jmp {hook}"; hook = sym super::$name);
-        }
-
-        unsafe extern "C" fn $name($($argument: $kind),*) -> c_int {
-            type Function = unsafe extern "C" fn($($kind),*) -> c_int;
-            lifecycle::start_if_needed();
-            // SAFETY: `resolve` stored a function of this type, or nothing. The caller's contract is that function's.
-            unsafe {
-                $(let $variables = filters::pass_on($variables);)?
-                $(if filters::are_new() {
-                    let (file, arguments) = $given;
-                    return $explicit(file, arguments, environment::environ);
-                })?
-                match std::mem::transmute::<usize, Option<Function>>(NEXT.$name.load(Relaxed)) {
-                    Some(function) => lifecycle::exec::around($program, || function($($argument),*)),
-                    None => missing(),
-                }
-            }
-        })*
-    };
-}
 
 hooks! {
-    execve c"execve" "execve" (path: Text, arguments: List, variables: List) => Program::at(path), with variables;
-    execv c"execv" "execv" (path: Text, arguments: List) => Program::at(path), or execve (path, arguments);
-    execvp c"execvp" "execvp" (name: Text, arguments: List) => Program::OnPath(name), or execvpe (name, arguments);
-    execvpe c"execvpe" "execvpe" (name: Text, arguments: List, variables: List) => Program::OnPath(name), with variables;
-    fexecve c"fexecve" "fexecve" (file: c_int, arguments: List, variables: List)
-        => Program::At(file, c"".as_ptr()), with variables;
-    execveat c"execveat" "execveat" (folder: c_int, path: Text, arguments: List, variables: List, flags: c_int)
-        => Program::At(folder, path), with variables;
+    pub static HOOKS: [dyn Bind];
+    execve => function!(unsafe extern "C" fn(Text, List, List) -> c_int, jumping_stub!(execve));
+    execv => function!(unsafe extern "C" fn(Text, List) -> c_int, jumping_stub!(execv));
+    execvpe => function!(unsafe extern "C" fn(Text, List, List) -> c_int, jumping_stub!(execvpe));
+    execvp => function!(unsafe extern "C" fn(Text, List) -> c_int, jumping_stub!(execvp));
+    fexecve => function!(unsafe extern "C" fn(c_int, List, List) -> c_int, jumping_stub!(fexecve));
+    execveat => function!(unsafe extern "C" fn(c_int, Text, List, List, c_int) -> c_int, jumping_stub!(execveat));
+    execl => alias!(listing_stub!(execv));
+    execlp => alias!(listing_stub!(execvp));
+    execle => alias!(listing_stub!(execle));
 }
 
-listing_stub!(execl as "execl", execv);
-listing_stub!(execlp as "execlp", execvp);
-listing_stub!(execle as "execle", execute_with_variables);
-
-/// `execle`, whose variables follow the null pointer that ends its arguments.
-unsafe extern "C" fn execute_with_variables(path: Text, arguments: List) -> c_int {
-    // SAFETY: the list is laid out as execle's contract says.
+unsafe extern "C" fn execve(path: Text, arguments: List, variables: List) -> c_int {
+    // SAFETY: the caller's contract is execve's.
     unsafe {
-        let count = (0..).take_while(|&index| !(*arguments.add(index)).is_null()).count();
-        execve(path, arguments, (*arguments.add(count + 1)).cast())
+        let variables = with_filters(variables);
+        forward(&execve::HOOK, Program::at(path), |next| next(path, arguments, variables))
     }
 }
 
-/// For a function that this libc does not have.
-fn missing() -> c_int {
-    // SAFETY: the pointer is to this thread's errno.
-    unsafe { libc::__errno_location().write(libc::ENOSYS) };
-    -1
+unsafe extern "C" fn execv(path: Text, arguments: List) -> c_int {
+    // SAFETY: the caller's contract is execv's, which is execve's with the process's own variables.
+    unsafe {
+        match passes_filters_on() {
+            true => execve(path, arguments, environment::environ),
+            false => forward(&execv::HOOK, Program::at(path), |next| next(path, arguments)),
+        }
+    }
+}
+
+unsafe extern "C" fn execvpe(name: Text, arguments: List, variables: List) -> c_int {
+    // SAFETY: the caller's contract is execvpe's.
+    unsafe {
+        let variables = with_filters(variables);
+        forward(&execvpe::HOOK, Program::OnPath(name), |next| next(name, arguments, variables))
+    }
+}
+
+unsafe extern "C" fn execvp(name: Text, arguments: List) -> c_int {
+    // SAFETY: the caller's contract is execvp's, which is execvpe's with the process's own variables.
+    unsafe {
+        match passes_filters_on() {
+            true => execvpe(name, arguments, environment::environ),
+            false => forward(&execvp::HOOK, Program::OnPath(name), |next| next(name, arguments)),
+        }
+    }
+}
+
+unsafe extern "C" fn fexecve(file: c_int, arguments: List, variables: List) -> c_int {
+    // SAFETY: the caller's contract is fexecve's.
+    unsafe {
+        let variables = with_filters(variables);
+        forward(&fexecve::HOOK, Program::At(file, c"".as_ptr()), |next| next(file, arguments, variables))
+    }
+}
+
+unsafe extern "C" fn execveat(folder: c_int, path: Text, arguments: List, variables: List, flags: c_int) -> c_int {
+    // SAFETY: the caller's contract is execveat's.
+    unsafe {
+        let variables = with_filters(variables);
+        forward(&execveat::HOOK, Program::At(folder, path), |next| next(folder, path, arguments, variables, flags))
+    }
+}
+
+/// The variables follow the null pointer that ends the arguments.
+unsafe extern "C" fn execle(path: Text, arguments: List) -> c_int {
+    // SAFETY: the list is laid out as execle's contract says.
+    unsafe { execve(path, arguments, (*arguments.add(environment::entries(arguments).count() + 1)).cast()) }
+}
+
+/// This also binds the hooks, so every one of them calls it first.
+fn passes_filters_on() -> bool {
+    preload::start_if_needed();
+    exec::passes_filters_on()
+}
+
+/// # Safety
+/// `variables` must be null, or a list of strings.
+unsafe fn with_filters(variables: List) -> List {
+    // SAFETY: as the caller promises.
+    if passes_filters_on() { unsafe { seccomp::pass_on(variables) } } else { variables }
+}
+
+/// # Safety
+/// A name that is to be looked for on PATH must be null or a string.
+unsafe fn forward<F: Copy>(hook: &Next<F>, program: Program, call: impl FnOnce(F) -> c_int) -> c_int {
+    let Some(next) = hook.get() else {
+        // This libc does not have the function.
+        sys::set_errno(Errno(libc::ENOSYS));
+        return -1;
+    };
+    // SAFETY: as the caller promises.
+    unsafe { exec::around(program, || call(next)) }
 }

@@ -1,35 +1,28 @@
 //! The slow path of every allocator function: deciding what to record, around the call to the next allocator.
 
-#![allow(unsafe_code)]
-
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use super::entry::{Arguments, Entry, Shape, argument};
-use super::{bootstrap, next};
+use heapprof_allocators::Shape;
+
+use super::{bootstrap, preload};
 use crate::arch::Caller;
-use crate::lifecycle::{self, Phase};
-use crate::sampler::{Rate, Suspended, policy};
-use crate::tables::filter::Mark;
+use crate::base::entry::{Arguments, Entry, Route, argument, requested_bytes};
+use crate::base::sampler::{Rate, Suspended};
+use crate::base::thread;
+use crate::session::{self, Session};
+use crate::stacks::interpreter;
+use crate::tables::filter::Hint;
 use crate::tables::ledger::CounterId;
-use crate::unwind::modules;
-use crate::{interpreter, recorder, thread};
+use crate::tables::policy;
 
 /// Where the hooks count the bytes that go by.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Counting {
     InStubs,
-    /// For an allocator whose functions may call one another through our hooks, which would count a block twice.
+    /// This is for an allocator whose functions may call one another through our hooks, which would count a block twice.
     InSlowPath,
-    /// `scope:explicit`: the hooks count nothing, and only watch for frees.
+    /// With `scope:explicit` the hooks count nothing, and only watch for frees.
     ApiOnly,
-}
-
-/// How a call came to us.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Route {
-    Hook,
-    /// Through `heapprof_malloc` or a sibling.
-    Api,
 }
 
 static COUNTING: AtomicU8 = AtomicU8::new(Counting::InStubs as u8);
@@ -39,66 +32,58 @@ pub fn set_counting(counting: Counting) {
     COUNTING.fetch_max(counting as u8, Relaxed);
 }
 
-/// What `slow_stub` jumps to.
+/// The slow path for an entry of any shape.
 ///
 /// # Safety
-/// The arguments must be valid for the entry's function, and `sp` and `bp` its caller's.
+/// The arguments must be valid for the entry's function.
 pub unsafe extern "C-unwind" fn any(
     first: usize,
     second: usize,
     third: usize,
     fourth: usize,
     entry: &Entry,
-    sp: usize,
-    bp: f64,
+    caller: Caller,
 ) -> usize {
     // SAFETY: as the caller promises.
-    unsafe { intercept(entry, entry.shape, [first, second, third, fourth], Caller::from_stub(sp, bp)) }
+    unsafe { intercept(entry, entry.shape, entry.route, [first, second, third, fourth], caller) }
 }
 
-/// `shape` is the entry's. Given as a constant, it compiles to code for that shape alone.
+/// `shape` and `route` are the entry's. Given as constants, they compile to code for that function alone.
 ///
 /// # Safety
-/// As for [`any`].
+/// The arguments must be valid for the entry's function.
 #[inline(always)]
-pub unsafe fn intercept(entry: &Entry, shape: Shape, arguments: Arguments, caller: Caller) -> usize {
-    // SAFETY: as the caller promises.
-    unsafe { intercept_from(Route::Hook, entry, shape, arguments, caller) }
-}
-
-/// # Safety
-/// As for [`any`].
-#[inline(always)]
-pub unsafe fn intercept_from(route: Route, entry: &Entry, shape: Shape, arguments: Arguments, caller: Caller) -> usize {
-    let is_recording = lifecycle::phase() == Phase::Recording;
+pub unsafe fn intercept(entry: &Entry, shape: Shape, route: Route, arguments: Arguments, caller: Caller) -> usize {
+    let session = preload::session();
     let old_block = shape.block().map_or(0, |block| argument(&arguments, block));
-    let mark = if old_block == 0 { Mark::NONE } else { Mark::of(old_block) };
-    if !is_recording && !next::is_known() || mark.may_be_watched() && bootstrap::owns(old_block) {
+    let hint = if old_block == 0 { Hint::NONE } else { Hint::of(old_block) };
+    if session.is_none() && preload::next_allocator().is_none() || hint.may_be_watched() && bootstrap::owns(old_block) {
         // SAFETY: as the caller promises.
         return unsafe { bootstrap::serve(entry, arguments) };
     }
-    if is_recording && mark.may_be_watched() {
-        recorder::attempt(|guard| modules::note_free(old_block, guard));
+    if let Some(session) = session.filter(|_| hint.may_be_watched()) {
+        session.recorder.freeing_watched(old_block);
     }
-    let may_be_recorded = is_recording && mark.may_be_recorded();
+    let recorder_of_old_block = session.filter(|_| hint.may_be_recorded()).map(|session| &session.recorder);
     // SAFETY: as the caller promises.
-    let forward = || unsafe { entry.forward(arguments) };
+    let (forward, bytes) =
+        (|| unsafe { entry.forward(arguments) }, |size| unsafe { requested_bytes(size, &arguments) });
 
     match shape {
         Shape::Release { .. } => {
-            if may_be_recorded {
-                recorder::freeing(old_block);
+            if let Some(recorder) = recorder_of_old_block {
+                recorder.freeing(old_block);
             }
             forward()
         }
         Shape::Allocate { size } => {
-            let allocation = Allocation::begin_from(route, size.of(&arguments), caller, is_recording);
+            let allocation = Allocation::begin(session, route, bytes(size), caller);
             let block = forward();
             allocation.finish(block);
             block
         }
         Shape::AllocateInto { pointer, size } => {
-            let allocation = Allocation::begin_from(route, size.of(&arguments), caller, is_recording);
+            let allocation = Allocation::begin(session, route, bytes(size), caller);
             let status = forward();
             // SAFETY: on success the allocator has just written through the pointer.
             let stored = || unsafe { *(argument(&arguments, pointer) as *const usize) };
@@ -106,20 +91,20 @@ pub unsafe fn intercept_from(route: Route, entry: &Entry, shape: Shape, argument
             status
         }
         Shape::Reallocate { size, .. } | Shape::Resize { size, .. } => {
-            let size = size.of(&arguments);
-            let detached = if may_be_recorded { recorder::detach(old_block) } else { None };
-            let mut allocation = Allocation::begin_from(route, size, caller, is_recording);
-            let located = allocation.locate_before_moving();
+            let size = bytes(size);
+            let detached = recorder_of_old_block.and_then(|recorder| recorder.detach(old_block));
+            let mut allocation = Allocation::begin(session, route, size, caller);
+            let located = session.and_then(|session| allocation.locate_before_moving(session));
             let result = forward();
             let block = match shape {
                 Shape::Resize { .. } if result as u64 >= size => old_block,
                 Shape::Resize { .. } => 0,
                 _ => result,
             };
-            match detached {
-                Some(old) if block == 0 && size != 0 => recorder::reattach(old),
-                Some(old) => recorder::freed(old),
-                None => {}
+            if let Some(old) = detached
+                && let Some(Session { recorder, .. }) = session::current()
+            {
+                if block == 0 && size != 0 { recorder.reattach(old) } else { recorder.freed(old) }
             }
             allocation.finish_at(block, located);
             result
@@ -129,45 +114,26 @@ pub unsafe fn intercept_from(route: Route, entry: &Entry, shape: Shape, argument
 
 /// An allocation that the next allocator is serving.
 #[derive(Clone, Copy)]
-pub struct Allocation {
+pub struct Allocation<'call> {
     size: u64,
-    /// Present if it is sampled.
+    /// This is `None` unless the allocation is sampled.
     rate: Option<Rate>,
-    caller: Caller,
+    caller: Caller<'call>,
     suspended: Suspended,
 }
 
-impl Allocation {
+impl<'call> Allocation<'call> {
     #[inline(always)]
-    pub fn begin(size: u64, caller: Caller, is_recording: bool) -> Self {
-        Self::begin_from(Route::Hook, size, caller, is_recording)
-    }
-
-    #[inline(always)]
-    fn begin_from(route: Route, size: u64, caller: Caller, is_recording: bool) -> Self {
-        let thread = thread::current();
-        let is_explicit = || route == Route::Api && COUNTING.load(Relaxed) == Counting::ApiOnly as u8;
-        let rate = if is_recording && (!thread.gap.is_suspended() || is_explicit()) && !thread.is_in_own_work() {
-            let gap = match COUNTING.load(Relaxed) {
-                counting if counting == Counting::InStubs as u8 => Some(&thread.gap),
-                counting if counting == Counting::InSlowPath as u8 || route == Route::Api => Some(&thread.slow_gap),
-                _ => {
-                    thread.gap.mute();
-                    None
-                }
-            };
-            gap.and_then(|gap| gap.spend(size, &thread.random, policy::next_rate))
-        } else {
-            None
-        };
-        Self { size, rate, caller, suspended: thread.gap.suspend() }
+    pub fn begin(session: Option<&Session>, route: Route, size: u64, caller: Caller<'call>) -> Self {
+        let rate = session.and_then(|session| spend(session, route, size));
+        Self { size, rate, caller, suspended: thread::current().gap.suspend() }
     }
 
     /// An interpreter's frames are read before a reallocation, since their names may be in the very block that moves.
     #[inline(always)]
-    fn locate_before_moving(&mut self) -> Option<CounterId> {
+    fn locate_before_moving(&mut self, Session { recorder, .. }: &Session) -> Option<CounterId> {
         self.rate.filter(|_| interpreter::is_present())?;
-        let located = policy::admits_sample().then(|| recorder::locate(self.caller)).flatten();
+        let located = policy::admits_sample(&recorder.tables.shared).then(|| recorder.locate(self.caller)).flatten();
         self.rate = located.and(self.rate);
         located
     }
@@ -183,10 +149,31 @@ impl Allocation {
         let called_a_hook = thread::current().gap.resume(self.suspended);
         if let Some(rate) = self.rate
             && block != 0
-            && policy::admits_sample()
+            && let Some(session) = session::current()
+            && policy::admits_sample(&session.recorder.tables.shared)
+            && session.recorder.allocated(block, self.size, rate, self.caller, located)
         {
-            recorder::allocated(block, self.size, rate, self.caller, located);
+            session.on_threshold();
         }
         called_a_hook
     }
+}
+
+/// Takes an allocation off the thread's countdown. If it is sampled, returns the rate to weigh it by.
+#[inline(always)]
+fn spend(session: &Session, route: Route, size: u64) -> Option<Rate> {
+    let (thread, tables) = (thread::current(), &session.recorder.tables);
+    let is_explicit = || route == Route::Api && COUNTING.load(Relaxed) == Counting::ApiOnly as u8;
+    if thread.gap.is_suspended() && !is_explicit() || thread.is_in_own_work() {
+        return None;
+    }
+    let gap = match COUNTING.load(Relaxed) {
+        counting if counting == Counting::InStubs as u8 => &thread.gap,
+        counting if counting == Counting::InSlowPath as u8 || route == Route::Api => &thread.slow_gap,
+        _ => {
+            thread.gap.mute();
+            return None;
+        }
+    };
+    gap.spend(size, &thread.random, || tables.policy.next_rate(&tables.shared))
 }

@@ -1,44 +1,36 @@
 //! `mlockall`. The kernel holds the whole address space against RLIMIT_MEMLOCK, and our own mappings nearly fill the
 //! usual 8 MiB. Where only they stand in the way, the program's mappings are locked one by one.
 
-#![allow(unsafe_code)]
-
 use std::ffi::c_int;
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::next;
+use heapprof_format::procfs::MapsLine;
+
+use super::declare::{Bind, function, hooks};
+use super::preload;
 use crate::arch::PAGE;
-use crate::leak_check::mappings;
+use crate::base::exclusive;
+use crate::loader::link_map;
+use crate::record::cpu::timers;
+use crate::sys::procfs::Lines;
 use crate::sys::{self, Errno, own_memory, process};
-use crate::unwind::loader;
-use crate::{cpu, errand, lifecycle};
 
-type LockAll = extern "C" fn(c_int) -> c_int;
-
-static NEXT: AtomicUsize = AtomicUsize::new(0);
-
-crate::arch::stub!(exported as "mlockall", "jmp {hook}"; hook = sym lock_all);
-
-/// Takes the loader's lock.
-pub fn resolve() {
-    NEXT.store(next::function(c"mlockall").unwrap_or(0), Relaxed);
+hooks! {
+    pub static HOOKS: [dyn Bind];
+    mlockall => function!(extern "C" fn(c_int) -> c_int, jumping_stub!(lock_all));
 }
 
 extern "C" fn lock_all(flags: c_int) -> c_int {
-    // A raw clone's errands are its parent's until it has been adopted.
-    lifecycle::phase();
-    // SAFETY: `resolve` stored a function of this type, or nothing. errno is this thread's own.
-    unsafe {
-        let Some(next) = std::mem::transmute::<usize, Option<LockAll>>(NEXT.load(Relaxed)) else { return -1 };
-        let errno = libc::__errno_location();
-        let (before, status) = (errno.read(), next(flags));
-        if status != 0 && errno.read() == libc::ENOMEM && errand::run(|| lock_the_programs(flags)) == Ok(Ok(())) {
-            errno.write(before);
-            return 0;
-        }
-        status
+    // The child of a raw clone cannot run an exclusive task until it has its own session.
+    preload::session();
+    let Some(next) = mlockall::HOOK.get() else { return -1 };
+    let errno_before = sys::errno();
+    let status = next(flags);
+    if status != 0 && sys::errno() == Errno(libc::ENOMEM) && exclusive::run(|| lock_the_programs(flags)) == Ok(Ok(())) {
+        sys::set_errno(errno_before);
+        return 0;
     }
+    status
 }
 
 fn lock_the_programs(flags: c_int) -> sys::Result<()> {
@@ -68,9 +60,12 @@ fn lock_the_programs(flags: c_int) -> sys::Result<()> {
 
 /// What is mapped, less what is ours.
 fn programs_ranges() -> Option<Vec<Range<usize>>> {
-    let mut ranges = mappings::all_ranges()?;
-    let library = loader::code_around(lock_all as *const () as usize);
-    for own in own_memory::ranges().chain([library]).chain(cpu::timers::memory()) {
+    let (mut lines, mut ranges) = (Lines::open(c"/proc/thread-self/maps").ok()?, Vec::new());
+    while let Some(line) = lines.next().ok()? {
+        ranges.extend(MapsLine::parse(line).map(|mapping| mapping.range.start as usize..mapping.range.end as usize));
+    }
+    let library = link_map::code_around(lock_all as *const () as usize);
+    for own in own_memory::ranges().chain([library]).chain(timers::memory()) {
         let own = own.start..own.end.next_multiple_of(PAGE);
         let sides = |range: &Range<usize>| [range.start..range.end.min(own.start), range.start.max(own.end)..range.end];
         ranges = ranges.iter().flat_map(sides).filter(|side| !side.is_empty()).collect();

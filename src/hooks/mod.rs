@@ -1,13 +1,21 @@
-//! The functions that the library exports in place of libc's and the C++ runtime's.
+//! The functions that the library exports: those that stand in for libc's and the C++ runtime's, and the C API.
+//!
+//! Each file declares its hooks with `hooks!` from `declare.rs`, and `preload.rs` lists the files.
 
-pub mod bootstrap;
-pub mod c_family;
+#![allow(unsafe_code)]
+
+mod api;
+mod bootstrap;
+mod c_family;
 mod daemon;
-pub mod ending;
-pub mod entry;
+mod declare;
 mod exec;
-pub mod intercept;
+mod exit;
+mod intercept;
+mod leak_check_path;
 mod memory_lock;
-pub mod next;
 mod operators;
-mod raw_calls;
+mod preload;
+mod redirected;
+mod system_calls;
+mod threads;

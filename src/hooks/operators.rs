@@ -3,17 +3,20 @@
 //! The C++ runtime's operators call malloc and free, so calls to them pass straight through and are counted there.
 //! An allocator's own operators may not, and are counted here.
 
-#![allow(unsafe_code)]
-
 use std::mem::MaybeUninit;
 
-use super::entry::{Entry, Shape, Size, Stub};
+use heapprof_allocators::Shape;
+
+use super::declare::{c_name, hooks};
 use super::intercept::{self, Allocation};
-use super::next::{self, Allocator};
-use crate::arch::{Caller, PAGE, checking_stub, counting_stub, dispatching_stub, hidden_alias, slow_stub};
-use crate::lifecycle::{self, Phase};
+use super::leak_check_path::hook_slow_stub;
+use super::preload;
+use crate::allocator::NextAllocator;
+use crate::arch::{Caller, PAGE, Stub, checking_stub, counting_stub, dispatching_stub, hidden_alias, slow_stub};
+use crate::base::entry::{Entry, Route};
+use crate::loader::{link_map, symbols};
 use crate::sys;
-use crate::unwind::loader;
+use crate::tables::filter::FILTER;
 
 unsafe extern "C" {
     fn heapprof_intercept_new();
@@ -31,72 +34,76 @@ pub struct Operator {
     substitute: Stub,
 }
 
-macro_rules! operators {
-    (new: $($new:ident $new_name:literal $new_export:literal),*;
-     delete: $($delete:ident $delete_name:literal $delete_export:literal),*;) => {
-        $(mod $new {
-            use super::*;
-            const SHAPE: Shape = Shape::Allocate { size: Size::Argument(0) };
-            pub static OPERATOR: Operator = Operator { entry: Entry::new($new_name, SHAPE, slow), exported, fast, substitute };
-            dispatching_stub!(exported as $new_export, OPERATOR);
-            counting_stub!(fast, OPERATOR, slow, size = argument 0);
-            slow_stub!(slow, OPERATOR, heapprof_intercept_new);
-            slow_stub!(substitute, OPERATOR, heapprof_substitute_new);
-        })*
-        $(mod $delete {
-            use super::*;
-            const SHAPE: Shape = Shape::Release { block: 0 };
-            pub static OPERATOR: Operator = Operator { entry: Entry::new($delete_name, SHAPE, slow), exported, fast, substitute };
-            dispatching_stub!(exported as $delete_export, OPERATOR);
-            checking_stub!(fast, OPERATOR, slow);
-            slow_stub!(slow, OPERATOR, intercept::any, wiping);
-            slow_stub!(substitute, OPERATOR, substitute_delete);
-        })*
-        static OPERATORS: [&Operator; 20] = [$(&$new::OPERATOR,)* $(&$delete::OPERATOR,)*];
+macro_rules! operator {
+    ($export:expr, new) => {
+        operator!(@ $export, Shape::MALLOC);
+        counting_stub!(fast, HOOK, slow, size = argument 0);
+        slow_stub!(slow, HOOK, heapprof_intercept_new, in C);
+        slow_stub!(substitute, HOOK, heapprof_substitute_new, in C);
+    };
+    ($export:expr, delete) => {
+        operator!(@ $export, Shape::FREE);
+        checking_stub!(fast, HOOK, slow, filter = FILTER);
+        hook_slow_stub!(slow, HOOK, intercept::any);
+        slow_stub!(substitute, HOOK, substitute_delete);
+    };
+    (@ $export:expr, $shape:expr) => {
+        pub static HOOK: Operator = Operator {
+            // SAFETY: every form of an operator has the size or the block as its first argument.
+            entry: unsafe { Entry::new(c_name!($export), $shape, Route::Hook, slow) },
+            exported,
+            fast,
+            substitute,
+        };
+        dispatching_stub!(exported as $export, HOOK);
     };
 }
 
-operators! {
-    new:
-        new c"_Znwm" "_Znwm",
-        new_array c"_Znam" "_Znam",
-        new_nothrow c"_ZnwmRKSt9nothrow_t" "_ZnwmRKSt9nothrow_t",
-        new_array_nothrow c"_ZnamRKSt9nothrow_t" "_ZnamRKSt9nothrow_t",
-        new_aligned c"_ZnwmSt11align_val_t" "_ZnwmSt11align_val_t",
-        new_array_aligned c"_ZnamSt11align_val_t" "_ZnamSt11align_val_t",
-        new_aligned_nothrow c"_ZnwmSt11align_val_tRKSt9nothrow_t" "_ZnwmSt11align_val_tRKSt9nothrow_t",
-        new_array_aligned_nothrow c"_ZnamSt11align_val_tRKSt9nothrow_t" "_ZnamSt11align_val_tRKSt9nothrow_t";
-    delete:
-        delete c"_ZdlPv" "_ZdlPv",
-        delete_array c"_ZdaPv" "_ZdaPv",
-        delete_sized c"_ZdlPvm" "_ZdlPvm",
-        delete_array_sized c"_ZdaPvm" "_ZdaPvm",
-        delete_nothrow c"_ZdlPvRKSt9nothrow_t" "_ZdlPvRKSt9nothrow_t",
-        delete_array_nothrow c"_ZdaPvRKSt9nothrow_t" "_ZdaPvRKSt9nothrow_t",
-        delete_aligned c"_ZdlPvSt11align_val_t" "_ZdlPvSt11align_val_t",
-        delete_array_aligned c"_ZdaPvSt11align_val_t" "_ZdaPvSt11align_val_t",
-        delete_sized_aligned c"_ZdlPvmSt11align_val_t" "_ZdlPvmSt11align_val_t",
-        delete_array_sized_aligned c"_ZdaPvmSt11align_val_t" "_ZdaPvmSt11align_val_t",
-        delete_aligned_nothrow c"_ZdlPvSt11align_val_tRKSt9nothrow_t" "_ZdlPvSt11align_val_tRKSt9nothrow_t",
-        delete_array_aligned_nothrow c"_ZdaPvSt11align_val_tRKSt9nothrow_t" "_ZdaPvSt11align_val_tRKSt9nothrow_t";
+// In these mangled names `nw` is new, `na` new[], `dl` delete and `da` delete[]. The types of the arguments follow.
+hooks! {
+    pub static HOOKS: [Operator];
+    _Znwm => operator!(new);
+    _Znam => operator!(new);
+    _ZnwmRKSt9nothrow_t => operator!(new);
+    _ZnamRKSt9nothrow_t => operator!(new);
+    _ZnwmSt11align_val_t => operator!(new);
+    _ZnamSt11align_val_t => operator!(new);
+    _ZnwmSt11align_val_tRKSt9nothrow_t => operator!(new);
+    _ZnamSt11align_val_tRKSt9nothrow_t => operator!(new);
+    _ZdlPv => operator!(delete);
+    _ZdaPv => operator!(delete);
+    _ZdlPvm => operator!(delete);
+    _ZdaPvm => operator!(delete);
+    _ZdlPvRKSt9nothrow_t => operator!(delete);
+    _ZdaPvRKSt9nothrow_t => operator!(delete);
+    _ZdlPvSt11align_val_t => operator!(delete);
+    _ZdaPvSt11align_val_t => operator!(delete);
+    _ZdlPvmSt11align_val_t => operator!(delete);
+    _ZdaPvmSt11align_val_t => operator!(delete);
+    _ZdlPvSt11align_val_tRKSt9nothrow_t => operator!(delete);
+    _ZdaPvSt11align_val_tRKSt9nothrow_t => operator!(delete);
 }
 
 /// Finds what follows each operator, and picks its path. Takes the loader's lock.
-pub fn resolve(allocator: &Allocator) {
-    let has_runtime = loader::symbol(libc::RTLD_NEXT, c"_Znwm").is_some();
+pub fn bind(allocator: &NextAllocator) {
+    let has_runtime = symbols::address(libc::RTLD_NEXT, c"_Znwm").is_some();
     let mut all_pass_through = true;
-    for Operator { entry, fast, substitute, .. } in OPERATORS {
-        let found = has_runtime.then(|| loader::symbol(libc::RTLD_NEXT, entry.name)).flatten();
-        entry.set_next(found.unwrap_or(*substitute as usize));
-        all_pass_through &= found.is_some_and(|function| !allocator.owns(function));
-        match entry.shape {
-            _ if !found.is_some_and(|function| allocator.owns(function)) => entry.dispatch_to(entry.next()),
-            Shape::Release { .. } => entry.dispatch_to(*fast as usize),
-            // The first call shows whether it reaches another hook: see `finish_new`.
-            _ => {}
+    for Operator { entry, fast, substitute, .. } in HOOKS {
+        let found = has_runtime.then(|| symbols::address(libc::RTLD_NEXT, entry.next.name())).flatten();
+        let is_allocators = found.is_some_and(|function| allocator.owns(function));
+        all_pass_through &= found.is_some() && !is_allocators;
+        // SAFETY: the function has the operator's name, and both stubs were made for this operator.
+        unsafe {
+            entry.next.set(found.unwrap_or(*substitute as usize));
+            match entry.shape {
+                _ if !is_allocators => entry.pass_through(),
+                Shape::Release { .. } => entry.dispatch.set(*fast as usize),
+                // The first call shows whether it reaches another hook: see `finish_new`.
+                _ => {}
+            }
         }
     }
-    if all_pass_through || !has_runtime && !loader::is_needed(b"libheapprof") {
+    if all_pass_through || !has_runtime && !link_map::is_needed(b"libheapprof") {
         withdraw();
     }
 }
@@ -105,9 +112,9 @@ pub fn resolve(allocator: &Allocator) {
 /// that it would have had without us. That saves a jump, and a C program's plugin keeps its own operators.
 fn withdraw() {
     // The address of an exported function is the executable's, if that has one of the same name.
-    let ours = loader::code_around(withdraw as fn() as usize);
-    let entry = |address| ours.contains(&address).then(|| loader::symbol_entry(address)).flatten();
-    let symbols = OPERATORS.map(|operator| entry(operator.exported as usize));
+    let ours = link_map::code_around(withdraw as fn() as usize);
+    let entry = |address| ours.contains(&address).then(|| symbols::dynsym_entry(address)).flatten();
+    let symbols: [_; HOOKS.len()] = std::array::from_fn(|index| entry(HOOKS[index].exported as usize));
     let symbols = symbols.iter().flatten();
     let (Some(&first), Some(&last)) = (symbols.clone().min(), symbols.clone().max()) else { return };
     let start = first as usize & !(PAGE - 1);
@@ -125,7 +132,7 @@ fn withdraw() {
 #[repr(C)]
 struct Call {
     block: usize,
-    state: MaybeUninit<(&'static Operator, Allocation)>,
+    state: MaybeUninit<(&'static Operator, Allocation<'static>)>,
 }
 
 const _: () = assert!(size_of::<Call>() <= 9 * size_of::<usize>() && align_of::<Call>() == align_of::<usize>());
@@ -136,10 +143,14 @@ hidden_alias!("heapprof_try_new", try_new);
 hidden_alias!("heapprof_find_new", find_new);
 
 /// Returns the function to call.
-extern "C" fn begin_new(call: &mut Call, operator: &'static Operator, size: u64, sp: usize, bp: usize) -> usize {
-    let is_recording = lifecycle::phase() == Phase::Recording;
-    call.state.write((operator, Allocation::begin(size, Caller { sp, bp }, is_recording)));
-    if next::is_known() { operator.entry.next() } else { operator.substitute as usize }
+///
+/// # Safety
+/// `sp` and `bp` must be those of the operator's caller, and `call` must be finished before the operator returns.
+unsafe extern "C" fn begin_new(call: &mut Call, operator: &'static Operator, size: u64, sp: usize, bp: usize) -> usize {
+    // SAFETY: as the caller promises.
+    let caller = unsafe { Caller::new(sp, bp) };
+    call.state.write((operator, Allocation::begin(preload::session(), Route::Hook, size, caller)));
+    if preload::next_allocator().is_some() { operator.entry.next.address() } else { operator.substitute as usize }
 }
 
 /// Also runs when the operator throws.
@@ -147,25 +158,28 @@ unsafe extern "C" fn finish_new(call: &Call) {
     // SAFETY: `begin_new` came first.
     let (Operator { entry, fast, .. }, allocation) = unsafe { call.state.assume_init() };
     let called_a_hook = allocation.finish(call.block);
-    if call.block != 0 && next::allocator().is_some_and(|next| next.is_familiar && next.owns(entry.next())) {
-        entry.dispatch_to(if called_a_hook { entry.next() } else { *fast as usize });
+    let is_known_operator = |next: &NextAllocator| next.family.is_some() && next.owns(entry.next.address());
+    if call.block != 0 && preload::next_allocator().is_some_and(is_known_operator) {
+        // SAFETY: the fast stub was made for this operator.
+        if called_a_hook { entry.pass_through() } else { unsafe { entry.dispatch.set(*fast as usize) } }
     }
 }
 
 extern "C" fn try_new(operator: &Operator, size: usize, alignment: usize) -> *mut libc::c_void {
-    let is_aligned = operator.entry.name.to_bytes().get(5..9) == Some(b"St11");
+    let is_aligned = operator.entry.next.name().to_bytes().get(5..9) == Some(b"St11");
     // SAFETY: these have no preconditions. They are the program's malloc, as a C++ runtime would call it.
     unsafe { if is_aligned { libc::memalign(alignment, size.max(1)) } else { libc::malloc(size.max(1)) } }
 }
 
-/// The operator of a C++ runtime, which is loaded if need be. Zero if there is none.
+/// The operator of a C++ runtime, which is loaded if need be. Returns zero if there is none. This takes the loader's lock,
+/// but only when an allocation has failed in a program that started without such a runtime.
 extern "C" fn find_new(operator: &Operator) -> usize {
     let attempts =
         [(c"libstdc++.so.6", libc::RTLD_NOLOAD), (c"libc++.so.1", libc::RTLD_NOLOAD), (c"libstdc++.so.6", 0)];
     let found = attempts.into_iter().find_map(|(name, flag)| {
         // SAFETY: the name ends with a NUL. The handle is kept, since the runtime is about to be called.
         let runtime = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | flag) };
-        if runtime.is_null() { None } else { loader::symbol(runtime, operator.entry.name) }
+        if runtime.is_null() { None } else { symbols::address(runtime, operator.entry.next.name()) }
     });
     found.unwrap_or(0)
 }

@@ -1,28 +1,26 @@
 //! Reading the stopped program into a graph of its blocks.
 //!
-//! Nothing here uses the private heap: running out of that would abandon the errand with the threads still stopped.
+//! Nothing here uses the private heap: running out of that would abandon the exclusive task with the threads still stopped.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering::Relaxed;
 
-use super::Obstacle;
-use super::calls::Bar;
-use super::departure::Departure;
 use super::glibc_heap::{self, GlibcHeap};
 use super::graph::Graph;
 use super::index::Index;
 use super::mappings::Mappings;
 use super::memory::{Memory, WORD};
+use super::obstacle::Obstacle;
 use super::ranges::{Ranges, large_table};
+use super::realloc_barrier::ReallocBarrier;
+use super::runtime::Runtime;
+use super::stacks;
 use super::threads::Stop;
-use super::{runtime, stacks};
-use crate::lifecycle::environment;
-use crate::sampler::Rate;
-use crate::sys::{Pages, own_memory, process};
-use crate::tables::blocks::Block;
-use crate::tables::inherited::AllBlocks;
+use crate::base::sampler::Rate;
+use crate::base::thread::Guard;
+use crate::process::environment;
+use crate::sys::{Pages, own_memory, procfs};
+use crate::tables::blocks::{Block, BlockTable, FrozenBlocks};
 use crate::tables::ledger::CounterId;
-use crate::thread::Guard;
 
 /// What an inherited block is charged to. The table's header lies there, so no stack has it.
 pub const NO_COUNTERS: CounterId = CounterId(0);
@@ -38,15 +36,32 @@ pub struct Census {
     pub(super) resident_bytes: Option<u64>,
 }
 
-pub fn take(departure: Departure) -> Result<Census, Obstacle> {
-    let (guard, runtime) = (Guard::enter(), runtime::get().ok_or(Obstacle::NoMemory)?);
-    let live_stack_start = departure.live_stack_start(runtime, &guard);
-    let resident_bytes = process::resident_bytes();
-    let bar = Bar::lower();
-    let records = AllBlocks::lock(&guard);
-    let stop = Stop::other_threads(if stacks::is_on_signal_stack(live_stack_start) { 0 } else { live_stack_start })?;
-    let is_redirected = super::HAS_REDIRECTED_CALLS.load(Relaxed);
-    let has_all_blocks = !is_redirected && bar.is_clear && records.is_whole() && !super::has_unrecorded_blocks();
+/// Whether every block of the program's has a record.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Completeness {
+    AllRecorded,
+    SomeUnrecorded,
+    /// Some come from an allocator whose calls reach us through trampolines.
+    Redirected,
+}
+
+/// `completeness` is asked once the other threads have stopped.
+pub fn take(
+    live_stack_start: usize,
+    completeness: impl FnOnce() -> Completeness,
+    reallocations: &ReallocBarrier,
+    runtime: &Runtime,
+    blocks: &BlockTable,
+) -> Result<Census, Obstacle> {
+    let guard = Guard::enter();
+    let resident_bytes = procfs::resident_bytes();
+    let barrier = reallocations.close();
+    let records = blocks.freeze(&guard);
+    let live_stack_start = if stacks::is_on_signal_stack(live_stack_start) { 0 } else { live_stack_start };
+    let stop = Stop::other_threads(live_stack_start, runtime)?;
+    let completeness = completeness();
+    let is_redirected = completeness == Completeness::Redirected;
+    let has_all_blocks = completeness == Completeness::AllRecorded && barrier.is_clear && records.is_whole();
 
     let index = Index::new(copy(&records)?)?;
     let graph = Graph::new(index.blocks.len())?;
@@ -81,7 +96,7 @@ pub fn take(departure: Departure) -> Result<Census, Obstacle> {
     Ok(Census { blocks: index.blocks, graph, doubt, blind_spot, resident_bytes })
 }
 
-fn copy(records: &AllBlocks) -> Result<Pages<Block>, Obstacle> {
+fn copy(records: &FrozenBlocks) -> Result<Pages<Block>, Obstacle> {
     let uncharged = |block: Block| Block::new(block.address(), block.size(), Rate::EXACT, NO_COUNTERS);
     let all = || records.own().chain(records.inherited().filter_map(uncharged));
     let mut blocks = large_table(all().count())?;

@@ -7,13 +7,11 @@
 
 use std::ops::Range;
 
-use super::Obstacle;
 use super::memory::{Memory, WORD};
+use super::obstacle::Obstacle;
 use super::ranges::Ranges;
 use super::runtime::Runtime;
 use crate::arch::PAGE;
-use crate::hooks::c_family::{calloc, free, malloc, realloc};
-use crate::hooks::entry::Entry;
 
 const HEADER: usize = 2 * WORD;
 const SMALLEST_CHUNK: usize = 4 * WORD;
@@ -46,7 +44,7 @@ pub unsafe fn clear(block: usize, part: Range<usize>) {
     }
 }
 
-pub struct GlibcHeap {
+pub(super) struct GlibcHeap {
     /// The lists of `main_arena`, in libc's data. They point at chunks, and so into the blocks before those.
     main_lists: Range<usize>,
     /// Empty if glibc has not used it.
@@ -108,8 +106,12 @@ impl GlibcHeap {
 }
 
 /// Whether a module other than ours has the address of one of glibc's own functions, and so goes around the hooks.
-pub fn is_called_directly(memory: &mut Memory, module_data: &Ranges, runtime: &Runtime) -> Result<bool, Obstacle> {
-    let functions = [&malloc::ENTRY, &calloc::ENTRY, &realloc::ENTRY, &free::ENTRY].map(Entry::next);
+pub(super) fn is_called_directly(
+    memory: &mut Memory,
+    module_data: &Ranges,
+    runtime: &Runtime,
+) -> Result<bool, Obstacle> {
+    let functions = runtime.core_functions;
     let mut is_found = false;
     for data in module_data.iter().filter(|_| functions.iter().all(|function| runtime.libc.contains(function))) {
         memory.scan(data, |start, words| {

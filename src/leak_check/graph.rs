@@ -1,18 +1,15 @@
 //! Which blocks point to which, and the walks that give each block its state. They take linear time, and none
 //! recurses.
 
-#![allow(unsafe_code)]
+use bytemuck::Zeroable;
 
-use super::Obstacle;
 use super::index::BlockId;
+use super::obstacle::Obstacle;
 use super::ranges::{large_table, push};
-use crate::sys::{PageVec, Pages, Zeroable};
+use crate::sys::{PageVec, Pages};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
 pub struct State(u32);
-
-// SAFETY: it is an integer.
-unsafe impl Zeroable for State {}
 
 impl State {
     pub const UNREACHED: Self = Self(0);
@@ -37,7 +34,7 @@ impl State {
 }
 
 /// A step along a list costs one cache miss, since a block's state and its first pointer lie together.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Zeroable)]
 struct Node {
     state: State,
     /// The block itself if it points to no other.
@@ -45,9 +42,6 @@ struct Node {
     /// Where its further pointers end in `targets`. They begin where those of the block before end.
     targets_end: usize,
 }
-
-// SAFETY: its fields are integers.
-unsafe impl Zeroable for Node {}
 
 pub struct Graph {
     nodes: Pages<Node>,

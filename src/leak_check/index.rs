@@ -1,10 +1,10 @@
 //! The blocks in address order, and finding in about constant time the one that a word points into.
 
-#![allow(unsafe_code)]
+use bytemuck::Zeroable;
 
-use super::Obstacle;
+use super::obstacle::Obstacle;
 use super::ranges::push;
-use crate::sys::{PageVec, Pages, Zeroable};
+use crate::sys::{PageVec, Pages};
 use crate::tables::blocks::Block;
 
 /// Blocks that lie further apart than this begin a new span.
@@ -15,16 +15,13 @@ const BLOCKS_PER_BUCKET: usize = 4;
 pub type BlockId = u32;
 
 /// A stretch of addresses, cut into buckets of one size.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Zeroable)]
 struct Span {
     start: usize,
     end: usize,
     first_bucket: usize,
     bucket_bits: u32,
 }
-
-// SAFETY: its fields are integers.
-unsafe impl Zeroable for Span {}
 
 pub struct Index {
     pub blocks: Pages<Block>,
@@ -85,7 +82,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::sampler::Rate;
+    use crate::base::sampler::Rate;
     use crate::tables::ledger::CounterId;
 
     proptest! {

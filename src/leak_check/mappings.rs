@@ -4,9 +4,12 @@
 
 use std::ops::Range;
 
-use super::Obstacle;
+use heapprof_format::procfs::MapsLine;
+
+use super::obstacle::Obstacle;
 use super::ranges::Ranges;
 use crate::arch::PAGE;
+use crate::sys::procfs::Lines;
 use crate::sys::{self, Fd};
 
 /// How many pages the kernel is asked about at once.
@@ -33,42 +36,49 @@ struct Mapping {
     has_swap: bool,
 }
 
+impl Mapping {
+    fn new(heading: &MapsLine) -> Self {
+        Self {
+            range: heading.range.start as usize..heading.range.end as usize,
+            is_shared: heading.is_shared(),
+            is_file: heading.path.starts_with(b"/"),
+            may_be_read: heading.is_readable() && (heading.is_writable() || !heading.is_shared()),
+            ..Self::default()
+        }
+    }
+
+    /// Takes in one of the lines that follow the heading.
+    fn read_detail(&mut self, line: &[u8]) {
+        let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+        let (key, value) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+        match key {
+            b"Rss:" => self.has_pages |= self.is_shared && value != b"0",
+            b"Anonymous:" | b"Private_Hugetlb:" | b"Shared_Hugetlb:" => self.has_pages |= value != b"0",
+            b"Swap:" => self.has_swap = value != b"0",
+            // Reading a device's memory can make the device act.
+            b"VmFlags:" => self.may_be_read &= !words.chain([value]).any(|flag| matches!(flag, b"io" | b"pf")),
+            _ => {}
+        }
+    }
+}
+
 impl Mappings {
     /// `self` would be empty once the main thread has ended.
     pub fn read() -> Result<Self, Obstacle> {
-        let file = Fd::open(c"/proc/thread-self/smaps", libc::O_RDONLY, 0).map_err(|_| Obstacle::NoProc)?;
+        let mut lines = Lines::open(c"/proc/thread-self/smaps").map_err(|_| Obstacle::NoProc)?;
         let page_map = Fd::open(c"/proc/thread-self/pagemap", libc::O_RDONLY, 0).ok();
         let mut all =
             Self { written: Ranges::EMPTY, module_data: Ranges::EMPTY, program_break: 0..0, main_stack: 0..0 };
         let mut mapping = Mapping::default();
-        each_line(&file, |line| {
-            let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
-            let (first, second) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-            match first {
-                b"Rss:" => mapping.has_pages |= mapping.is_shared && second != b"0",
-                b"Anonymous:" | b"Private_Hugetlb:" | b"Shared_Hugetlb:" => mapping.has_pages |= second != b"0",
-                b"Swap:" => mapping.has_swap = second != b"0",
-                // Reading a device's memory can make the device act.
-                b"VmFlags:" => mapping.may_be_read &= !words.chain([second]).any(|flag| matches!(flag, b"io" | b"pf")),
-                _ => {
-                    if let Some(range) = parse_range(first) {
-                        all.add(&mapping, page_map.as_ref())?;
-                        let name = words.nth(3).unwrap_or_default();
-                        all.note_name(&range, name);
-                        let is_shared = second.ends_with(b"s");
-                        let may_be_read = second.starts_with(if is_shared { b"rw" } else { b"r" });
-                        mapping = Mapping {
-                            range,
-                            is_shared,
-                            is_file: name.starts_with(b"/"),
-                            may_be_read,
-                            ..Mapping::default()
-                        };
-                    }
-                }
-            }
-            Ok(())
-        })?;
+        while let Some(line) = lines.next().map_err(|_| Obstacle::NoProc)? {
+            let Some(heading) = MapsLine::parse(line) else {
+                mapping.read_detail(line);
+                continue;
+            };
+            all.add(&mapping, page_map.as_ref())?;
+            mapping = Mapping::new(&heading);
+            all.note_name(&mapping.range, heading.path);
+        }
         all.add(&mapping, page_map.as_ref())?;
         // The list can repeat itself when it changes between two reads.
         all.written.sort();
@@ -131,38 +141,5 @@ fn ask_residence(start: usize, answers: &mut [u8]) {
     // SAFETY: the kernel writes one byte for each page.
     if unsafe { sys::call(libc::SYS_mincore, [start, answers.len() * PAGE, answers.as_mut_ptr() as usize]) }.is_err() {
         answers.fill(1);
-    }
-}
-
-/// The range of every mapping of the process. For an errand.
-pub fn all_ranges() -> Option<Vec<Range<usize>>> {
-    let (file, mut ranges) = (Fd::open(c"/proc/thread-self/maps", libc::O_RDONLY, 0).ok()?, Vec::new());
-    let read = each_line(&file, |line| {
-        ranges.extend(line.split(|&byte| byte == b' ').next().and_then(parse_range));
-        Ok(())
-    });
-    read.ok().map(|()| ranges)
-}
-
-fn parse_range(text: &[u8]) -> Option<Range<usize>> {
-    let (start, end) = str::from_utf8(text).ok()?.split_once('-')?;
-    Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
-}
-
-/// Visits each line, cut to what matters of it.
-fn each_line(file: &Fd, mut visit: impl FnMut(&[u8]) -> Result<(), Obstacle>) -> Result<(), Obstacle> {
-    let (mut buffer, mut line, mut length) = ([0; 4 * PAGE], [0; 256], 0);
-    loop {
-        let read = file.read(&mut buffer).map_err(|_| Obstacle::NoProc)?;
-        if read == 0 {
-            return Ok(());
-        }
-        for &byte in &buffer[..read] {
-            if byte == b'\n' {
-                visit(&line[..std::mem::take(&mut length)])?;
-            } else if let Some(slot) = line.get_mut(length) {
-                (*slot, length) = (byte, length + 1);
-            }
-        }
     }
 }

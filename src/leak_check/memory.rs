@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::Obstacle;
+use super::obstacle::Obstacle;
 use super::ranges::Ranges;
 use crate::arch::PAGE;
 use crate::sys::{self, Fd, Pages};

@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 
-use super::Obstacle;
-use crate::sys::{self, PageVec, Pages, Zeroable};
+use bytemuck::Zeroable;
+
+use super::obstacle::Obstacle;
+use crate::sys::{self, PageVec, Pages};
 
 /// Appends one item.
 #[inline(always)]
-pub fn push<T: Zeroable>(list: &mut PageVec<T>, item: T) -> Result<(), Obstacle> {
+pub fn push<T: Zeroable + Copy>(list: &mut PageVec<T>, item: T) -> Result<(), Obstacle> {
     list.append(&[item]).map(drop).ok_or(Obstacle::NoMemory)
 }
 

@@ -4,14 +4,14 @@
 
 use std::ops::Range;
 
-use super::Obstacle;
 use super::memory::{Memory, WORD};
+use super::obstacle::Obstacle;
 use super::ranges::Ranges;
-use super::runtime::{Runtime, ThreadLists};
+use super::runtime::Runtime;
 use super::threads::Thread;
 use crate::arch::PAGE;
+use crate::loader::glibc::{self, __libc_stack_end, ThreadLists};
 use crate::sys::{self, process};
-use crate::unwind::stack::{self, __libc_stack_end};
 
 /// A thread that is on some other stack, such as a fiber's, may come back to its own: that one then stays a root.
 pub fn exclude_dead_parts(
@@ -38,7 +38,7 @@ pub fn exclude_dead_parts(
             let mut words = [0; PAGE / WORD];
             memory.peek_into(descriptor, &mut words[..lists.descriptor_bytes.min(PAGE) / WORD]);
             let word = |index: usize| words.get(index).copied().unwrap_or(0);
-            let Some((start, _)) = stack::described_stack(descriptor, lists.descriptor_bytes, word) else { continue };
+            let Some((start, _)) = glibc::described_stack(descriptor, lists.descriptor_bytes, word) else { continue };
             let id = memory.peek(descriptor + lists.id_offset).map_or(0, |[word]| word as u32);
             excluded.add(match id {
                 _ if head == lists.cached => start..descriptor + lists.descriptor_bytes,

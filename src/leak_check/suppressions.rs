@@ -3,31 +3,29 @@
 use std::ffi::CString;
 
 use heapprof_format::units::printable;
-use heapprof_format::{LocationId, Profile};
-use spin::Once;
+use heapprof_format::{LocationId, Profile, text};
 
-use crate::lifecycle::family;
-use crate::report::names;
+use crate::base::exclusive;
+use crate::process::tree;
+use crate::record::names;
 use crate::sys::{Errno, Fd, Result};
 
 const LARGEST_FILE: usize = 16 << 20;
 const MOST_FAULTS_SHOWN: usize = 10;
 
-static PATTERNS: Once<Vec<String>> = Once::new();
-
-pub fn patterns() -> impl Iterator<Item = &'static str> {
-    PATTERNS.get().into_iter().flatten().map(String::as_str)
-}
-
-/// Reads the file now: by exit the program may be in a sandbox. Returns a line for each fault.
-pub fn load(path: &[u8]) -> Vec<String> {
-    let path = family::resolve(path);
-    let name = family::shorten(&path);
+/// Reads the file now: by exit the program may be in a sandbox. Returns the patterns, and a line for each fault.
+pub fn load(path: &[u8]) -> (Vec<String>, Vec<String>) {
+    let path = tree::resolve(path);
+    let name = tree::shorten(&path);
     let (patterns, bad_lines) = match read(path) {
-        Ok(bytes) => parse(&decode(&bytes)),
-        Err(error) => return vec![format!("Cannot read the suppressions in {name}: {error}; nothing is suppressed")],
+        Ok(bytes) => parse(&text::decode(&bytes)),
+        Err(error) => {
+            return (
+                Vec::new(),
+                vec![format!("Cannot read the suppressions in {name}: {error}; nothing is suppressed")],
+            );
+        }
     };
-    PATTERNS.call_once(|| patterns);
     let describe = |(number, line): &(usize, String)| {
         let line: String = line.chars().take(80).collect();
         format!("{name}:{number}: \"{}\" is ignored; write a suppression as leak:PATTERN", printable(&line))
@@ -36,38 +34,29 @@ pub fn load(path: &[u8]) -> Vec<String> {
     if bad_lines.len() > MOST_FAULTS_SHOWN {
         messages.push(format!("{name}: {} lines are ignored in all", bad_lines.len()));
     }
-    messages
+    (patterns, messages)
 }
 
 fn read(path: Vec<u8>) -> Result<Vec<u8>> {
     let file = Fd::open(&CString::new(path).unwrap_or_default(), libc::O_RDONLY | libc::O_NONBLOCK, 0)?;
-    let (mut bytes, mut buffer) = (Vec::new(), [0; 4096]);
-    while bytes.len() <= LARGEST_FILE {
-        match file.read(&mut buffer)? {
-            0 => return Ok(bytes),
-            length => bytes.extend(&buffer[..length]),
+    exclusive::owning(file, |file| {
+        let (mut bytes, mut buffer) = (Vec::new(), [0; 4096]);
+        while bytes.len() <= LARGEST_FILE {
+            match file.read(&mut buffer)? {
+                0 => return Ok(bytes),
+                length => bytes.extend(&buffer[..length]),
+            }
         }
-    }
-    Err(Errno(libc::EFBIG))
-}
-
-/// Editors on Windows may write UTF-16, and a byte order mark.
-fn decode(bytes: &[u8]) -> String {
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
-    text.replace('\u{feff}', "").replace("\r\n", "\n")
+        Err(Errno(libc::EFBIG))
+    })
 }
 
 /// Returns the patterns, and the other lines with their numbers. An empty pattern is refused: it would hide everything.
 fn parse(text: &str) -> (Vec<String>, Vec<(usize, String)>) {
     let (mut patterns, mut bad_lines) = (Vec::new(), Vec::new());
-    for (number, line) in (1..).zip(text.split(['\n', '\r']).map(str::trim)) {
+    let lines = text.lines().flat_map(|line| line.split('\r'));
+    // Files that were joined with `cat` have a byte order mark in the middle.
+    for (number, line) in (1..).zip(lines.map(|line| line.trim_start_matches('\u{feff}').trim())) {
         match line.strip_prefix("leak:").map(str::trim_start) {
             _ if line.is_empty() || line.starts_with('#') => {}
             None | Some("") => bad_lines.push((number, line.to_owned())),
@@ -93,8 +82,8 @@ fn matches(pattern: &str, name: &str) -> bool {
 }
 
 /// For each sample that `is_wanted`, the first pattern that its innermost matching frame has.
-pub fn match_samples(profile: &Profile, is_wanted: &[bool]) -> Vec<Option<usize>> {
-    if patterns().next().is_none() {
+pub fn match_samples(patterns: &[String], profile: &Profile, is_wanted: &[bool]) -> Vec<Option<usize>> {
+    if patterns.is_empty() {
         return vec![None; is_wanted.len()];
     }
     let wanted = profile.samples.iter().zip(is_wanted).filter(|&(_, &is_wanted)| is_wanted);
@@ -112,13 +101,13 @@ pub fn match_samples(profile: &Profile, is_wanted: &[bool]) -> Vec<Option<usize>
 
     let mut found = vec![None; profile.locations.len()];
     for location in locations {
-        found[location.index()] = match_location(&named, location);
+        found[location.index()] = match_location(patterns, &named, location);
     }
     profile.samples.iter().map(|sample| sample.stack.iter().find_map(|location| found[location.index()])).collect()
 }
 
-fn match_location(profile: &Profile, location: LocationId) -> Option<usize> {
-    let first_match = |name: &str| patterns().position(|pattern| matches(pattern, name));
+fn match_location(patterns: &[String], profile: &Profile, location: LocationId) -> Option<usize> {
+    let first_match = |name: &str| patterns.iter().position(|pattern| matches(pattern, name));
     let module = profile.mapping_of(location).map(|mapping| mapping.path.as_str());
     let module = module.unwrap_or(if profile[location].address == 0 { "" } else { "<unknown module>" });
     first_match(module).or_else(|| {
@@ -149,7 +138,7 @@ mod tests {
         let text = "\u{feff}# why\r\n\r\n  leak:one \r\nrace:two\nleak:\rleak: a b\t";
         let wide: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
         for bytes in [text.as_bytes(), &wide] {
-            let (patterns, bad_lines) = parse(&decode(bytes));
+            let (patterns, bad_lines) = parse(&heapprof_format::text::decode(bytes));
             assert_eq!(patterns, ["one", "a b"]);
             assert_eq!(bad_lines, [(4, "race:two".into()), (5, "leak:".into())]);
         }

@@ -1,14 +1,14 @@
 //! From the graph of blocks to the figures of each stack.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use heapprof_format::table::Snapshot;
 use heapprof_format::{LeakCheckShortfall, Profile, SampleType, Suppressed, types};
 
 use super::census::{Census, NO_COUNTERS};
 use super::graph::State;
-use super::{HAS_FOUND_LOSS, Obstacle, suppressions};
+use super::obstacle::Obstacle;
+use super::suppressions;
 use crate::tables::blocks::Block;
+use crate::tables::shared::SharedTable;
 
 /// Each is a type for objects, then one for bytes.
 const COLUMNS: [[&str; 2]; 4] = [
@@ -25,16 +25,23 @@ const SUPPRESSED: usize = 3;
 /// Objects and bytes, for each of [`COLUMNS`].
 type Figures = [[i64; 2]; COLUMNS.len()];
 
-/// Adds the check's sample types, or a note on why there are none. The samples must be named, and not merged yet.
-pub fn add(census: Result<Census, Obstacle>, snapshot: &mut Snapshot) {
-    if snapshot.heap().coverage.unfollowed.is_none()
-        && let Err(obstacle) = census.and_then(|census| judge(census, snapshot))
-    {
-        snapshot.heap_mut().coverage.leak_check = Some(LeakCheckShortfall::NoResult(obstacle.to_string()));
+/// Adds the check's sample types, or says why there are none. Returns whether anything is lost.
+pub fn add(
+    census: Result<Census, Obstacle>,
+    patterns: &[String],
+    snapshot: &mut Snapshot,
+    table: &SharedTable,
+) -> bool {
+    if snapshot.heap().coverage.unfollowed.is_some() {
+        return false;
     }
+    census.and_then(|census| judge(census, patterns, snapshot, table)).unwrap_or_else(|obstacle| {
+        snapshot.heap_mut().coverage.leak_check = Some(LeakCheckShortfall::NoResult(obstacle.to_string()));
+        false
+    })
 }
 
-fn judge(census: Census, snapshot: &mut Snapshot) -> Result<(), Obstacle> {
+fn judge(census: Census, patterns: &[String], snapshot: &mut Snapshot, table: &SharedTable) -> Result<bool, Obstacle> {
     let Census { blocks, mut graph, doubt, blind_spot, resident_bytes } = census;
     let stacks = std::mem::take(&mut snapshot.heap_stacks);
     let profile = snapshot.heap_mut();
@@ -44,7 +51,7 @@ fn judge(census: Census, snapshot: &mut Snapshot) -> Result<(), Obstacle> {
     let mut sample_of = |block: &Block| {
         let counters = block.counters();
         if counters != last.0 {
-            let stack = Some(counters).filter(|&counters| counters != NO_COUNTERS).and_then(|found| found.stack());
+            let stack = Some(counters).filter(|&counters| counters != NO_COUNTERS).and_then(|found| found.stack(table));
             last = (counters, stack.and_then(|stack| stacks.binary_search(&stack).ok()));
         }
         last.1.filter(|&sample| !is_runtime[sample])
@@ -58,15 +65,15 @@ fn judge(census: Census, snapshot: &mut Snapshot) -> Result<(), Obstacle> {
             None => *state = State::UNCOUNTED,
         }
     }
-    let patterns = suppressions::match_samples(profile, &has_loss);
+    let matched = suppressions::match_samples(patterns, profile, &has_loss);
     for (block, state) in blocks.iter().zip(graph.states()).filter(|(_, state)| **state == State::UNREACHED) {
-        *state = sample_of(block).and_then(|sample| patterns[sample]).map_or(*state, State::suppressed);
+        *state = sample_of(block).and_then(|sample| matched[sample]).map_or(*state, State::suppressed);
     }
     graph.spread(|state| state.pattern().is_some());
     graph.sort_the_lost();
 
     let mut figures = vec![Figures::default(); profile.samples.len()];
-    let mut hidden: Vec<_> = suppressions::patterns().map(Suppressed::nothing).collect();
+    let mut hidden: Vec<_> = patterns.iter().map(|pattern| Suppressed::nothing(pattern)).collect();
     for (block, &mut state) in blocks.iter().zip(graph.states()) {
         let Some(sample) = sample_of(block) else { continue };
         let columns: &[usize] = match state {
@@ -89,11 +96,10 @@ fn judge(census: Census, snapshot: &mut Snapshot) -> Result<(), Obstacle> {
     if let Some(obstacle) = blind_spot.filter(|_| is_any_lost) {
         return Err(obstacle);
     }
-    HAS_FOUND_LOSS.store(is_any_lost, Relaxed);
     add_columns(profile, &figures);
     profile.coverage.suppressed = hidden;
     profile.coverage.leak_check = doubt.map(|doubt| LeakCheckShortfall::LowerBound(doubt.to_string()));
-    Ok(())
+    Ok(is_any_lost)
 }
 
 fn add_columns(profile: &mut Profile, figures: &[Figures]) {

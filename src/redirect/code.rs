@@ -2,33 +2,26 @@
 
 use std::ops::Range;
 
-use super::module::{self, Module};
+use heapprof_symbols::EhFrameIndex;
+
 use crate::arch::decode::{self, Flow, Instruction, SHORT_REACH};
+use crate::loader::Module;
 
 pub struct Code<'a> {
-    pub module: &'a Module,
+    pub module: &'a Module<'a>,
     /// Where functions begin, according to the symbols. In order.
     starts: Vec<usize>,
-    /// And according to `.eh_frame_hdr`, as distances from `index_base` in the first of each pair. In order.
-    index: &'static [[u32; 2]],
-    index_base: usize,
+    /// Where they begin according to `.eh_frame_hdr`.
+    index: Option<EhFrameIndex<'a>>,
 }
 
 impl<'a> Code<'a> {
-    pub fn new(module: &'a Module, mut starts: Vec<usize>) -> Self {
-        /// The version and the encodings that every linker writes.
-        const USUAL: u32 = u32::from_le_bytes([1, 0x1b, 0x03, 0x3b]);
+    pub fn new(module: &'a Module<'a>, mut starts: Vec<usize>) -> Self {
         starts.sort_unstable();
-        let header = module.image.of_type(libc::PT_GNU_EH_FRAME).next().and_then(|part| module.image.contents(part));
-        let header = header.unwrap_or_default();
-        let index = match module::items::<u32>(header) {
-            [USUAL, _, count, pairs @ ..] => pairs.as_chunks().0.get(..*count as usize).unwrap_or_default(),
-            _ => &[],
-        };
-        Self { module, starts, index, index_base: header.as_ptr() as usize }
+        Self { module, starts, index: module.image.eh_frame_index() }
     }
 
-    fn segments(&self) -> impl Iterator<Item = &'static [u8]> {
+    fn segments(&self) -> impl Iterator<Item = &'a [u8]> {
         self.module.image.code_segments().filter_map(|segment| self.module.image.contents(segment))
     }
 
@@ -40,11 +33,12 @@ impl<'a> Code<'a> {
     pub fn function_around(&self, address: usize) -> Range<usize> {
         let mut segments = self.module.image.code_segments().map(|segment| self.module.image.range(segment));
         let Some(segment) = segments.find(|segment| segment.contains(&address)) else { return address..address };
-        let indexed = |[distance, _]: &[u32; 2]| self.index_base.wrapping_add_signed(*distance as i32 as isize);
-        let (below, above) = self.index.split_at(self.index.partition_point(|pair| indexed(pair) <= address));
+        let below =
+            self.index.and_then(|index| index.entry_at_or_before(address as u64)).map(|entry| entry.function as usize);
+        let above = self.index.and_then(|index| index.function_after(address as u64)).map(|start| start as usize);
         let (before, after) = self.starts.split_at(self.starts.partition_point(|&start| start <= address));
-        let start = [below.last().map(indexed), before.last().copied()].into_iter().flatten();
-        let end = [above.first().map(indexed), after.first().copied()].into_iter().flatten();
+        let start = [below, before.last().copied()].into_iter().flatten();
+        let end = [above, after.first().copied()].into_iter().flatten();
         start.fold(segment.start, usize::max)..end.fold(segment.end, usize::min)
     }
 
@@ -53,7 +47,7 @@ impl<'a> Code<'a> {
         if extent.is_empty() { extent.start..self.function_around(extent.start).end } else { extent.clone() }
     }
 
-    pub fn instructions(&self, range: Range<usize>) -> impl Iterator<Item = Instruction<'static>> + use<> {
+    pub fn instructions(&self, range: Range<usize>) -> impl Iterator<Item = Instruction<'a>> + use<'a> {
         let bytes = self.module.image.bytes_from(range.start).unwrap_or_default();
         decode::instructions(bytes, range.start).take_while(move |instruction| instruction.address < range.end)
     }
@@ -86,7 +80,7 @@ impl<'a> Code<'a> {
     }
 
     /// Every instruction that names an address in one of `places`.
-    pub fn references(&self, places: &[Range<usize>]) -> Vec<Instruction<'static>> {
+    pub fn references(&self, places: &[Range<usize>]) -> Vec<Instruction<'a>> {
         let is_wanted = |address: usize| places.iter().any(|place| place.contains(&address));
         let names_one =
             |instruction: &Instruction| instruction.referent().into_iter().chain(instruction.constant).any(is_wanted);
@@ -94,7 +88,7 @@ impl<'a> Code<'a> {
     }
 
     /// The name of the symbol that the instruction calls or jumps to, through the PLT or the GOT.
-    pub fn import_called(&self, instruction: &Instruction) -> Option<&'static [u8]> {
+    pub fn import_called(&self, instruction: &Instruction) -> Option<&'a [u8]> {
         let through = match instruction.target() {
             Some(target) => self.instructions(target..target + 16).find(|instruction| !instruction.is_landing)?,
             None => *instruction,

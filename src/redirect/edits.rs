@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Release};
 
 use crate::arch::PAGE;
+use crate::loader::Image;
 use crate::sys;
-use crate::unwind::loader::Image;
 
 #[derive(Default)]
 pub struct Edits {

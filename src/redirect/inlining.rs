@@ -8,14 +8,14 @@ use crate::arch::decode::{Access, Flow, Instruction};
 
 /// What a copy of a function would have in common with it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Mark {
+enum Effect {
     Reads(usize),
     Writes(usize),
     Calls(usize),
 }
 
 /// A function of the allocator that seems to have been inlined. `references` are those to its functions.
-pub fn find<'a>(allocator: &'a Allocator, references: &[Instruction]) -> Option<&'a Function> {
+pub fn find<'a>(allocator: &'a Allocator, references: &[Instruction]) -> Option<&'a Function<'a>> {
     let code = &allocator.code;
     let inside = own_code(allocator);
     let is_outside = |address: usize| !inside.iter().any(|function| function.contains(&address));
@@ -27,8 +27,9 @@ pub fn find<'a>(allocator: &'a Allocator, references: &[Instruction]) -> Option<
     let (is_freeing, is_allocating) = (releases.into_iter().any(is_called), allocations.into_iter().any(is_called));
 
     allocator.functions.iter().find(|function| {
-        let Some(marks) = essence(allocator, code.body(&function.extent)) else { return false };
-        let Some(&(Mark::Writes(key) | Mark::Calls(key))) = marks.iter().find(|mark| !matches!(mark, Mark::Reads(_)))
+        let Some(effects) = fingerprint(allocator, code.body(&function.extent)) else { return false };
+        let Some(&(Effect::Writes(key) | Effect::Calls(key))) =
+            effects.iter().find(|effect| !matches!(effect, Effect::Reads(_)))
         else {
             // Its copies would leave no trace but the lack of calls.
             return match &*function.name {
@@ -40,8 +41,8 @@ pub fn find<'a>(allocator: &'a Allocator, references: &[Instruction]) -> Option<
         let suspects = code.suspects(std::slice::from_ref(&(key..key + 1)));
         suspects.into_iter().any(|suspect| {
             let steps = code.instructions(suspect).filter(|step| is_outside(step.address));
-            let theirs: Vec<_> = steps.flat_map(|step| marks_of(code, &step)).flatten().collect();
-            marks.iter().all(|mark| theirs.contains(mark))
+            let theirs: Vec<_> = steps.flat_map(|step| effects_of(code, &step)).flatten().collect();
+            effects.iter().all(|effect| theirs.contains(effect))
         })
     })
 }
@@ -73,40 +74,41 @@ fn calls_through_variable(code: &Code, instruction: &Instruction) -> bool {
 
 /// The variables that a function changes, or else the helpers that it calls. Nothing if its copies would be counted
 /// anyway, as it calls another of the allocator's functions, or one from `dlsym`, which leads back to us.
-fn essence(allocator: &Allocator, body: Range<usize>) -> Option<Vec<Mark>> {
+fn fingerprint(allocator: &Allocator, body: Range<usize>) -> Option<Vec<Effect>> {
     let code = &allocator.code;
-    let mut marks: Vec<_> = code.instructions(body.clone()).flat_map(|step| marks_of(code, &step)).flatten().collect();
-    marks.retain(|mark| !matches!(mark, Mark::Calls(target) if body.contains(target)));
-    if allocator.functions.iter().any(|function| marks.contains(&Mark::Calls(function.extent.start)))
+    let mut effects: Vec<_> =
+        code.instructions(body.clone()).flat_map(|step| effects_of(code, &step)).flatten().collect();
+    effects.retain(|effect| !matches!(effect, Effect::Calls(target) if body.contains(target)));
+    if allocator.functions.iter().any(|function| effects.contains(&Effect::Calls(function.extent.start)))
         || code.instructions(body.clone()).any(|instruction| calls_through_variable(code, &instruction))
     {
         return None;
     }
-    let has_writes = marks.iter().any(|mark| matches!(mark, Mark::Writes(_)));
+    let has_writes = effects.iter().any(|effect| matches!(effect, Effect::Writes(_)));
     let is_into_libc = |target| {
         let mut calls = code.instructions(body.clone()).filter(|instruction| instruction.target() == Some(target));
         calls.any(|call| code.import_called(&call).is_some())
     };
-    let matters = |mark: &Mark| match *mark {
-        Mark::Writes(_) => true,
-        Mark::Reads(variable) => marks.contains(&Mark::Writes(variable)),
-        Mark::Calls(target) => !has_writes || is_into_libc(target),
+    let matters = |effect: &Effect| match *effect {
+        Effect::Writes(_) => true,
+        Effect::Reads(variable) => effects.contains(&Effect::Writes(variable)),
+        Effect::Calls(target) => !has_writes || is_into_libc(target),
     };
-    Some(marks.iter().copied().filter(matters).collect())
+    Some(effects.iter().copied().filter(matters).collect())
 }
 
-fn marks_of(code: &Code, instruction: &Instruction) -> [Option<Mark>; 2] {
+fn effects_of(code: &Code, instruction: &Instruction) -> [Option<Effect>; 2] {
     match (instruction.target(), instruction.data) {
         // Of other modules' functions, only libc's allocator is sure to be called by a copy too.
         (Some(target), _) => {
             let counts = code.import_called(instruction).is_none_or(|name| name.starts_with(b"__libc_"));
-            [counts.then_some(Mark::Calls(target)), None]
+            [counts.then_some(Effect::Calls(target)), None]
         }
-        (_, Some((variable, Access::Read))) => [Some(Mark::Reads(variable)), None],
+        (_, Some((variable, Access::Read))) => [Some(Effect::Reads(variable)), None],
         // Programs reset their allocator's counters.
         (_, Some((_, Access::Write))) if instruction.constant.is_some() => [None, None],
-        (_, Some((variable, Access::Write))) => [Some(Mark::Writes(variable)), None],
-        (_, Some((variable, Access::Update))) => [Some(Mark::Reads(variable)), Some(Mark::Writes(variable))],
+        (_, Some((variable, Access::Write))) => [Some(Effect::Writes(variable)), None],
+        (_, Some((variable, Access::Update))) => [Some(Effect::Reads(variable)), Some(Effect::Writes(variable))],
         _ => [None, None],
     }
 }

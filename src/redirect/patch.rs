@@ -1,22 +1,24 @@
-//! Following an allocator by changing its code. A jump to the front replaces the start of each function. Where that
+//! Following an allocator by changing its code. A jump to the trampoline replaces the start of each function. Where that
 //! would not be safe, the function stays as it is, and whatever leads to it is changed instead.
 
 use std::ops::Range;
 
 use super::edits::Edits;
-use super::module::Module;
+use super::rebind;
+use super::refusal::Refusal;
 use super::survey::{Allocator, Function};
-use super::{Refusal, fronts, rebind};
+use super::trampolines::{self, SlowPaths};
 use crate::arch::decode::{Access, Flow, Instruction};
-use crate::arch::front::{self, JUMP_BYTES};
-use crate::arch::redirect_stubs::Convention;
+use crate::arch::trampoline::{self, JUMP_BYTES};
+use crate::arch::trampoline_stubs::Convention;
+use crate::loader::Module;
 
 pub struct Plan<'a> {
     allocator: &'a Allocator<'a>,
     /// For each function, the instructions that its jump replaces. None if it gets no jump.
-    moved: Vec<Vec<Instruction<'static>>>,
-    /// For each function that gets no jump, the instructions to point at its front.
-    callers: Vec<Vec<Instruction<'static>>>,
+    moved: Vec<Vec<Instruction<'a>>>,
+    /// For each function that gets no jump, the instructions to point at its trampoline.
+    callers: Vec<Vec<Instruction<'a>>>,
 }
 
 /// The bytes that jumps would replace.
@@ -30,7 +32,7 @@ fn head(function: &Function) -> Range<usize> {
 
 impl<'a> Plan<'a> {
     /// `references` are those into the [`heads`], if the whole module has been searched for them.
-    pub fn new(allocator: &'a Allocator, references: Option<&[Instruction<'static>]>) -> Result<Self, Refusal> {
+    pub fn new(allocator: &'a Allocator, references: Option<&[Instruction<'a>]>) -> Result<Self, Refusal> {
         let (mut moved, mut callers) = (Vec::new(), Vec::new());
         for function in &allocator.functions {
             let start = movable_start(allocator, function, references.unwrap_or_default());
@@ -45,13 +47,13 @@ impl<'a> Plan<'a> {
         Ok(Self { allocator, moved, callers })
     }
 
-    /// Builds the fronts, and returns the changes that put them to use.
-    pub fn edits(&self, modules: &[Module]) -> Result<Edits, Refusal> {
+    /// Builds the trampolines, and returns the changes that put them to use.
+    pub fn edits(&self, modules: &[Module], paths: &SlowPaths) -> Result<Edits, Refusal> {
         let Allocator { code, family, functions } = self.allocator;
         let image = code.module.image;
         let convention = if family.is_some() { Convention::Standard } else { Convention::KeepsEverything };
         let requests: Vec<_> = functions.iter().zip(self.moved.iter().map(Vec::as_slice)).collect();
-        let entrances = fronts::build(&requests, convention, Some(image)).map_err(Refusal::Unwritable)?;
+        let entrances = trampolines::build(&requests, convention, Some(image), paths).map_err(Refusal::Unwritable)?;
 
         let (mut edits, mut unchanged) = (Edits::default(), Vec::new());
         for ((&(function, moved), callers), entrance) in requests.iter().zip(&self.callers).zip(entrances) {
@@ -59,7 +61,7 @@ impl<'a> Plan<'a> {
             if moved.is_empty() {
                 unchanged.push((function, entrance));
             } else {
-                edits.replace_code(image, start, front::jump(start, entrance).ok_or_else(refusal)?);
+                edits.replace_code(image, start, trampoline::jump(start, entrance).ok_or_else(refusal)?);
             }
             for caller in callers {
                 let bytes = caller.rewritten(caller.address, entrance).ok_or_else(refusal)?;
@@ -74,17 +76,17 @@ impl<'a> Plan<'a> {
 }
 
 /// The instructions that a jump would replace. Nothing if they cannot be moved, or if other code relies on their place.
-fn movable_start(
-    allocator: &Allocator,
+fn movable_start<'a>(
+    allocator: &Allocator<'a>,
     function: &Function,
-    references: &[Instruction<'static>],
-) -> Option<Vec<Instruction<'static>>> {
+    references: &[Instruction<'a>],
+) -> Option<Vec<Instruction<'a>>> {
     let (code, head) = (&allocator.code, head(function));
     let body = code.body(&function.extent);
     let is_inside = |address: usize| address != head.start && head.contains(&address);
     let has_neighbour_inside = code.function_around(head.start).end < head.end
         || allocator.functions.iter().any(|other| is_inside(other.extent.start));
-    // A loop back to the very start would enter the front again on each turn.
+    // A loop back to the very start would enter the trampoline again on each turn.
     let loops_back =
         |step: Instruction| matches!(step.flow, Flow::Jump(target) | Flow::Branch(target) if head.contains(&target));
     if has_neighbour_inside
@@ -98,7 +100,7 @@ fn movable_start(
     for instruction in code.instructions(head.clone()) {
         covered = instruction.end();
         if moved.last().is_none_or(Instruction::falls_through) {
-            moved.push(Some(instruction).filter(front::can_move)?);
+            moved.push(Some(instruction).filter(trampoline::can_move)?);
         } else if !body.contains(&instruction.address) && !instruction.is_filler {
             return None;
         }
@@ -107,7 +109,7 @@ fn movable_start(
 }
 
 /// The instructions that lead to the function. Nothing if one of them cannot be pointed elsewhere.
-fn callers_of(allocator: &Allocator, function: &Function) -> Option<Vec<Instruction<'static>>> {
+fn callers_of<'a>(allocator: &Allocator<'a>, function: &Function) -> Option<Vec<Instruction<'a>>> {
     let (code, start) = (&allocator.code, function.extent.start);
     let is_followed = |address| allocator.functions.iter().any(|other| code.body(&other.extent).contains(&address));
     let is_in_a_head = |address| allocator.functions.iter().any(|other| head(other).contains(&address));

@@ -2,11 +2,11 @@
 //! Calls that a module makes straight to its own functions stay as they are.
 
 use super::edits::Edits;
-use super::module::{self, Module};
 use super::survey::Function;
+use crate::loader::{self, Module};
 
 /// A function, and where its callers are to go instead.
-pub type Binding<'a> = (&'a Function, usize);
+pub type Binding<'a> = (&'a Function<'a>, usize);
 
 /// For the calls from other modules than `home`, which has the functions.
 pub fn from_outside(edits: &mut Edits, modules: &[Module], home: &Module, bindings: &[Binding]) {
@@ -15,7 +15,8 @@ pub fn from_outside(edits: &mut Edits, modules: &[Module], home: &Module, bindin
     for slot in home.slots() {
         let is_bound_to = |function: &&Function| function.exports.iter().any(|&known| std::ptr::eq(known, slot.symbol));
         if let Some(function) = bindings.iter().map(|&(function, _)| function).find(is_bound_to)
-            && word_at(home, slot.address).is_some_and(|word| word != function.extent.start && home.has_code_at(word))
+            && word_at(home, slot.address)
+                .is_some_and(|word| word != function.extent.start && home.image.has_code_at(word))
         {
             edits.replace_word(home.image, slot.address, function.extent.start);
         }
@@ -26,10 +27,10 @@ pub fn from_outside(edits: &mut Edits, modules: &[Module], home: &Module, bindin
 pub fn everywhere(edits: &mut Edits, modules: &[Module], home: &Module, bindings: &[Binding]) {
     from_other_modules(edits, modules, home, bindings);
     let loader = modules.iter().filter(|module| module.export("__libc_stack_end").is_some());
-    for module in loader.filter(|module| module.library.is_some()).chain([home]) {
+    for module in loader.filter(|module| !module.is_executable()).chain([home]) {
         for bytes in module.segments(libc::PF_R, 0).filter_map(|segment| module.image.contents(segment)) {
             let aligned = bytes.get(bytes.as_ptr().align_offset(size_of::<usize>())..).unwrap_or_default();
-            for word in module::items::<u64>(aligned) {
+            for word in loader::items::<u64>(aligned) {
                 if let Some(entrance) = entrance_for(bindings, *word as usize) {
                     edits.replace_word(module.image, &raw const *word as usize, entrance);
                 }
@@ -39,7 +40,7 @@ pub fn everywhere(edits: &mut Edits, modules: &[Module], home: &Module, bindings
 }
 
 fn from_other_modules(edits: &mut Edits, modules: &[Module], home: &Module, bindings: &[Binding]) {
-    for module in modules.iter().filter(|module| module.image != home.image) {
+    for module in modules.iter().filter(|module| module.image.address() != home.image.address()) {
         for slot in module.slots() {
             if let Some(entrance) = word_at(module, slot.address).and_then(|word| entrance_for(bindings, word)) {
                 edits.replace_word(module.image, slot.address, entrance);
@@ -61,5 +62,5 @@ fn entrance_for(bindings: &[Binding], address: usize) -> Option<usize> {
 
 /// Nothing unless the word is aligned.
 fn word_at(module: &Module, address: usize) -> Option<usize> {
-    module::items::<u64>(module.image.bytes_from(address)?).first().map(|&word| word as usize)
+    loader::items::<u64>(module.image.bytes_from(address)?).first().map(|&word| word as usize)
 }

@@ -1,6 +1,6 @@
 //! Why an allocator is not followed, in words for the summary.
 
-use super::module::Module;
+use crate::loader::Module;
 use crate::sys::Errno;
 
 pub enum Refusal {
@@ -22,7 +22,8 @@ pub enum Refusal {
 impl Refusal {
     /// Completes "the heap of the program was not profiled: ...". `module` has the allocator.
     pub fn reason(&self, module: &Module) -> String {
-        let owner = module.library.as_deref().unwrap_or("it");
+        let path = String::from_utf8_lossy(module.name);
+        let owner = if module.is_executable() { "it" } else { heapprof_format::base_name(&path) };
         let own = |problem: String| format!("{owner} has its own allocator, {problem}");
         match self {
             Self::TurnedOff => own("and redirect:false is set".into()),

@@ -3,12 +3,14 @@
 
 use std::ops::Range;
 
-use super::Refusal;
+use heapprof_allocators::{
+    CORE, FAMILIES, Family, Group, OPERATORS, SANITIZERS, STANDARD, Shape, Traces, is_counted, named, names_of,
+};
+
 use super::code::Code;
-use super::families::{self, CORE, FAMILIES, Family, Group, OPERATORS, SANITIZERS, STANDARD, Traces};
-use super::module::{Module, Symbol};
-use super::symtab::{Symtab, TRIVIAL_BYTES};
-use crate::hooks::entry::Shape;
+use super::refusal::Refusal;
+use super::symtab::{Symtab, TINY_BYTES};
+use crate::loader::{Module, Symbol};
 
 /// The most that is read on a mere suspicion: symbols, and bytes of constants.
 const FEW_SYMBOLS: usize = 2048;
@@ -16,31 +18,31 @@ const FEW_CONSTANTS: u64 = 1 << 20;
 /// Every Rust program imports these. One that is under suspicion is searched whatever its size.
 const RUST_IMPORTS: &str = "__xpg_strerror_r pthread_getattr_np _Unwind_GetIP";
 
-pub struct Function {
+pub struct Function<'a> {
     pub name: String,
     pub extent: Range<usize>,
     pub shape: Shape,
     pub may_throw: bool,
     pub is_innermost: bool,
     /// Its entries among the module's dynamic symbols.
-    pub exports: Vec<&'static Symbol>,
+    pub exports: Vec<&'a Symbol>,
 }
 
 pub struct Allocator<'a> {
     pub code: Code<'a>,
     /// Nothing for one of the program's own making.
     pub family: Option<&'static Family>,
-    pub functions: Vec<Function>,
+    pub functions: Vec<Function<'a>>,
 }
 
 /// The allocator of a module that comes before us in the search for symbols.
-pub fn ahead(module: &Module) -> Result<Option<Allocator<'_>>, Refusal> {
-    let is_executable = module.library.is_none();
+pub fn find_before_us<'a>(module: &'a Module) -> Result<Option<Allocator<'a>>, Refusal> {
+    let is_executable = module.is_executable();
     let is_traced = |family: &&Family| is_executable && family.traces.as_ref().is_some_and(|it| shows(module, it));
     let traced = FAMILIES.iter().find(is_traced);
     let exports = |name: &str| module.export(name).is_some();
     let is_certain = traced.is_some() || CORE.into_iter().any(exports) || marked_family(exports).is_some();
-    let bypasses_malloc = |new| !Code::new(module, Vec::new()).reaches(new, &[], families::is_counted);
+    let bypasses_malloc = |new| !Code::new(module, Vec::new()).reaches(new, &[], is_counted);
     let has_own_new = !is_certain && module.exported_extent("_Znwm").is_some_and(bypasses_malloc);
     let symtab = match is_executable {
         true if is_certain => Symtab::read(module, usize::MAX),
@@ -55,9 +57,9 @@ pub fn ahead(module: &Module) -> Result<Option<Allocator<'_>>, Refusal> {
 }
 
 /// The functions of a library that comes after us, but for those that `ours` exports too.
-pub fn behind<'a>(module: &'a Module, ours: &Module) -> Result<Option<Allocator<'a>>, Refusal> {
+pub fn find_after_us<'a>(module: &'a Module, ours: &Module) -> Result<Option<Allocator<'a>>, Refusal> {
     let Some(family) = marked_family(|name| module.export(name).is_some()) else { return Ok(None) };
-    let names = families::named(STANDARD, "").chain(family.names()).filter(|(name, _)| ours.export(name).is_none());
+    let names = named(STANDARD, "").chain(names_of(family)).filter(|(name, _)| ours.export(name).is_none());
     let functions = functions(module, Some(family), names, |name| module.exported_extent(name))?;
     Ok(Some(Allocator { code: Code::new(module, Vec::new()), family: Some(family), functions }))
 }
@@ -79,7 +81,7 @@ fn describe<'a>(
         return Err(Refusal::Sanitizer);
     }
     let family = traced.or_else(|| marked_family(has));
-    let mut names: Vec<_> = families::named(STANDARD, "").chain(family.into_iter().flat_map(Family::names)).collect();
+    let mut names: Vec<_> = named(STANDARD, "").chain(family.into_iter().flat_map(names_of)).collect();
     // Without a malloc of its own, a module's strdup and the like are stand-ins that call libc's.
     names.retain(|(name, _)| has(name) && (has_core || !STANDARD.iter().any(|group| group.has(name))));
     match traced {
@@ -93,15 +95,15 @@ fn describe<'a>(
     // Operators that go through malloc and free are counted there, which stays right if the compiler inlines them.
     let counted: Vec<_> = names.iter().filter_map(|(name, _)| Some(find(name)?.start)).collect();
     let code = Code::new(module, [&symtab.starts[..], &counted].concat());
-    let bypasses = |name| find(name).is_some_and(|extent| !code.reaches(extent, &counted, families::is_counted));
+    let bypasses = |name| find(name).is_some_and(|extent| !code.reaches(extent, &counted, is_counted));
     if bypasses("_Znwm") || has_core && (bypasses("_ZdlPv") || family.is_some_and(|family| family.has_own_operators)) {
-        names.extend(families::named(OPERATORS, ""));
+        names.extend(named(OPERATORS, ""));
     }
     let functions = functions(module, family, names.into_iter(), find)?;
 
     // Identical code folding gives an empty free the address of any other empty function, whose calls free nothing.
     let is_folded =
-        |it: &&Function| symtab.trivial_strangers.contains(&it.extent.start) && code.does_nothing(&it.extent);
+        |it: &&Function| symtab.unrelated_tiny_functions.contains(&it.extent.start) && code.does_nothing(&it.extent);
     if let Some(function) = functions.iter().find(is_folded) {
         return Err(Refusal::SharedAddress(function.name.clone()));
     }
@@ -109,22 +111,23 @@ fn describe<'a>(
 }
 
 /// One function for each address that `names` lead to.
-fn functions(
-    module: &Module,
+fn functions<'a>(
+    module: &Module<'a>,
     family: Option<&Family>,
     names: impl Iterator<Item = (String, &'static Group)>,
     find: impl Fn(&str) -> Option<Range<usize>>,
-) -> Result<Vec<Function>, Refusal> {
+) -> Result<Vec<Function<'a>>, Refusal> {
     const STT_GNU_IFUNC: u8 = 10;
     let mut functions: Vec<Function> = Vec::new();
     for (name, group) in names {
         let Some(extent) = find(&name) else { continue };
         let export = module.export(&name);
-        if export.is_some_and(|symbol| symbol.st_info & 0xf == STT_GNU_IFUNC) || !module.has_code_at(extent.start) {
+        if export.is_some_and(|symbol| symbol.st_info & 0xf == STT_GNU_IFUNC) || !module.image.has_code_at(extent.start)
+        {
             return Err(Refusal::NotAFunction(name));
         }
         match functions.iter_mut().find(|known| known.extent.start == extent.start) {
-            Some(known) if known.shape != group.shape && extent.len() > TRIVIAL_BYTES => {
+            Some(known) if known.shape != group.shape && extent.len() > TINY_BYTES => {
                 return Err(Refusal::SharedAddress(name));
             }
             Some(known) => {

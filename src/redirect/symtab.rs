@@ -7,22 +7,21 @@ use object::read::elf::{FileHeader, SectionHeader};
 use object::{LittleEndian as LE, elf};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::families;
-use super::module::{self, Module};
-use crate::sys::{self, Fd};
-use crate::unwind::loader;
+use crate::base::exclusive;
+use crate::loader::{self, Module};
+use crate::sys;
 
 /// A function that is no longer than this can only return a constant.
-pub const TRIVIAL_BYTES: usize = 10;
+pub const TINY_BYTES: usize = 10;
 
 #[derive(Default)]
 pub struct Symtab {
-    /// The functions whose names `families` knows.
+    /// The functions whose names the table of allocators knows.
     pub known: FxHashMap<String, Range<usize>>,
     /// Where each function begins.
     pub starts: Vec<usize>,
-    /// Where the trivial ones begin whose names have nothing to do with freeing.
-    pub trivial_strangers: Vec<usize>,
+    /// Where the tiny ones begin whose names have nothing to do with freeing.
+    pub unrelated_tiny_functions: Vec<usize>,
     /// Stripping in part leaves the table, without the functions that are not exported.
     pub has_locals: bool,
 }
@@ -31,8 +30,9 @@ impl Symtab {
     /// Nothing if the executable is stripped or cannot be read, or has more than `limit` symbols.
     pub fn read(executable: &Module, limit: usize) -> Option<Self> {
         let from = |path: &CStr| {
-            let file = sys::map_file(&Fd::open(path, libc::O_RDONLY | libc::O_NONBLOCK, 0).ok()?).ok()?;
-            is_file_of(executable, &file).then(|| Self::parse(executable, &file, limit))
+            exclusive::owning(sys::map_file(path).ok()?, |file| {
+                is_file_of(executable, file).then(|| Self::parse(executable, file, limit))
+            })
         };
         // A program that was started through the loader is not /proc/self/exe.
         let path = || CString::new(loader::path_of(executable.image, b"", &mut vec![0; libc::PATH_MAX as usize])).ok();
@@ -42,11 +42,11 @@ impl Symtab {
     fn parse(executable: &Module, file: &[u8], limit: usize) -> Option<Self> {
         let sections = elf::FileHeader64::<LE>::parse(file).ok()?.section_headers(LE, file).ok()?;
         let table = sections.iter().find(|section| section.sh_type(LE) == elf::SHT_SYMTAB)?;
-        let all = Some(module::items::<elf::Sym64<LE>>(table.data(LE, file).ok()?)).filter(|all| all.len() <= limit)?;
+        let all = Some(loader::items::<elf::Sym64<LE>>(table.data(LE, file).ok()?)).filter(|all| all.len() <= limit)?;
         let strings = sections.get(table.sh_link(LE) as usize)?.data(LE, file).ok()?;
 
         let (mut symtab, endings) =
-            (Self::default(), families::bare_names().map(str::as_bytes).collect::<FxHashSet<_>>());
+            (Self::default(), heapprof_allocators::bare_names().map(str::as_bytes).collect::<FxHashSet<_>>());
         let longest = endings.iter().map(|name| name.len()).max()? + 1;
         for symbol in all.iter().filter(|it| it.st_type() == elf::STT_FUNC && it.st_shndx.get(LE) != elf::SHN_UNDEF) {
             let extent = executable.extent(symbol.st_value.get(LE), symbol.st_size.get(LE));
@@ -54,10 +54,10 @@ impl Symtab {
             let name = CStr::from_bytes_until_nul(text.get(..longest).unwrap_or(text)).unwrap_or_default().to_bytes();
             symtab.starts.push(extent.start);
             symtab.has_locals |= symbol.st_bind() == elf::STB_LOCAL;
-            if families::without_prefix(name).any(|bare| endings.contains(bare)) {
+            if heapprof_allocators::without_prefix(name).any(|bare| endings.contains(bare)) {
                 symtab.known.insert(String::from_utf8_lossy(name).into(), extent);
-            } else if extent.len() <= TRIVIAL_BYTES && !sounds_like_free(CStr::from_bytes_until_nul(text).ok()?) {
-                symtab.trivial_strangers.push(extent.start);
+            } else if extent.len() <= TINY_BYTES && !sounds_like_free(CStr::from_bytes_until_nul(text).ok()?) {
+                symtab.unrelated_tiny_functions.push(extent.start);
             }
         }
         Some(symtab)

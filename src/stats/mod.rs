@@ -1,79 +1,85 @@
 //! The statistics of `stats_print` and `heapprof_stats_print`.
 
-pub mod allocator;
-mod deadline;
 mod footprint;
-pub mod histogram;
+mod sizes;
 
 use heapprof_format::table::Snapshot;
 use heapprof_format::table::layout::Field;
 use heapprof_format::units::{bytes, counted, printable};
 use heapprof_format::{summary, types};
 
-use self::allocator::Usage;
-use crate::lifecycle::{exit, family};
-use crate::report::{self, log};
-use crate::sampler::policy;
+use crate::allocator::Usage;
+use crate::base::{exclusive, private_heap};
+use crate::output::{Log, Output};
+use crate::process::Process;
+use crate::record::Recorder;
 use crate::settings::{self, Settings};
-use crate::sys::{PageVec, process};
-use crate::tables::{ledger, shared};
-use crate::{errand, private_heap};
+use crate::sys::{PageVec, procfs};
+use crate::tables::policy;
 
 const LINE_WIDTH: usize = 100;
 
-/// For `exit`, outside an errand: asks the allocator, but only if the answer is going to be printed.
-pub fn prepare_for_exit() {
-    let Some(settings) = settings::get().filter(|_| exit::has_own_profile()) else { return };
-    let is_puzzling = |resident| summary::is_mostly_elsewhere(resident, ledger::settled_live_bytes());
+/// Asks the allocator at `exit`, outside an exclusive task, but only if the answer is going to be printed.
+pub fn prepare_for_exit(recorder: &'static Recorder) {
+    let Recorder { settings, tables, allocator, .. } = recorder;
+    let is_puzzling = |resident: u64| summary::is_mostly_elsewhere(resident as i64, tables.ledger.settled_live_bytes());
     if settings.prints_stats {
-        allocator::ask_at_exit(2_000_000_000);
-    } else if settings.prints_summary && process::resident_bytes().is_some_and(|resident| is_puzzling(resident as i64))
-    {
-        allocator::ask_at_exit(100_000_000);
+        allocator.ask_at_exit(2_000_000_000, &tables.shared);
+    } else if settings.prints_summary && procfs::resident_bytes().is_some_and(is_puzzling) {
+        allocator.ask_at_exit(100_000_000, &tables.shared);
     }
 }
 
-/// In the errand of exit, ahead of the final profile.
-pub fn at_exit() {
-    allocator::note(allocator::answer_at_exit());
-    if settings::get().is_some_and(|settings| settings.prints_stats && (family::is_first() || settings.children_print))
-    {
-        log::say_lines(&lines(true, allocator::answer_at_exit()));
+/// Runs in the exclusive task of exit, ahead of the final profile.
+pub fn at_exit(recorder: &Recorder, output: &Output) {
+    let usage = recorder.allocator.answer_at_exit();
+    Usage::note(usage, &recorder.tables.shared);
+    if recorder.settings.prints_stats && (output.process.is_first || recorder.settings.children_print) {
+        output.log.say_lines(&lines(Some(recorder), usage));
     }
 }
 
-/// Says the statistics, or with `wants_text` returns them as a string that ends with a NUL, for use outside the errand.
-pub fn on_request(is_profiled: bool, wants_text: bool) -> Option<PageVec<u8>> {
-    let usage = is_profiled.then(allocator::ask_for_caller).flatten();
+/// Says the statistics, or with `wants_text` returns them as a string that ends with a NUL, for use outside the task.
+/// A process that is not profiled has no `profile`.
+pub fn on_request(profile: Option<(&Recorder, &Output)>, wants_text: bool) -> Option<PageVec<u8>> {
+    let (recorder, output) = profile.unzip();
+    let usage = recorder.and_then(|recorder| recorder.allocator.ask_for_caller(&recorder.tables.shared));
     let deliver = |lines: Vec<String>| {
-        if !wants_text {
-            log::say_lines(&lines);
-            return None;
+        if wants_text {
+            let mut text = PageVec::EMPTY;
+            return text.append((lines.join("\n") + "\n\0").as_bytes()).map(|_| text);
         }
-        let mut text = PageVec::EMPTY;
-        text.append((lines.join("\n") + "\n\0").as_bytes()).map(|_| text)
+        match (output, settings::get()) {
+            (Some(output), _) => output.log.say_lines(&lines),
+            (None, Some(settings)) => Log::new(settings, Process::current()).say_lines(&lines),
+            (None, None) => Log::to_stderr().say_lines(&lines),
+        }
+        None
     };
-    let delivered = errand::run(|| {
-        let text = deliver(lines(is_profiled, usage));
+    let delivered = exclusive::run(|| {
+        let text = deliver(lines(recorder, usage));
         private_heap::trim();
         text
     });
-    delivered.inspect_err(|failure| log::say_briefly(format_args!("No statistics: {failure}"))).ok()?
+    delivered.unwrap_or_else(|failure| {
+        output.map_or(&Log::to_stderr(), |output| &output.log).say_briefly(format_args!("No statistics: {failure}"));
+        None
+    })
 }
 
-fn lines(is_profiled: bool, usage: Option<Usage>) -> Vec<String> {
-    // Before the snapshot, which takes memory of its own for a moment.
+fn lines(recorder: Option<&Recorder>, usage: Option<Usage>) -> Vec<String> {
+    // This comes before the snapshot, which takes memory of its own for a moment.
     let own = footprint::resident_bytes();
-    let mut lines = match is_profiled.then(|| (report::stamp(), shared::snapshot()).1) {
-        Some(Ok(snapshot)) => figures(&snapshot, usage, own),
-        Some(Err(error)) => vec![format!("No statistics: {error}")],
+    let mut lines = match recorder.map(|recorder| (recorder, recorder.snapshot())) {
+        Some((recorder, Ok(snapshot))) => figures(recorder, &snapshot, usage, own),
+        Some((_, Err(error))) => vec![format!("No statistics: {error}")],
         None => vec!["No statistics: this process is not profiled".into()],
     };
     lines.extend(settings::get().map(settings_in_force).unwrap_or_default());
     lines
 }
 
-fn figures(snapshot: &Snapshot, usage: Option<Usage>, own: Option<u64>) -> Vec<String> {
+fn figures(recorder: &Recorder, snapshot: &Snapshot, usage: Option<Usage>, own: Option<u64>) -> Vec<String> {
     let (header, heap) = (&snapshot.header, snapshot.heap());
     let about = if heap.coverage.estimated { "~" } else { "" };
     let total = |name, noun| format!("{about}{}", counted(heap.column(name).map_or(0, |at| heap.total(at)), noun));
@@ -91,20 +97,23 @@ fn figures(snapshot: &Snapshot, usage: Option<Usage>, own: Option<u64>) -> Vec<S
         ("Allocated", format!("{} in {}", total(types::ALLOC_SPACE, "byte"), total(types::ALLOC_OBJECTS, "object"))),
         ("In use", format!("{} in {}", total(types::INUSE_SPACE, "byte"), total(types::INUSE_OBJECTS, "object"))),
         ("Peak", total(types::PEAK_SPACE, "byte")),
-        ("Sampling", format!("{}, {rate}{gaps}", if policy::is_active() { "on" } else { "off" })),
+        (
+            "Sampling",
+            format!("{}, {rate}{gaps}", if policy::is_active(&recorder.tables.shared) { "on" } else { "off" }),
+        ),
         ("Dropped samples", heap.coverage.dropped_samples.to_string()),
         (
             "Stacks",
             format!("{}; {} cut short", heap.samples.len(), counted(header.get(Field::ShortStacks) as i64, "walk")),
         ),
-        ("Next allocator", format!("{}; {answer}", allocator::name())),
+        ("Next allocator", format!("{}; {answer}", recorder.allocator.allocator_name)),
         ("Resident size", heap.origin.resident_bytes.map_or("unknown".into(), size)),
         ("Own memory", format!("{own}; the stack table has {}", size(header.get(Field::Used)))),
     ];
     let mut lines = vec![format!("Statistics of {}", summary::process_name(heap))];
     lines.extend(rows.map(|(name, value)| format!("  {:17}{value}", format!("{name}:"))));
     lines.extend(heap.coverage.warnings().iter().map(|warning| format!("  {}", printable(warning))));
-    lines.extend(histogram::lines(about).iter().map(|line| format!("  {line}")));
+    lines.extend(sizes::lines(&recorder.tables, about).iter().map(|line| format!("  {line}")));
     lines
 }
 

@@ -1,8 +1,10 @@
 //! Memory straight from mmap. The tables live here, so that running out is an error that they can count.
 
+use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
+use bytemuck::Zeroable;
 use memmap2::{Mmap, MmapMut, MmapOptions, RemapOptions};
 
 use super::{Errno, Fd, Result, call, keeping_errno, own_memory, sandbox};
@@ -10,25 +12,6 @@ use crate::arch::PAGE;
 
 const READ_WRITE: usize = (libc::PROT_READ | libc::PROT_WRITE) as usize;
 const ANONYMOUS: usize = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as usize;
-
-/// Plain data that may come from fresh pages.
-///
-/// # Safety
-/// All zeros must be a valid value.
-pub unsafe trait Zeroable: Copy {}
-
-// SAFETY: zero is a valid integer.
-unsafe impl Zeroable for u8 {}
-// SAFETY: as above.
-unsafe impl Zeroable for u32 {}
-// SAFETY: as above.
-unsafe impl Zeroable for u64 {}
-// SAFETY: as above.
-unsafe impl Zeroable for usize {}
-// SAFETY: a frame is any 64-bit word.
-unsafe impl Zeroable for heapprof_format::table::layout::Frame {}
-// SAFETY: an array of zeros has valid elements.
-unsafe impl<T: Zeroable, const N: usize> Zeroable for [T; N] {}
 
 /// A zeroed slice in a mapping of its own.
 pub struct Pages<T> {
@@ -88,7 +71,7 @@ pub struct PageVec<T> {
     length: usize,
 }
 
-impl<T: Zeroable> PageVec<T> {
+impl<T: Zeroable + Copy> PageVec<T> {
     pub const EMPTY: Self = Self { pages: Pages::EMPTY, length: 0 };
 
     /// Returns where the items went, or nothing if there was no memory.
@@ -159,8 +142,10 @@ pub unsafe fn unmap(address: usize, bytes: usize) {
     _ = unsafe { call(libc::SYS_munmap, [address, bytes]) };
 }
 
-/// The bytes of a regular file.
-pub fn map_file(file: &Fd) -> Result<Mmap> {
+/// The bytes of the regular file at `path`.
+pub fn map_file(path: &CStr) -> Result<Mmap> {
+    // Without O_NONBLOCK, a FIFO in the file's place would hang the program.
+    let file = Fd::open(path, libc::O_RDONLY | libc::O_NONBLOCK, 0)?;
     let status = file.status()?;
     if status.st_mode & libc::S_IFMT != libc::S_IFREG {
         return Err(Errno(libc::EINVAL));

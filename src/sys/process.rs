@@ -1,8 +1,9 @@
 //! Facts about this process and its machine.
 
 use std::ffi::CStr;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use super::{Fd, Result, call};
+use super::{Result, call};
 
 pub fn id() -> Option<u32> {
     // SAFETY: getpid takes no arguments.
@@ -12,6 +13,20 @@ pub fn id() -> Option<u32> {
 pub fn parent_id() -> Option<u32> {
     // SAFETY: getppid takes no arguments.
     unsafe { call(libc::SYS_getppid, []) }.ok().map(|pid| pid as u32)
+}
+
+pub fn thread_id() -> Option<u32> {
+    // SAFETY: gettid takes no arguments.
+    unsafe { call(libc::SYS_gettid, []) }.ok().map(|id| id as u32)
+}
+
+/// Whether libc has ever made a thread, here or in an ancestor that forked this process. It does not know of a raw `clone`.
+#[inline(always)]
+pub fn has_made_threads() -> bool {
+    unsafe extern "C" {
+        safe static __libc_single_threaded: AtomicU8;
+    }
+    __libc_single_threaded.load(Relaxed) == 0
 }
 
 /// Nanoseconds since 1970, or zero if a sandbox will not say.
@@ -96,14 +111,6 @@ pub fn host_name() -> Vec<u8> {
     // SAFETY: the buffer has the layout of `utsname`.
     _ = unsafe { call(libc::SYS_uname, [fields.as_mut_ptr() as usize]) };
     CStr::from_bytes_until_nul(&fields[1]).unwrap_or_default().to_bytes().to_vec()
-}
-
-pub fn resident_bytes() -> Option<u64> {
-    let mut text = [0; 128];
-    let length = Fd::open(c"/proc/self/statm", libc::O_RDONLY, 0).ok()?.read(&mut text).ok()?;
-    let pages: u64 = str::from_utf8(&text[..length]).ok()?.split(' ').nth(1)?.parse().ok()?;
-    // A process whose main thread has ended shows zeros.
-    (pages > 0).then(|| pages * crate::arch::PAGE as u64)
 }
 
 /// An entry of the auxiliary vector, or zero.

@@ -1,8 +1,13 @@
 //! Keeping the program's signal handlers out of our longer work, and our signals out of the program.
 
+use std::ffi::c_int;
+
 use super::{Errno, Result, call, process};
 
 type Set = u64;
+
+/// Every signal but the trap of a sandbox. The kernel kills a thread that blocks that one.
+const ALL_BLOCKABLE: Set = !only(libc::SIGSYS);
 
 /// What a write of ours can raise.
 const FROM_WRITING: Set = only(libc::SIGPIPE) | only(libc::SIGXFSZ);
@@ -18,8 +23,7 @@ pub struct Blocked {
 
 impl Blocked {
     pub fn all() -> Self {
-        // The kernel kills a thread that blocks the signal of a sandbox's trap.
-        let previous_mask = change_mask(libc::SIG_BLOCK, !only(libc::SIGSYS));
+        let previous_mask = change_mask(libc::SIG_BLOCK, ALL_BLOCKABLE);
         Self { previous_mask, already_pending: pending(), discarded: FROM_WRITING }
     }
 
@@ -47,15 +51,46 @@ impl Drop for Blocked {
 /// For a thread of our own: it keeps only the signals by which libc cancels threads and changes their user, and SIGSYS.
 pub fn block_the_programs() {
     const LIBC_SIGNALS: Set = only(32) | only(33);
-    change_mask(libc::SIG_SETMASK, !(LIBC_SIGNALS | only(libc::SIGSYS)));
+    change_mask(libc::SIG_SETMASK, ALL_BLOCKABLE & !LIBC_SIGNALS);
+}
+
+/// A handler that was installed with `SA_SIGINFO`.
+pub type Handler = unsafe extern "C" fn(c_int, &libc::siginfo_t, &libc::ucontext_t);
+
+/// The kernel's `struct sigaction`, which differs from libc's.
+#[derive(Default)]
+#[repr(C)]
+struct Action {
+    handler: usize,
+    flags: u64,
+    restorer: usize,
+    mask: Set,
 }
 
 /// The address of the signal's handler, `SIG_DFL` or `SIG_IGN`.
-pub fn handler_of(signal: i32) -> Result<usize> {
-    let mut action = [0usize; 4];
-    // SAFETY: the buffer is the kernel's `sigaction`, which begins with the handler.
-    unsafe { call(libc::SYS_rt_sigaction, [signal as usize, 0, action.as_mut_ptr() as usize, size_of::<Set>()]) }?;
-    Ok(action[0])
+pub fn handler_of(signal: c_int) -> Result<usize> {
+    let mut action = Action::default();
+    // SAFETY: the kernel writes one action.
+    unsafe { call(libc::SYS_rt_sigaction, [signal as usize, 0, &raw mut action as usize, size_of::<Set>()]) }?;
+    Ok(action.handler)
+}
+
+/// Installs a handler during which no other signal arrives, so that none of the program's runs on a stack of ours.
+///
+/// # Safety
+/// The handler must be sound wherever the signal may interrupt a thread.
+pub unsafe fn install(signal: c_int, handler: Handler) -> Result<()> {
+    const SA_RESTORER: u64 = 0x0400_0000;
+    let action = Action {
+        handler: handler as usize,
+        // A runtime with tiny stacks, such as Go's, has an alternate one.
+        flags: (libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK) as u64 | SA_RESTORER,
+        restorer: crate::arch::return_from_signal as *const () as usize,
+        mask: ALL_BLOCKABLE,
+    };
+    // SAFETY: the kernel reads one action, and the library is never unloaded.
+    unsafe { call(libc::SYS_rt_sigaction, [signal as usize, &raw const action as usize, 0, size_of::<Set>()]) }
+        .map(drop)
 }
 
 /// Takes a signal that this thread blocks. It may come back empty-handed before the time is up.

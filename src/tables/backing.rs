@@ -13,22 +13,28 @@ pub struct Backing {
     length: u64,
 }
 
+/// How many threads the process may have while a backing is made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Threads {
+    One,
+    Several,
+}
+
 impl Backing {
-    /// The process must have one thread.
-    pub fn in_memory() -> sys::Result<Self> {
+    pub fn in_memory(threads: Threads) -> sys::Result<Self> {
         let name = CString::new(heapprof_format::table::layout::MEMFD_NAME).unwrap_or_default();
-        Self::keep(Fd::in_memory(&name)?, None)
+        Self::keep(Fd::in_memory(&name)?, None, threads)
     }
 
-    /// Opens an existing file. The process must have one thread.
-    pub fn at(path: &'static CStr) -> sys::Result<Self> {
-        Self::keep(open(path)?, Some(path))
+    /// Opens an existing file.
+    pub fn at(path: &'static CStr, threads: Threads) -> sys::Result<Self> {
+        Self::keep(open(path)?, Some(path), threads)
     }
 
-    fn keep(file: Fd, path: Option<&'static CStr>) -> sys::Result<Self> {
+    fn keep(file: Fd, path: Option<&'static CStr>, threads: Threads) -> sys::Result<Self> {
         let status = file.status()?;
         let identity = Identity { device: status.st_dev, inode: status.st_ino };
-        let descriptor = Some(out_of_the_way(&file)?.into_number());
+        let descriptor = Some(out_of_the_way(&file, threads)?.into_number());
         Ok(Self { descriptor, identity, path, length: status.st_size as u64 })
     }
 
@@ -67,15 +73,23 @@ impl Backing {
     }
 }
 
+impl Drop for Backing {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
 fn open(path: &CStr) -> sys::Result<Fd> {
     Fd::open(path, libc::O_RDWR | libc::O_NOFOLLOW | libc::O_NONBLOCK, 0)
 }
 
 /// A copy of `file` under a number that the program is not going to want. If the hard limit allows, that is just past
 /// the soft one, so that the program can open as many files as without us.
-fn out_of_the_way(file: &Fd) -> sys::Result<Fd> {
+fn out_of_the_way(file: &Fd, threads: Threads) -> sys::Result<Fd> {
     let limit = process::limit(libc::RLIMIT_NOFILE)?;
-    if limit.rlim_cur <= Fd::HIGH_NUMBER
+    // That takes raising the limit for a moment, which another thread could see, or pass on to a child.
+    if threads == Threads::One
+        && limit.rlim_cur <= Fd::HIGH_NUMBER
         && process::set_limit(libc::RLIMIT_NOFILE, libc::rlimit { rlim_cur: limit.rlim_cur + 1, ..limit }).is_ok()
     {
         let beyond = Fd::duplicate(file.number(), limit.rlim_cur);

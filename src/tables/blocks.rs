@@ -2,34 +2,32 @@
 
 #![allow(unsafe_code)]
 
-use super::ledger::CounterId;
-use super::probe_table::{ProbeTable, Slot};
-use super::{filter, spread};
-use crate::lock::Lock;
-use crate::sampler::{Rate, Weight};
-use crate::sys::Zeroable;
-use crate::thread::Guard;
+use bytemuck::Zeroable;
 
-pub(super) const SHARD_BITS: u32 = 7;
+use super::filter;
+use super::ledger::CounterId;
+use super::probe_table::{ProbeTable, Slot, spread};
+use crate::base::lock::{Held, Lock};
+use crate::base::sampler::{Rate, Weight};
+use crate::base::thread::Guard;
+
+const SHARD_BITS: u32 = 7;
+const SHARD_COUNT: usize = 1 << SHARD_BITS;
 /// Blocks of one region share a shard. Allocators give each thread regions of its own, so threads rarely meet.
 const REGION_BITS: u32 = 20;
 
-pub(super) type Shard = ProbeTable<Block>;
-
-pub(super) static SHARDS: [Lock<Shard>; 1 << SHARD_BITS] = [const { Lock::new(ProbeTable::EMPTY) }; 1 << SHARD_BITS];
+type Shard = ProbeTable<Block>;
+type Shards = Box<[Lock<Shard>; SHARD_COUNT]>;
 
 /// From the low bits up: address (48), rate (6), counters (26), size (48).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
 #[repr(C, align(16))]
 pub struct Block(u128);
-
-// SAFETY: it is an integer.
-unsafe impl Zeroable for Block {}
 
 impl Block {
     const FIELD_LIMIT: u64 = 1 << 48;
 
-    /// Nothing if the address or the size is beyond what mmap hands out unasked.
+    /// Returns `None` if the address or the size is beyond what mmap hands out unasked.
     #[inline(always)]
     pub fn new(address: usize, size: u64, rate: Rate, counters: CounterId) -> Option<Self> {
         let packed = address as u128 | u128::from(rate.0) << 48 | u128::from(counters.0) << 54 | u128::from(size) << 80;
@@ -67,62 +65,139 @@ impl Slot for Block {
 }
 
 #[inline(always)]
-pub(super) fn hash(address: usize) -> u64 {
+fn hash(address: usize) -> u64 {
     spread(address as u64 >> 3)
 }
 
 #[inline(always)]
-pub(super) fn shard_index(address: usize) -> usize {
+fn shard_index(address: usize) -> usize {
     (spread(address as u64 >> REGION_BITS) >> (u64::BITS - SHARD_BITS)) as usize
 }
 
 #[inline(always)]
-fn shard(address: usize) -> &'static Lock<Shard> {
-    &SHARDS[shard_index(address)]
+fn add(shard: &mut Shard, block: Block) -> Result<Option<Block>, Unavailable> {
+    shard.insert(block, |other| other.address() == block.address()).map_err(|_| Unavailable)
+}
+
+#[inline(always)]
+fn take(shard: &mut Shard, address: usize) -> Option<Block> {
+    shard.remove(hash(address), |block| block.address() == address)
 }
 
 /// The table could not grow, or its lock was abandoned.
 pub struct Unavailable;
 
-/// Records a block. Returns the stale record of its address, if that was freed without our seeing it.
-#[inline(always)]
-pub fn insert(block: Block, guard: &Guard) -> Result<Option<Block>, Unavailable> {
-    let address = block.address();
-    let mut shard = shard(address).lock(guard).ok_or(Unavailable)?;
-    let stale = shard.insert(block, |other| other.address() == address).map_err(|_| Unavailable)?;
-    if stale.is_none() {
-        filter::add(address);
-    }
-    Ok(stale)
+pub struct BlockTable {
+    own: Shards,
+    inherited: Option<InheritedBlocks>,
 }
 
-#[inline(always)]
-pub fn remove(address: usize, guard: &Guard) -> Result<Option<Block>, Unavailable> {
-    let removed = shard(address).lock(guard).ok_or(Unavailable)?.remove(hash(address), |b| b.address() == address);
-    if removed.is_some() {
-        filter::remove(address);
-    } else {
-        super::inherited::remove(address, guard);
+/// The blocks that a fork child got from its ancestors. They are in their profiles, and are kept only for a leak check,
+/// because they may point to the child's own.
+pub struct InheritedBlocks(Shards);
+
+impl BlockTable {
+    pub fn new(inherited: Option<InheritedBlocks>) -> Self {
+        Self { own: Lock::array(|_| ProbeTable::EMPTY), inherited }
     }
-    Ok(removed)
+
+    /// Records a block. Returns the stale record of its address, if that was freed without our seeing it.
+    #[inline(always)]
+    pub fn insert(&self, block: Block, guard: &Guard) -> Result<Option<Block>, Unavailable> {
+        let mut shard = self.own[shard_index(block.address())].lock(guard).ok_or(Unavailable)?;
+        let stale = add(&mut shard, block)?;
+        if stale.is_none() {
+            filter::add(block.address());
+        }
+        Ok(stale)
+    }
+
+    #[inline(always)]
+    pub fn remove(&self, address: usize, guard: &Guard) -> Result<Option<Block>, Unavailable> {
+        let removed = take(&mut *self.own[shard_index(address)].lock(guard).ok_or(Unavailable)?, address);
+        if removed.is_some() {
+            filter::remove(address);
+        } else {
+            self.remove_inherited(address, guard);
+        }
+        Ok(removed)
+    }
+
+    #[inline(always)]
+    pub fn remove_inherited(&self, address: usize, guard: &Guard) -> Option<Block> {
+        self.inherited.as_ref()?.remove(address, guard)
+    }
+
+    /// Undoes [`Self::remove_inherited`].
+    pub fn restore_inherited(&self, block: Block, guard: &Guard) -> Result<(), Unavailable> {
+        let shard = self.inherited.as_ref().and_then(|inherited| inherited.0[shard_index(block.address())].lock(guard));
+        add(&mut *shard.ok_or(Unavailable)?, block).map(drop)
+    }
+
+    /// Visits this process's own blocks, one shard at a time.
+    pub fn each(&self, guard: &Guard, mut visit: impl FnMut(Block)) -> Result<(), Unavailable> {
+        for shard in self.own.iter() {
+            shard.lock(guard).ok_or(Unavailable)?.iter().copied().for_each(&mut visit);
+        }
+        Ok(())
+    }
+
+    /// Takes every lock. No other is taken while a shard is held, so nobody who holds one waits for us.
+    pub fn freeze(&self, guard: &Guard) -> FrozenBlocks<'_> {
+        let inherited = self.inherited.as_ref().map(|inherited| inherited.0.each_ref().map(|shard| shard.lock(guard)));
+        FrozenBlocks { own: self.own.each_ref().map(|shard| shard.lock(guard)), inherited }
+    }
+
+    /// Turns a parent's table into what its child inherits. The shards are taken over as they are, so a first fork copies
+    /// nothing. Also returns whether no record was lost.
+    ///
+    /// # Safety
+    /// This must be the only thread of a fork child, and hold no lock.
+    pub unsafe fn bequeath(&mut self) -> (InheritedBlocks, bool) {
+        let inherited = self.inherited.take().unwrap_or_else(|| InheritedBlocks(Lock::array(|_| ProbeTable::EMPTY)));
+        let mut is_whole = true;
+        for (newer, older) in self.own.iter().zip(inherited.0.iter()) {
+            let [mut newer, mut older] = [newer, older].map(|lock| {
+                // SAFETY: as the caller promises.
+                let (mut shard, is_intact) = unsafe { lock.seize_after_fork() };
+                is_whole &= is_intact || shard.mend(|one, other| one.address() == other.address());
+                shard
+            });
+            if older.iter().next().is_none() {
+                std::mem::swap(&mut *older, &mut *newer);
+            } else {
+                is_whole &= newer.iter().all(|&block| add(&mut older, block).is_ok());
+            }
+        }
+        (inherited, is_whole)
+    }
 }
 
-/// Visits every block, one shard at a time.
-pub fn each(guard: &Guard, mut visit: impl FnMut(Block)) -> Result<(), Unavailable> {
-    for shard in &SHARDS {
-        shard.lock(guard).ok_or(Unavailable)?.iter().copied().for_each(&mut visit);
+impl InheritedBlocks {
+    #[inline(never)]
+    fn remove(&self, address: usize, guard: &Guard) -> Option<Block> {
+        take(&mut *self.0[shard_index(address)].lock(guard)?, address)
     }
-    Ok(())
 }
 
-/// Forgets the inherited blocks, which are in the parent's profile. Their marks stay in the filter, harmlessly.
-///
-/// # Safety
-/// This must be the only thread of a fork child, and hold no lock.
-pub unsafe fn reset_in_child() {
-    for shard in &SHARDS {
-        // SAFETY: as the caller promises.
-        *unsafe { shard.take_in_child(|| ProbeTable::EMPTY) }.0 = ProbeTable::EMPTY;
+/// All the records, which nobody can change while this lives. A shard whose lock was abandoned is `None`.
+pub struct FrozenBlocks<'a> {
+    own: [Option<Held<'a, Shard>>; SHARD_COUNT],
+    inherited: Option<[Option<Held<'a, Shard>>; SHARD_COUNT]>,
+}
+
+impl FrozenBlocks<'_> {
+    /// Returns false if a shard was in the middle of a change that will not be finished.
+    pub fn is_whole(&self) -> bool {
+        self.own.iter().chain(self.inherited.iter().flatten()).all(Option::is_some)
+    }
+
+    pub fn own(&self) -> impl Iterator<Item = Block> {
+        self.own.iter().flatten().flat_map(|shard| shard.iter().copied())
+    }
+
+    pub fn inherited(&self) -> impl Iterator<Item = Block> {
+        self.inherited.iter().flatten().flatten().flat_map(|shard| shard.iter().copied())
     }
 }
 

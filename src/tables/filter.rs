@@ -1,19 +1,17 @@
 //! The counting filter that lets `free` tell, from one byte, that a block has no record.
+//!
+//! It is a static because the stubs read it. A fork child keeps its parent's counts, which only cost it a few slow frees.
 
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
-use crate::arch::{PAGE, filter_index};
-
-/// With 100,000 live samples, one free in 11 takes the slow path in vain. A larger filter would be more selective, but all
-/// of it ends up resident.
-pub const INDEX_BITS: u32 = 20;
+use crate::arch::{FILTER_INDEX_BITS, PAGE, filter_index};
 
 /// A count that reaches this stays there, and so never wraps.
 const SATURATED: u8 = 0x7f;
 /// Set for an address whose release matters for another reason than a record.
 const WATCHED: u8 = 0x80;
 
-pub static FILTER: [AtomicU8; 1 << INDEX_BITS] = [const { AtomicU8::new(0) }; 1 << INDEX_BITS];
+pub static FILTER: [AtomicU8; 1 << FILTER_INDEX_BITS] = [const { AtomicU8::new(0) }; 1 << FILTER_INDEX_BITS];
 
 /// When every block has a record, counting gains nothing and costs two atomic writes.
 static SATURATES_AT_ONCE: AtomicBool = AtomicBool::new(false);
@@ -30,9 +28,9 @@ pub fn make_resident() {
 
 /// What the filter says about an address.
 #[derive(Clone, Copy)]
-pub struct Mark(u8);
+pub struct Hint(u8);
 
-impl Mark {
+impl Hint {
     pub const NONE: Self = Self(0);
 
     #[inline(always)]
@@ -79,15 +77,15 @@ mod tests {
         let address = 0x5000_1230;
         add(address);
         remove(address);
-        assert!(!Mark::of(address).may_be_recorded());
+        assert!(!Hint::of(address).may_be_recorded());
         (0..256).for_each(|_| add(address));
         (0..255).for_each(|_| remove(address));
-        assert!(Mark::of(address).may_be_recorded() && !Mark::of(address).may_be_watched());
+        assert!(Hint::of(address).may_be_recorded() && !Hint::of(address).may_be_watched());
     }
 
     #[test]
     fn the_filter_stays_selective_with_100_000_samples() {
-        let random = crate::sampler::Random::seeded(1);
+        let random = crate::base::sampler::Random::seeded(1);
         let block = || filter_index(0x5555_0000_0000 + (random.next() as usize >> 28 & !15));
         let taken: std::collections::HashSet<_> = (0..100_000).map(|_| block()).collect();
         let false_alarms = (0..100_000).filter(|_| taken.contains(&block())).count();

@@ -3,23 +3,18 @@
 //! Counters are striped by workspace, so that threads do not share cache lines. A block is taken off the same counters
 //! that it was charged to, so none of them is ever negative.
 
-#![allow(unsafe_code)]
-
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 
 use heapprof_format::table::layout::{Field, Kind, MAX_BYTES, RecordId, heap};
 
-use super::marks::Allowance;
-use super::shared;
-use crate::lock::Lock;
-use crate::sampler::Weight;
-use crate::thread::Guard;
+use super::shared::SharedTable;
+use super::thresholds::{Allowance, LAG_BYTES, Thresholds};
+use crate::base::lock::Lock;
+use crate::base::sampler::Weight;
+use crate::base::thread::Guard;
 
 pub const STRIPES: usize = 64;
 const RECORD_WORDS: u32 = heap::WORDS as u32 + 1;
-
-/// How far a stripe's share of the live bytes may drift before it is added to the total.
-pub const LAG_BYTES: i64 = 64 << 10;
 
 /// A record of heap counters, as its index among the table's cache lines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,142 +24,143 @@ impl CounterId {
     pub const LIMIT: u32 = (MAX_BYTES / (RECORD_WORDS as u64 * 8)) as u32;
 
     /// The stack that these are counters of.
-    pub fn stack(self) -> Option<RecordId> {
-        Some(RecordId(self.words()?[heap::STACK].load(Relaxed) as u32))
+    pub fn stack(self, table: &SharedTable) -> Option<RecordId> {
+        Some(RecordId(self.words(table)?[heap::STACK].load(Relaxed) as u32))
     }
 
     #[inline(always)]
-    fn words(self) -> Option<&'static [AtomicU64; heap::WORDS]> {
-        shared::cache_line(self.0)?.last_chunk()
+    fn words(self, table: &SharedTable) -> Option<&[AtomicU64; heap::WORDS]> {
+        table.cache_line(self.0)?.last_chunk()
     }
 }
 
 struct Stripe {
-    /// Live bytes that [`LIVE_BYTES`] does not have yet.
+    /// Live bytes that the total does not have yet.
     unsettled: i64,
     allowance: Allowance,
 }
 
-impl Stripe {
-    const EMPTY: Self = Self { unsettled: 0, allowance: Allowance::SPENT };
-}
-
-static LOCKS: [Lock<Stripe>; STRIPES] = [const { Lock::new(Stripe::EMPTY) }; STRIPES];
-
+/// Keeps a word that all threads write on cache lines of its own.
+#[derive(Default)]
 #[repr(align(128))]
 struct Apart<T>(T);
 
-static LIVE_BYTES: Apart<AtomicI64> = Apart(AtomicI64::new(0));
-static PEAK_BYTES: Apart<AtomicI64> = Apart(AtomicI64::new(0));
-static PEAK_EPOCH: Apart<AtomicU64> = Apart(AtomicU64::new(0));
-static HAS_SEVERAL_STRIPES: AtomicBool = AtomicBool::new(false);
+/// The counters themselves are in the shared table, which each method is given.
+pub struct Ledger {
+    stripes: Box<[Lock<Stripe>; STRIPES]>,
+    live_bytes: Apart<AtomicI64>,
+    peak_bytes: Apart<AtomicI64>,
+    peak_epoch: Apart<AtomicU64>,
+    has_several_stripes: AtomicBool,
+    pub thresholds: Thresholds,
+}
 
-/// Adds zeroed counters for a stack.
-#[inline(always)]
-pub fn open(stack: RecordId, stripe: usize, guard: &Guard) -> Option<CounterId> {
-    let mut words = [0; heap::WORDS];
-    words[heap::STACK] = u64::from(stack.0) | (stripe as u64) << 32;
-    if stripe != 0 && !HAS_SEVERAL_STRIPES.load(Relaxed) {
-        HAS_SEVERAL_STRIPES.store(true, Relaxed);
+impl Ledger {
+    pub fn new() -> Self {
+        Self {
+            stripes: Lock::array(|_| Stripe { unsettled: 0, allowance: Allowance::SPENT }),
+            live_bytes: Apart::default(),
+            peak_bytes: Apart::default(),
+            peak_epoch: Apart::default(),
+            has_several_stripes: AtomicBool::new(false),
+            thresholds: Thresholds::unset(),
+        }
     }
-    let id = shared::append_aligned(Kind::Heap, words.into_iter(), RECORD_WORDS.into(), guard)?;
-    Some(CounterId(id.0 / RECORD_WORDS))
-}
 
-/// Counts an allocation. Returns whether it reached one of the [`marks`](super::marks).
-#[inline(always)]
-pub fn charge(id: CounterId, weight: Weight, guard: &Guard) -> Option<bool> {
-    let words = id.words()?;
-    let mut stripe = stripe_of(words).lock(guard)?;
-    keep_share_of_peak(words);
-    add(&words[heap::ALLOC_OBJECTS], weight.objects);
-    add(&words[heap::ALLOC_BYTES], weight.bytes);
-    add(&words[heap::INUSE_OBJECTS], weight.objects);
-    add(&words[heap::INUSE_BYTES], weight.bytes);
-
-    stripe.unsettled += weight.bytes as i64;
-    if stripe.unsettled > LAG_BYTES {
-        note_total(settle(&mut stripe));
-    } else if !HAS_SEVERAL_STRIPES.load(Relaxed) {
-        note_total(LIVE_BYTES.0.load(Relaxed) + stripe.unsettled);
+    /// Adds zeroed counters for a stack.
+    #[inline(always)]
+    pub fn open(&self, stack: RecordId, stripe: usize, table: &SharedTable, guard: &Guard) -> Option<CounterId> {
+        let mut words = [0; heap::WORDS];
+        words[heap::STACK] = u64::from(stack.0) | (stripe as u64) << 32;
+        if stripe != 0 && !self.has_several_stripes.load(Relaxed) {
+            self.has_several_stripes.store(true, Relaxed);
+        }
+        let id = table.append_aligned(Kind::Heap, words.into_iter(), RECORD_WORDS.into(), guard)?;
+        Some(CounterId(id.0 / RECORD_WORDS))
     }
-    let Stripe { unsettled, allowance } = &mut *stripe;
-    Some(allowance.spend(weight.bytes, || LIVE_BYTES.0.load(Relaxed) + *unsettled))
-}
 
-/// The live bytes, give or take [`LAG_BYTES`] for each stripe.
-pub fn settled_live_bytes() -> i64 {
-    LIVE_BYTES.0.load(Relaxed)
-}
+    /// Counts an allocation. Returns whether it reached one of the thresholds.
+    #[inline(always)]
+    pub fn charge(&self, id: CounterId, weight: Weight, table: &SharedTable, guard: &Guard) -> Option<bool> {
+        let words = id.words(table)?;
+        let mut stripe = self.stripe_of(words).lock(guard)?;
+        self.keep_share_of_peak(words);
+        add(&words[heap::ALLOC_OBJECTS], weight.objects);
+        add(&words[heap::ALLOC_BYTES], weight.bytes);
+        add(&words[heap::INUSE_OBJECTS], weight.objects);
+        add(&words[heap::INUSE_BYTES], weight.bytes);
 
-/// Counts a free.
-#[inline(always)]
-pub fn release(id: CounterId, weight: Weight, guard: &Guard) -> Option<()> {
-    let words = id.words()?;
-    let mut stripe = stripe_of(words).lock(guard)?;
-    keep_share_of_peak(words);
-    add(&words[heap::INUSE_BYTES], weight.bytes.wrapping_neg());
-    add(&words[heap::INUSE_OBJECTS], weight.objects.wrapping_neg());
-
-    stripe.unsettled -= weight.bytes as i64;
-    if stripe.unsettled < -LAG_BYTES {
-        settle(&mut stripe);
+        stripe.unsettled += weight.bytes as i64;
+        if stripe.unsettled > LAG_BYTES {
+            self.note_total(self.settle(&mut stripe), table);
+        } else if !self.has_several_stripes.load(Relaxed) {
+            self.note_total(self.settled_live_bytes() + stripe.unsettled, table);
+        }
+        let Stripe { unsettled, allowance } = &mut *stripe;
+        Some(allowance.spend(weight.bytes, || self.settled_live_bytes() + *unsettled, &self.thresholds))
     }
-    Some(())
-}
 
-/// Runs `job` while no counter changes.
-pub fn hold_still<T>(guard: &Guard, job: impl FnOnce() -> T) -> Option<T> {
-    let held: [_; STRIPES] = std::array::from_fn(|stripe| LOCKS[stripe].lock(guard));
-    held.iter().all(Option::is_some).then(job)
-}
+    /// Counts a free.
+    #[inline(always)]
+    pub fn release(&self, id: CounterId, weight: Weight, table: &SharedTable, guard: &Guard) -> Option<()> {
+        let words = id.words(table)?;
+        let mut stripe = self.stripe_of(words).lock(guard)?;
+        self.keep_share_of_peak(words);
+        add(&words[heap::INUSE_BYTES], weight.bytes.wrapping_neg());
+        add(&words[heap::INUSE_OBJECTS], weight.objects.wrapping_neg());
 
-/// A reader could change the stripe's number, and so spoil the figures, but any number leads to a lock.
-#[inline(always)]
-fn stripe_of(words: &[AtomicU64; heap::WORDS]) -> &'static Lock<Stripe> {
-    &LOCKS[(words[heap::STACK].load(Relaxed) >> 32) as usize % STRIPES]
+        stripe.unsettled -= weight.bytes as i64;
+        if stripe.unsettled < -LAG_BYTES {
+            self.settle(&mut stripe);
+        }
+        Some(())
+    }
+
+    /// The live bytes, give or take [`LAG_BYTES`] for each stripe.
+    #[inline(always)]
+    pub fn settled_live_bytes(&self) -> i64 {
+        self.live_bytes.0.load(Relaxed)
+    }
+
+    /// No counter changes while the result lives. Returns `None` if a stripe's lock was abandoned.
+    pub fn freeze(&self, guard: &Guard) -> Option<impl Sized> {
+        Some(self.stripes.each_ref().map(|stripe| stripe.lock(guard))).filter(|held| held.iter().all(Option::is_some))
+    }
+
+    /// A reader could change the stripe's number, and so spoil the figures, but any number leads to a lock.
+    #[inline(always)]
+    fn stripe_of(&self, words: &[AtomicU64; heap::WORDS]) -> &Lock<Stripe> {
+        &self.stripes[(words[heap::STACK].load(Relaxed) >> 32) as usize % STRIPES]
+    }
+
+    /// Before a stack's first change since the peak, notes what it held then.
+    #[inline(always)]
+    fn keep_share_of_peak(&self, words: &[AtomicU64; heap::WORDS]) {
+        let epoch = self.peak_epoch.0.load(Relaxed);
+        if words[heap::PEAK_EPOCH].load(Relaxed) < epoch {
+            words[heap::PEAK_BYTES].store(words[heap::INUSE_BYTES].load(Relaxed), Relaxed);
+            words[heap::PEAK_EPOCH].store(epoch, Relaxed);
+        }
+    }
+
+    /// Adds a stripe's change to the total of live bytes, and returns the new total.
+    fn settle(&self, stripe: &mut Stripe) -> i64 {
+        let change = std::mem::take(&mut stripe.unsettled);
+        self.live_bytes.0.fetch_add(change, Relaxed) + change
+    }
+
+    #[inline(always)]
+    fn note_total(&self, live_bytes: i64, table: &SharedTable) {
+        if live_bytes > self.peak_bytes.0.load(Relaxed) {
+            self.peak_bytes.0.store(live_bytes, Relaxed);
+            add(&self.peak_epoch.0, 1);
+            table.header(Field::PeakEpoch).store(self.peak_epoch.0.load(Relaxed), Relaxed);
+        }
+    }
 }
 
 /// The stripe's lock makes this safe without an atomic instruction.
 #[inline(always)]
 fn add(counter: &AtomicU64, amount: u64) {
     counter.store(counter.load(Relaxed).wrapping_add(amount), Relaxed);
-}
-
-/// Before a stack's first change since the peak, notes what it held then.
-#[inline(always)]
-fn keep_share_of_peak(words: &[AtomicU64; heap::WORDS]) {
-    let epoch = PEAK_EPOCH.0.load(Relaxed);
-    if words[heap::PEAK_EPOCH].load(Relaxed) < epoch {
-        words[heap::PEAK_BYTES].store(words[heap::INUSE_BYTES].load(Relaxed), Relaxed);
-        words[heap::PEAK_EPOCH].store(epoch, Relaxed);
-    }
-}
-
-/// Returns the new total.
-fn settle(stripe: &mut Stripe) -> i64 {
-    let change = std::mem::take(&mut stripe.unsettled);
-    LIVE_BYTES.0.fetch_add(change, Relaxed) + change
-}
-
-#[inline(always)]
-fn note_total(live_bytes: i64) {
-    if live_bytes > PEAK_BYTES.0.load(Relaxed) {
-        PEAK_BYTES.0.store(live_bytes, Relaxed);
-        add(&PEAK_EPOCH.0, 1);
-        shared::header(Field::PeakEpoch).store(PEAK_EPOCH.0.load(Relaxed), Relaxed);
-    }
-}
-
-/// # Safety
-/// This must be the only thread of a fork child, and hold no lock.
-pub unsafe fn reset_in_child() {
-    for lock in &LOCKS {
-        // SAFETY: as the caller promises.
-        *unsafe { lock.take_in_child(|| Stripe::EMPTY) }.0 = Stripe::EMPTY;
-    }
-    LIVE_BYTES.0.store(0, Relaxed);
-    PEAK_BYTES.0.store(0, Relaxed);
-    PEAK_EPOCH.0.store(0, Relaxed);
-    HAS_SEVERAL_STRIPES.store(false, Relaxed);
 }

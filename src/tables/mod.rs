@@ -2,21 +2,20 @@
 //!
 //! Anything in shared memory may have been overwritten by a reader, so no address or length is ever taken from there.
 
-pub mod backing;
+mod backing;
 pub mod blocks;
 pub mod filter;
-pub mod inherited;
+pub mod histogram;
 pub mod ledger;
-pub mod marks;
+pub mod live_file;
+mod owner;
+pub mod policy;
 pub mod probe_table;
 pub mod shared;
 pub mod stacks;
+pub mod thresholds;
 
-/// Spreads a word's bits into the high ones, which is where the tables take their indexes from.
-#[inline(always)]
-pub const fn spread(word: u64) -> u64 {
-    word.wrapping_mul(0x9e37_79b9_7f4a_7c15)
-}
+pub use owner::Tables;
 
 #[cfg(test)]
 mod tests;

@@ -2,12 +2,20 @@
 
 use std::hint::black_box;
 
-use crate::sys::{Pages, Zeroable};
+use bytemuck::Zeroable;
+
+use crate::sys::Pages;
 
 const SMALLEST_BYTES: usize = crate::arch::PAGE;
 
+/// Spreads a word's bits into the high ones, which is where the tables take their indexes from.
+#[inline(always)]
+pub const fn spread(word: u64) -> u64 {
+    word.wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
 /// What a [`ProbeTable`] holds. All zeros must be vacant.
-pub trait Slot: Zeroable {
+pub trait Slot: Zeroable + Copy {
     const VACANT: Self;
 
     fn is_vacant(&self) -> bool;
@@ -42,11 +50,6 @@ impl<T: Slot> ProbeTable<T> {
         Err(index)
     }
 
-    #[inline(always)]
-    pub fn find(&self, hash: u64, matches: impl Fn(&T) -> bool) -> Option<T> {
-        self.probe(hash, matches).ok().map(|index| self.slots[index])
-    }
-
     /// The item that `matches`. If there is none but there is room, the one from `make` is added.
     #[inline(always)]
     pub fn find_or_add(
@@ -74,7 +77,7 @@ impl<T: Slot> ProbeTable<T> {
 
     /// Makes sure that the next insertion succeeds.
     #[inline(always)]
-    pub fn make_room(&mut self) -> Result<(), NoMemory> {
+    fn make_room(&mut self) -> Result<(), NoMemory> {
         if self.is_full() { self.grow() } else { Ok(()) }
     }
 
@@ -177,7 +180,7 @@ mod tests {
         }
 
         fn hash(&self) -> u64 {
-            !crate::tables::spread(self[0] / 8)
+            !spread(self[0] / 8)
         }
     }
 
@@ -197,7 +200,7 @@ mod tests {
                 None => (table.remove([key, 0].hash(), matches), model.remove(&key)),
             };
             assert_eq!(found.map(|slot| slot[1]), expected);
-            assert_eq!(table.find([key, 0].hash(), matches).map(|slot| slot[1]), value);
+            assert_eq!(table.find_or_add([key, 0].hash(), matches, || None).map(|slot| slot[1]), value);
         }
         assert_eq!(table.iter().map(|&[key, value]| (key, value)).collect::<HashMap<_, _>>(), model);
         table

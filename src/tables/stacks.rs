@@ -1,30 +1,22 @@
 //! Finding the record of a stack that has been seen before.
 
-#![allow(unsafe_code)]
-
 use std::sync::atomic::Ordering::Relaxed;
 
+use bytemuck::Zeroable;
 use heapprof_format::table::layout::{Frame, Kind, RecordId};
 
-use super::probe_table::{ProbeTable, Slot};
-use super::{shared, spread};
-use crate::lock::Lock;
-use crate::sys::Zeroable;
-use crate::thread::Guard;
+use super::probe_table::{ProbeTable, Slot, spread};
+use super::shared::SharedTable;
+use crate::base::lock::Lock;
+use crate::base::thread::Guard;
 
-/// Every stack in the table. Threads that sample at once keep indexes of their own, so they rarely meet here.
-static ALL: Lock<StackIndex> = Lock::new(StackIndex::EMPTY);
-
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Zeroable)]
 struct Entry {
     hash: u32,
     stack: u32,
     depth: u32,
     value: u32,
 }
-
-// SAFETY: its fields are integers.
-unsafe impl Zeroable for Entry {}
 
 impl Slot for Entry {
     const VACANT: Self = Self { hash: 0, stack: 0, depth: 0, value: 0 };
@@ -52,9 +44,9 @@ impl<'a> Stack<'a> {
     }
 
     #[inline(always)]
-    fn is(&self, entry: &Entry) -> bool {
+    fn is(&self, entry: &Entry, table: &SharedTable) -> bool {
         let same_frames = || {
-            let stored = shared::payload(RecordId(entry.stack), self.frames.len())?;
+            let stored = table.payload(RecordId(entry.stack), self.frames.len())?;
             Some(stored.iter().zip(self.frames).all(|(word, frame)| word.load(Relaxed) == frame.0))
         };
         entry.hash == self.hash && entry.depth as usize == self.frames.len() && same_frames() == Some(true)
@@ -72,44 +64,66 @@ impl StackIndex {
     pub fn get_or_add(
         &mut self,
         stack: Stack,
+        all: &AllStacks,
+        table: &SharedTable,
         guard: &Guard,
         make: impl FnOnce(RecordId) -> Option<u32>,
     ) -> Option<u32> {
-        let entry = self.entry(stack, || {
-            let id = RecordId(ALL.lock(guard)?.intern(stack, guard)?.stack);
+        let entry = self.entry(stack, table, || {
+            let id = all.record_of(stack, table, guard)?;
             Some((id, make(id)?))
         });
         entry.map(|entry| entry.value)
     }
 
     #[inline(always)]
-    fn entry(&mut self, stack: Stack, make: impl FnOnce() -> Option<(RecordId, u32)>) -> Option<&mut Entry> {
+    fn entry(
+        &mut self,
+        stack: Stack,
+        table: &SharedTable,
+        make: impl FnOnce() -> Option<(RecordId, u32)>,
+    ) -> Option<&mut Entry> {
         let depth = stack.frames.len() as u32;
         let make = || make().map(|(id, value)| Entry { hash: stack.hash, stack: id.0, depth, value });
-        self.0.find_or_add(u64::from(stack.hash) << 32, |entry| stack.is(entry), make)
+        self.0.find_or_add(u64::from(stack.hash) << 32, |entry| stack.is(entry, table), make)
     }
 
     #[inline(always)]
-    fn intern(&mut self, stack: Stack, guard: &Guard) -> Option<&mut Entry> {
-        self.entry(stack, || Some((shared::append(Kind::Stack, stack.frames.iter().map(|frame| frame.0), guard)?, 0)))
+    fn intern(&mut self, stack: Stack, table: &SharedTable, guard: &Guard) -> Option<&mut Entry> {
+        let words = stack.frames.iter().map(|frame| frame.0);
+        self.entry(stack, table, || Some((table.append(Kind::Stack, words, guard)?, 0)))
     }
 }
 
-/// Like [`StackIndex::get_or_add`], for the one user whose values, never zero, are kept in the index of all stacks.
-/// Most programs have no other, and so pay for one index only.
-#[inline(always)]
-pub fn get_or_add(stack: Stack, guard: &Guard, make: impl FnOnce(RecordId) -> Option<u32>) -> Option<u32> {
-    let mut all = ALL.lock(guard)?;
-    let entry = all.intern(stack, guard)?;
-    if entry.value == 0 {
-        entry.value = make(RecordId(entry.stack))?;
-    }
-    Some(entry.value)
-}
+/// The index of every stack in the table. Threads that sample at once keep indexes of their own, so they rarely meet here.
+pub struct AllStacks(Lock<StackIndex>);
 
-/// # Safety
-/// This must be the only thread of a fork child, and hold no lock.
-pub unsafe fn reset_in_child() {
-    // SAFETY: as the caller promises.
-    *unsafe { ALL.take_in_child(|| StackIndex::EMPTY) }.0 = StackIndex::EMPTY;
+impl AllStacks {
+    pub fn new() -> Self {
+        Self(Lock::new(StackIndex::EMPTY))
+    }
+
+    /// The record of `stack`, which is added if it is new.
+    #[inline(always)]
+    pub fn record_of(&self, stack: Stack, table: &SharedTable, guard: &Guard) -> Option<RecordId> {
+        Some(RecordId(self.0.lock(guard)?.intern(stack, table, guard)?.stack))
+    }
+
+    /// Like [`StackIndex::get_or_add`], for the one user whose values, never zero, are kept in this index. Most programs
+    /// have no other user, and so pay for one index only.
+    #[inline(always)]
+    pub fn get_or_add(
+        &self,
+        stack: Stack,
+        table: &SharedTable,
+        guard: &Guard,
+        make: impl FnOnce(RecordId) -> Option<u32>,
+    ) -> Option<u32> {
+        let mut all = self.0.lock(guard)?;
+        let entry = all.intern(stack, table, guard)?;
+        if entry.value == 0 {
+            entry.value = make(RecordId(entry.stack))?;
+        }
+        Some(entry.value)
+    }
 }

@@ -1,17 +1,16 @@
 //! The tables together, through a snapshot, against a list of live blocks.
 
-#![allow(unsafe_code)]
-
 use std::collections::BTreeMap;
 
 use heapprof_format::table::layout::Frame;
 use proptest::prelude::*;
 
-use super::blocks::{self, Block};
-use super::stacks::{self, Stack};
-use super::{ledger, shared};
-use crate::sampler::Rate;
-use crate::thread::Guard;
+use super::blocks::{Block, BlockTable};
+use super::ledger::{CounterId, Ledger};
+use super::shared::SharedTable;
+use super::stacks::{AllStacks, Stack};
+use crate::base::sampler::Rate;
+use crate::base::thread::Guard;
 
 /// Allocated objects and bytes, live objects and bytes, and bytes at the peak: the columns of a profile.
 type Model = BTreeMap<Vec<u64>, [i64; 5]>;
@@ -22,12 +21,13 @@ fn addresses(stack: u64) -> Vec<u64> {
 }
 
 /// An operation frees what is at its address, and then allocates there if it has a stack and a size.
-fn run(operations: &[(usize, Option<(u64, u64)>)]) -> Model {
+fn run(operations: &[(usize, Option<(u64, u64)>)], table: &SharedTable) -> Model {
+    let (stacks, blocks, ledger) = (AllStacks::new(), BlockTable::new(None), Ledger::new());
     let guard = &Guard::enter();
     let (mut model, mut live, mut peak) = (Model::new(), BTreeMap::new(), 0);
     for &(address, allocation) in operations {
-        if let Some(block) = blocks::remove(address * 16, guard).ok().unwrap() {
-            ledger::release(block.counters(), block.weight(), guard).unwrap();
+        if let Some(block) = blocks.remove(address * 16, guard).ok().unwrap() {
+            ledger.release(block.counters(), block.weight(), table, guard).unwrap();
         }
         if let Some((stack, size)) = live.remove(&address) {
             let counts = model.get_mut(&addresses(stack)).unwrap();
@@ -35,11 +35,11 @@ fn run(operations: &[(usize, Option<(u64, u64)>)]) -> Model {
         }
         let Some((stack, size)) = allocation else { continue };
         let frames: Vec<_> = addresses(stack).into_iter().map(|address| Frame::native(address, 0)).collect();
-        let open = |id| ledger::open(id, 0, guard).map(|counters| counters.0);
-        let counters = ledger::CounterId(stacks::get_or_add(Stack::new(&frames), guard, open).unwrap());
+        let open = |id| ledger.open(id, 0, table, guard).map(|counters| counters.0);
+        let counters = CounterId(stacks.get_or_add(Stack::new(&frames), table, guard, open).unwrap());
         let block = Block::new(address * 16, size, Rate::EXACT, counters).unwrap();
-        ledger::charge(counters, block.weight(), guard).unwrap();
-        assert_eq!(blocks::insert(block, guard).ok(), Some(None));
+        ledger.charge(counters, block.weight(), table, guard).unwrap();
+        assert_eq!(blocks.insert(block, guard).ok(), Some(None));
 
         live.insert(address, (stack, size));
         let counts = model.entry(addresses(stack)).or_default();
@@ -60,15 +60,9 @@ proptest! {
     fn a_snapshot_has_each_stacks_totals_and_its_share_of_the_peak(
         operations in prop::collection::vec((1..60usize, prop::option::of((0..300u64, 0..100_000u64))), 0..700),
     ) {
-        // SAFETY: no other test uses the tables, so as far as they know this is the only thread.
-        unsafe {
-            shared::reset_in_child();
-            stacks::reset_in_child();
-            blocks::reset_in_child();
-            ledger::reset_in_child();
-        }
-        let model = run(&operations);
-        let profile = shared::snapshot().unwrap().into_heap();
+        let table = SharedTable::unshared();
+        let model = run(&operations, &table);
+        let profile = table.snapshot().unwrap().into_heap();
         let row = |sample: &heapprof_format::Sample| {
             (sample.stack.iter().map(|&id| profile[id].address).collect(), sample.values.clone().try_into().unwrap())
         };

@@ -1,5 +1,6 @@
 //! Removing the frames that jemalloc and tcmalloc leave at the inner end of the stacks in their own heap profiles.
 
+use heapprof_allocators::{FAMILIES, Family, Group, Profiler, STANDARD, Size};
 use heapprof_format::{LocationId, Profile};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -31,27 +32,28 @@ pub fn cut_profiler_frames(profile: &mut Profile) -> bool {
 }
 
 fn role(profile: &Profile, location: LocationId) -> Role {
-    const LIBRARIES: [&str; 2] = ["libjemalloc", "libtcmalloc"];
-    #[rustfmt::skip]
-    const ENTRIES: &[&str] = &[
-        "malloc", "calloc", "realloc", "memalign", "posix_memalign", "aligned_alloc", "valloc", "pvalloc", "mallocx",
-        "rallocx", "xallocx", "malloc_default", "operator new", "operator new[]", "new", "newarray", "new_nothrow",
-        "newarray_nothrow", "fallback_impl<false>", "fallback_impl<true>", "newImpl<false>", "newImpl<true>",
-    ];
-    #[rustfmt::skip]
-    const PROFILERS: &[&str] = &[
-        "prof_backtrace", "tcmalloc::", "TCMalloc", "MallocHook", "GetStackTrace", "DoSampledAllocation",
-        "(anonymous namespace)::do_malloc",
-    ];
     let module = profile.mapping_of(location).map_or("", |mapping| mapping.file_name());
     let name = profile.outer_function(location).map_or("", |function| function.name.as_str());
-    let bare = ["_rjem_", "je_", "tc_"].iter().fold(name, |name, prefix| name.strip_prefix(prefix).unwrap_or(name));
-    if LIBRARIES.iter().any(|start| module.starts_with(start)) || PROFILERS.iter().any(|start| bare.starts_with(start))
-    {
+    let profilers = || FAMILIES.iter().filter_map(|family| Some((family, family.profiler.as_ref()?)));
+    // An internal function can have two prefixes, as in `_rjem_je_prof_backtrace`.
+    let prefixes = profilers().flat_map(|(family, _)| family.prefixes.iter().rev());
+    let bare = prefixes.fold(name, |name, prefix| name.strip_prefix(prefix).unwrap_or(name));
+
+    let takes_traces = |profiler: &Profiler| {
+        module.starts_with(profiler.library) || profiler.tracers.iter().any(|start| bare.starts_with(start))
+    };
+    if profilers().any(|(_, profiler)| takes_traces(profiler)) {
         Role::Profiler
-    } else if ENTRIES.contains(&bare) {
+    } else if profilers().any(|(family, profiler)| is_entry(family, bare) || profiler.inner_entries.contains(&bare)) {
         Role::Entry
     } else {
         Role::Program
     }
+}
+
+/// `strdup` is left out: it is libc's, and tells the reader what the block is.
+fn is_entry(family: &Family, name: &str) -> bool {
+    let takes_a_size = |group: &&Group| matches!(group.shape.size(), Some(Size::Argument(_) | Size::Product(..)));
+    let mut groups = STANDARD.iter().chain(family.groups).filter(takes_a_size);
+    ["operator new", "operator new[]"].contains(&name) || groups.any(|group| group.has(name))
 }

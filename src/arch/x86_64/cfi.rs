@@ -8,20 +8,20 @@ const RETURN_ADDRESS: u8 = X86_64::RA.0 as u8;
 
 /// Where a register's value from the caller is.
 #[derive(Clone, Copy)]
-pub enum Location {
+pub enum Location<'a> {
     Undefined,
     Unchanged,
     /// At CFA + offset.
     Offset(i64),
     /// At the address that a DWARF expression gives.
-    Expression(&'static [u8]),
+    Expression(&'a [u8]),
     Other,
 }
 
 #[derive(Clone, Copy)]
-pub struct Row {
+pub struct Row<'a> {
     /// If not empty, this gives the CFA. Otherwise it is base + offset.
-    expression: &'static [u8],
+    expression: &'a [u8],
     offset: i64,
     base: u8,
     bp: Saved,
@@ -32,7 +32,7 @@ pub struct Row {
     kind: Kind,
 }
 
-impl Row {
+impl<'a> Row<'a> {
     pub const EMPTY: Self = Self::watching(u8::MAX);
 
     pub const fn watching(watched_number: u8) -> Self {
@@ -50,7 +50,7 @@ impl Row {
         self.offset = offset;
     }
 
-    pub fn set_expression(&mut self, code: &'static [u8]) {
+    pub fn set_expression(&mut self, code: &'a [u8]) {
         self.expression = code;
     }
 

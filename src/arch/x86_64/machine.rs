@@ -4,6 +4,8 @@
 
 use std::arch::{asm, naked_asm};
 
+use super::abi::{Caller, KeptRegisters};
+
 /// The address of this thread's `heapprof_thread`, from `csrc/thread_state.c`.
 #[inline(always)]
 pub fn thread_state() -> *const u8 {
@@ -30,10 +32,11 @@ pub fn thread_control_block() -> usize {
 
 /// Calls `job` with the registers that the calling function has at this call.
 #[inline(always)]
-pub fn with_registers(mut job: &mut dyn FnMut(super::Caller, &super::KeptRegisters)) {
-    type Job<'a> = &'a mut dyn FnMut(super::Caller, &super::KeptRegisters);
-    extern "C-unwind" fn run(job: &mut Job, kept: &super::KeptRegisters, bp: usize) {
-        job(super::Caller { sp: kept.as_ptr_range().end as usize, bp }, kept);
+pub fn with_registers(mut job: &mut dyn FnMut(Caller, &KeptRegisters)) {
+    type Job<'a> = &'a mut dyn FnMut(Caller, &KeptRegisters);
+    extern "C-unwind" fn run(job: &mut Job, kept: &KeptRegisters, bp: usize) {
+        // SAFETY: `enter` pushed the registers right below its return address, and returns only after the job.
+        job(unsafe { Caller::new(kept.as_ptr_range().end as usize, bp) }, kept);
     }
     #[unsafe(naked)]
     extern "C-unwind" fn enter(job: &mut Job) {
@@ -81,7 +84,7 @@ pub unsafe extern "C" fn return_from_signal() {
 /// [`call_on_stack`], for a closure.
 ///
 /// # Safety
-/// As for that.
+/// The rules of [`call_on_stack`] apply.
 #[inline(always)]
 pub unsafe fn run_on_stack(mut job: &mut dyn FnMut(), top: usize, way_back: *mut usize) -> bool {
     unsafe extern "C" fn start(job: *mut u8) {
@@ -134,4 +137,34 @@ pub unsafe extern "C" fn call_on_stack(
 #[unsafe(naked)]
 pub unsafe extern "C" fn abandon_stack(way_back: usize) -> ! {
     naked_asm!("mov rsp, rdi", "pop r15", "pop r14", "pop r13", "pop r12", "pop rbx", "pop rbp", "xor eax, eax", "ret")
+}
+
+/// `clone`, with a child that runs `job(argument)` on the stack that ends at `top`, and then exits.
+///
+/// # Safety
+/// `top` must be the 16-byte aligned end of an unused stack, and `job` must be sound for `argument` and not unwind.
+#[unsafe(naked)]
+pub unsafe extern "C" fn clone_onto(
+    flags: usize,
+    top: usize,
+    argument: usize,
+    job: unsafe extern "C" fn(usize),
+) -> isize {
+    naked_asm!(
+        "mov r9, rcx",
+        "mov eax, {clone}",
+        "syscall",
+        "test eax, eax",
+        "jz 2f",
+        "ret",
+        "2:",
+        "mov rdi, rdx",
+        "call r9",
+        "xor edi, edi",
+        "mov eax, {exit}",
+        "syscall",
+        "ud2",
+        clone = const libc::SYS_clone,
+        exit = const libc::SYS_exit,
+    )
 }

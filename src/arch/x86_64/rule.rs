@@ -2,8 +2,8 @@
 //!
 //! CFA is the canonical frame address: the caller's stack pointer before its `call`.
 
-use super::{Caller, KeptRegisters};
-use crate::unwind::StackMemory;
+use super::abi::{Caller, KeptRegisters};
+use crate::arch::StackMemory;
 
 /// DWARF's numbers for the registers that are followed from frame to frame.
 pub const BP: u8 = 6;
@@ -125,12 +125,12 @@ pub struct Cursor {
 
 impl Cursor {
     pub fn at(caller: Caller, memory: &mut impl StackMemory) -> Option<Self> {
-        let address = memory.read(caller.sp)?.checked_sub(1)?;
+        let address = memory.read(caller.stack_pointer())?.checked_sub(1)?;
         Some(Self {
             address,
-            sp: caller.sp + 8,
+            sp: caller.stack_pointer() + 8,
             bp: Place::ON_ENTRY,
-            entry_bp: caller.bp,
+            entry_bp: caller.frame_pointer(),
             used_entry_bp: false,
             context: 0,
         })

@@ -1,8 +1,13 @@
 //! The fast path: the few instructions in front of each allocator function. They have no frame, and end in a jump.
 //!
-//! A stub reads two words of its `Entry`: `dispatch` at offset 0, and `next` at offset 8.
+//! A stub reads two words of its `Entry`: where to dispatch to, at offset 0, and the next function, at
+//! [`NEXT_OFFSET`]. It finds the thread's countdown at the start of the thread's state.
 
-use crate::tables::filter;
+pub const NEXT_OFFSET: usize = 8;
+
+/// The filter for `free` has 2^20 bytes. With 100,000 live samples, one free in 11 then takes the slow path in vain. A
+/// larger filter would be more selective, but all of it ends up resident.
+pub const FILTER_INDEX_BITS: u32 = 20;
 
 /// Neighbouring blocks get neighbouring bytes of the filter, so it is kind to the cache. Being odd, the factor also
 /// keeps glibc's arenas apart, which lie at multiples of 64 MiB.
@@ -11,12 +16,12 @@ pub const FILTER_FACTOR: u32 = 269;
 /// The byte of the filter that [`checking_stub`] tests for `address`.
 #[inline(always)]
 pub fn filter_index(address: usize) -> usize {
-    ((address as u32).wrapping_mul(FILTER_FACTOR) >> (32 - filter::INDEX_BITS)) as usize
+    ((address as u32).wrapping_mul(FILTER_FACTOR) >> (32 - FILTER_INDEX_BITS)) as usize
 }
 
 /// Defines a function that is only `$code`, and exports it if a name is given.
 macro_rules! stub {
-    ($name:ident $(as $export:literal)?, $($code:expr),+; $($operands:tt)*) => {
+    ($name:ident $(as $export:expr)?, $($code:expr),+; $($operands:tt)*) => {
         #[unsafe(naked)]
         $(#[cfg_attr(not(test), unsafe(export_name = $export))])?
         pub unsafe extern "C" fn $name() {
@@ -25,65 +30,117 @@ macro_rules! stub {
     };
 }
 
-/// Enters `$target` with four arguments as they came, the entry, and the caller's stack and frame pointers.
-/// The frame pointer travels as a floating-point argument, since the integer registers are used up.
+/// Exports a function that only jumps to `$target`. Our own code can then call the target without going through the
+/// loader, which might bind the exported name to a definition of the program's.
+macro_rules! jumping_stub {
+    ($name:ident as $export:expr, $target:path) => {
+        $crate::arch::stub!($name as $export, "jmp {target}"; target = sym $target);
+    };
+}
+
+/// Enters `$target` with four arguments as they came, the entry, and the `Caller`.
 macro_rules! slow_stub {
     ($name:ident, $entry:path, $target:path) => {
         $crate::arch::stub!($name,
             "lea r8, [rip + {entry}]", "mov r9, rsp", "movq xmm0, rbp", "jmp {target}";
             entry = sym $entry, target = sym $target);
     };
-    // During a leak check, this form goes through `wiping_stub`, with the target as one more argument.
-    ($name:ident, $entry:path, $target:path, wiping) => {
+    // While the byte `$flag` is not zero, this form enters `$other` in place of the target.
+    ($name:ident, $entry:path, $target:path, or $other:path, if $flag:path) => {
         $crate::arch::stub!($name,
             "lea r8, [rip + {entry}]", "mov r9, rsp", "movq xmm0, rbp",
-            "cmp byte ptr [rip + {is_on}], 0", "je {target}",
-            "lea rax, [rip + {target}]", "movq xmm1, rax", "jmp {wiping}";
-            entry = sym $entry, target = sym $target,
-            is_on = sym $crate::leak_check::IS_ON, wiping = sym $crate::arch::wiping_stub);
+            "cmp byte ptr [rip + {flag}], 0", "je {target}", "jmp {other}";
+            entry = sym $entry, target = sym $target, flag = sym $flag, other = sym $other);
+    };
+    // This form is for C, which gets three arguments, and then the frame pointer, the entry and the stack pointer.
+    ($name:ident, $entry:path, $target:path, in C) => {
+        $crate::arch::stub!($name,
+            "mov rcx, rbp", "lea r8, [rip + {entry}]", "mov r9, rsp", "jmp {target}";
+            entry = sym $entry, target = sym $target);
     };
 }
 
-/// Goes wherever the entry's `dispatch` says.
+/// Calls `$target` with what `slow_stub` passes. It then wipes the dead frames, and the registers that the caller may not
+/// rely on: a later frame or a blocked thread would keep a copy of the block's address there, and hide its loss.
+macro_rules! wiping_stub {
+    ($name:ident, $target:path) => {
+        $crate::arch::stub!($name,
+            "push 0; .cfi_adjust_cfa_offset 8",
+            "call {target}",
+            "sub rsp, {bytes}; .cfi_adjust_cfa_offset {bytes}",
+            ".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15; pxor xmm\\n, xmm\\n; .endr",
+            "mov ecx, {bytes}",
+            "2:",
+            ".irp n,16,32,48,64; movups [rsp + rcx - \\n], xmm0; .endr",
+            "sub ecx, 64",
+            "jnz 2b",
+            ".irp r,edx,esi,edi,r8d,r9d,r10d,r11d; xor \\r, \\r; .endr",
+            "add rsp, {bytes} + 8; .cfi_adjust_cfa_offset -{bytes} - 8",
+            "ret";
+            // This is more than the slow path and the allocator spill addresses into, and less than the unwinder uses.
+            target = sym $target, bytes = const 768);
+    };
+}
+
+/// Calls `$target` with two arguments as they came, and a `Spilled`.
+macro_rules! spilling_stub {
+    ($name:ident $(as $export:expr)?, $target:path) => {
+        $crate::arch::stub!($name $(as $export)?,
+            "push rbp; .cfi_adjust_cfa_offset 8",
+            "push rbx; .cfi_adjust_cfa_offset 8",
+            "push r12; .cfi_adjust_cfa_offset 8",
+            "push r13; .cfi_adjust_cfa_offset 8",
+            "push r14; .cfi_adjust_cfa_offset 8",
+            "push r15; .cfi_adjust_cfa_offset 8",
+            "push 0; .cfi_adjust_cfa_offset 8",
+            "mov rdx, rsp",
+            "call {target}",
+            "add rsp, 56; .cfi_adjust_cfa_offset -56",
+            "ret";
+            target = sym $target);
+    };
+}
+
+/// Jumps through the first word of `$entry`.
 macro_rules! dispatching_stub {
-    ($name:ident as $export:literal, $entry:path) => {
+    ($name:ident as $export:expr, $entry:path) => {
         $crate::arch::stub!($name as $export, "jmp qword ptr [rip + {entry}]"; entry = sym $entry);
     };
 }
 
 /// Takes the size plus 1 off the thread's countdown. If that is too much, it undoes this and goes to `$slow`.
-/// With `freeing`, it first does what [`checking_stub`] does.
+/// With a filter, it first does what [`checking_stub`] does.
 macro_rules! counting_stub {
-    ($name:ident $(as $export:literal)?, $entry:path, $slow:path, size = argument 0) => {
+    ($name:ident $(as $export:expr)?, $entry:path, $slow:path, size = argument 0) => {
         $crate::arch::counting_stub!(@ $name $(as $export)?, $entry, $slow, "", "rdi";);
     };
-    ($name:ident $(as $export:literal)?, $entry:path, $slow:path, size = argument 1) => {
+    ($name:ident $(as $export:expr)?, $entry:path, $slow:path, size = argument 1) => {
         $crate::arch::counting_stub!(@ $name $(as $export)?, $entry, $slow, "", "rsi";);
     };
-    ($name:ident $(as $export:literal)?, $entry:path, $slow:path, size = argument 2) => {
+    ($name:ident $(as $export:expr)?, $entry:path, $slow:path, size = argument 2) => {
         $crate::arch::counting_stub!(@ $name $(as $export)?, $entry, $slow, "", "rdx";);
     };
-    ($name:ident $(as $export:literal)?, $entry:path, $slow:path, size = product) => {
+    ($name:ident $(as $export:expr)?, $entry:path, $slow:path, size = product) => {
         $crate::arch::counting_stub!(@ $name $(as $export)?, $entry, $slow, "mov rcx, rdi; imul rcx, rsi", "rcx";);
     };
-    ($name:ident $(as $export:literal)?, $entry:path, $slow:path, size = argument 1, freeing) => {
+    ($name:ident $(as $export:expr)?, $entry:path, $slow:path, size = argument 1, filter = $filter:path) => {
         $crate::arch::counting_stub!(@ $name $(as $export)?, $entry, $slow, $crate::arch::checking_stub!(@test), "rsi";
             factor = const $crate::arch::FILTER_FACTOR,
-            shift = const 32 - $crate::tables::filter::INDEX_BITS,
-            filter = sym $crate::tables::filter::FILTER);
+            shift = const 32 - $crate::arch::FILTER_INDEX_BITS,
+            filter = sym $filter);
     };
-    (@ $name:ident $(as $export:literal)?, $entry:path, $slow:path, $first:expr, $size:literal; $($operands:tt)*) => {
+    (@ $name:ident $(as $export:expr)?, $entry:path, $slow:path, $first:expr, $size:literal; $($operands:tt)*) => {
         $crate::arch::stub!($name $(as $export)?,
             $first,
             "mov rax, qword ptr [rip + heapprof_thread@gottpoff]",
             "stc",
             concat!("sbb qword ptr fs:[rax], ", $size),
             "jc 2f",
-            "jmp qword ptr [rip + {entry} + 8]",
+            "jmp qword ptr [rip + {entry} + {next}]",
             "2:",
             concat!("adc qword ptr fs:[rax], ", $size),
             "jmp {slow}";
-            entry = sym $entry, slow = sym $slow, $($operands)*);
+            entry = sym $entry, next = const $crate::arch::NEXT_OFFSET, slow = sym $slow, $($operands)*);
     };
 }
 
@@ -92,20 +149,20 @@ macro_rules! checking_stub {
     (@test) => {
         "imul eax, edi, {factor}; shr eax, {shift}; lea rcx, [rip + {filter}]; cmp byte ptr [rcx + rax], 0; jne {slow}"
     };
-    ($name:ident $(as $export:literal)?, $entry:path, $slow:path) => {
+    ($name:ident $(as $export:expr)?, $entry:path, $slow:path, filter = $filter:path) => {
         $crate::arch::stub!($name $(as $export)?,
-            $crate::arch::checking_stub!(@test), "jmp qword ptr [rip + {entry} + 8]";
-            entry = sym $entry, slow = sym $slow,
+            $crate::arch::checking_stub!(@test), "jmp qword ptr [rip + {entry} + {next}]";
+            entry = sym $entry, next = const $crate::arch::NEXT_OFFSET, slow = sym $slow,
             factor = const $crate::arch::FILTER_FACTOR,
-            shift = const 32 - $crate::tables::filter::INDEX_BITS,
-            filter = sym $crate::tables::filter::FILTER);
+            shift = const 32 - $crate::arch::FILTER_INDEX_BITS,
+            filter = sym $filter);
     };
 }
 
 /// Exports a function that takes a pointer and then any number of them. It calls `$target` with the first, and with the
 /// others as an array: those in registers are pushed right below those on the stack, in place of the return address.
 macro_rules! listing_stub {
-    ($name:ident as $export:literal, $target:path) => {
+    ($name:ident as $export:expr, $target:path) => {
         $crate::arch::stub!($name as $export,
             "pop r11", ".cfi_def_cfa_offset 0", ".cfi_register rip, r11",
             ".irp register, r9, r8, rcx, rdx, rsi, r11", "push \\register", ".cfi_adjust_cfa_offset 8", ".endr",
@@ -121,7 +178,7 @@ macro_rules! listing_stub {
 
 /// Exports a function that goes to `$target` if its first argument is one of `$numbers`, and else to the one in `$next`.
 macro_rules! selecting_stub {
-    ($name:ident as $export:literal, $next:path, $target:path, [$($label:ident = $number:expr),+]) => {
+    ($name:ident as $export:expr, $next:path, $target:path, [$($label:ident = $number:expr),+]) => {
         $crate::arch::stub!($name as $export,
             $(concat!("cmp edi, {", stringify!($label), "}; je {target}"),)+
             "jmp qword ptr [rip + {next}]";
@@ -153,6 +210,6 @@ macro_rules! hidden_alias {
 }
 
 pub(crate) use {
-    checking_stub, counting_stub, dispatching_stub, hidden_alias, listing_stub, prefixing_stub, selecting_stub,
-    slow_stub, stub,
+    checking_stub, counting_stub, dispatching_stub, hidden_alias, jumping_stub, listing_stub, prefixing_stub,
+    selecting_stub, slow_stub, spilling_stub, stub, wiping_stub,
 };

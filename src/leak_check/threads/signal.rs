@@ -4,58 +4,39 @@
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::*};
 
-use super::{Roll, wait_until};
+use super::list::{ThreadList, wait_until};
 use crate::arch::{self, Registers};
-use crate::leak_check::Obstacle;
+use crate::base::exclusive;
 use crate::leak_check::memory::WORD;
+use crate::leak_check::obstacle::Obstacle;
+use crate::sys::setxid::{self, Sender};
 use crate::sys::{self, process};
 
-const SIGSETXID: usize = 33;
-
-type Handle = unsafe extern "C" fn(c_int, &libc::siginfo_t, &libc::ucontext_t);
-
-/// The kernel's `struct sigaction`.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-struct Action {
-    handler: usize,
-    flags: usize,
-    restorer: usize,
-    mask: u64,
-}
-
-static GLIBC_HANDLER: AtomicUsize = AtomicUsize::new(0);
 static IS_HOLDING: AtomicBool = AtomicBool::new(false);
 /// The thread that is being asked, and its answer: the address of its `ucontext_t`.
 static ASKED: AtomicU32 = AtomicU32::new(0);
 static CONTEXT: AtomicUsize = AtomicUsize::new(0);
 
-pub struct Handler {
-    previous: Action,
-}
-
-fn exchange(action: Option<&Action>) -> sys::Result<Action> {
-    let (new, mut old) = (action.map_or(0, |action| std::ptr::from_ref(action) as usize), Action::default());
-    // SAFETY: both have the kernel's layout, and a new action is glibc's own or has our handler in it.
-    unsafe { sys::call(libc::SYS_rt_sigaction, [SIGSETXID, new, &raw mut old as usize, size_of::<u64>()]) }.map(|_| old)
-}
+/// The threads that answered stay in the signal's handler while this lives.
+pub struct Handler(());
 
 impl Handler {
-    /// Nothing if glibc has no handler, which it has from its first thread on. A signal that came late would then kill.
-    pub fn stop(roll: &mut Roll) -> Result<Option<Self>, Obstacle> {
-        let Some(previous) = exchange(None).ok().filter(|action| action.handler > libc::SIG_IGN) else {
+    /// Returns `None` if the signal has no handler. glibc installs one with its first thread, so any other thread is a
+    /// raw one, which may not be fit to run a handler.
+    pub fn stop(list: &mut ThreadList) -> Result<Option<Self>, Obstacle> {
+        if !setxid::is_handled() {
             return Ok(None);
-        };
-        GLIBC_HANDLER.store(previous.handler, Release);
+        }
         IS_HOLDING.store(true, Release);
-        let handler = Self { previous };
-        let mask = !(1 << (libc::SIGSYS - 1));
-        if exchange(Some(&Action { handler: hold as Handle as usize, mask, ..previous })).is_ok() {
-            let mut is_patient = true;
-            // One thread that does not answer spoils the check, so there is no point in waiting for more.
-            roll.stop_all(
-                |roll, index| if is_patient { stop(roll, index).map(|answered| is_patient = answered) } else { Ok(()) },
-            )?;
+        let handler = Self(());
+        // SAFETY: the handler only touches atomics, and sleeps.
+        if unsafe { setxid::listen(Sender::Queue, hold) }.is_ok() {
+            let mut have_all_answered = true;
+            list.stop_all(|list, index| {
+                // One thread that does not answer spoils the check, so there is no point in waiting for more.
+                have_all_answered = have_all_answered && stop(list, index)?;
+                Ok(())
+            })?;
         }
         Ok(Some(handler))
     }
@@ -63,29 +44,29 @@ impl Handler {
 
 impl Drop for Handler {
     fn drop(&mut self) {
-        // glibc's handler ignores a signal of ours that comes late.
-        _ = exchange(Some(&self.previous));
+        setxid::stop_listening(Sender::Queue);
         IS_HOLDING.store(false, Release);
     }
 }
 
 /// Returns false if the thread neither stopped nor ended.
-fn stop(roll: &mut Roll, index: usize) -> Result<bool, Obstacle> {
-    let id = roll.threads[index].id;
+fn stop(list: &mut ThreadList, index: usize) -> Result<bool, Obstacle> {
+    let id = list.threads[index].id;
     CONTEXT.store(0, Release);
     ASKED.store(id, Release);
     // SAFETY: zeros are a valid `siginfo_t`, and the kernel only reads it.
     let sent = unsafe {
         let mut info: libc::siginfo_t = std::mem::zeroed();
-        (info.si_signo, info.si_code, info.si_errno) = (SIGSETXID as c_int, libc::SI_QUEUE, id as c_int);
-        let arguments = [roll.tasks.process_id as usize, id as usize, SIGSETXID, &raw const info as usize];
+        (info.si_signo, info.si_code, info.si_errno) = (setxid::SIGNAL, libc::SI_QUEUE, id as c_int);
+        let arguments =
+            [list.tasks.process_id as usize, id as usize, setxid::SIGNAL as usize, &raw const info as usize];
         sys::call(libc::SYS_rt_tgsigqueueinfo, arguments)
     };
     if sent.is_ok() {
-        wait_until(|| ASKED.load(Acquire) == 0 || !roll.tasks.runs_the_program(id));
+        wait_until(|| ASKED.load(Acquire) == 0 || !list.tasks.runs_the_program(id));
     }
     if ASKED.swap(0, AcqRel) != 0 || !wait_until(|| CONTEXT.load(Acquire) != 0) {
-        return Ok(!roll.tasks.runs_the_program(id));
+        return Ok(!list.tasks.runs_the_program(id));
     }
     // SAFETY: the thread stays in the handler, below the frame that the kernel made for it.
     let (context, vectors) = unsafe {
@@ -93,16 +74,12 @@ fn stop(roll: &mut Roll, index: usize) -> Result<bool, Obstacle> {
         let vectors = arch::vectors_of(context);
         (context, std::slice::from_raw_parts(vectors.start as *const usize, vectors.len() / WORD))
     };
-    roll.note_stop(index, &Registers::of_context(context), vectors).map(|()| true)
+    list.note_stop(index, &Registers::of_context(context), vectors).map(|()| true)
 }
 
-unsafe extern "C" fn hold(signal: c_int, info: &libc::siginfo_t, context: &libc::ucontext_t) {
+extern "C" fn hold(_: c_int, info: &libc::siginfo_t, context: &libc::ucontext_t) {
     /// Longer than the rest of an exit takes.
     const LINGER_SECONDS: u32 = 5;
-    if info.si_code != libc::SI_QUEUE {
-        // SAFETY: that is the handler that this one replaced.
-        return unsafe { std::mem::transmute::<usize, Handle>(GLIBC_HANDLER.load(Acquire))(signal, info, context) };
-    }
     if ASKED.compare_exchange(info.si_errno as u32, 0, AcqRel, Relaxed).is_ok() {
         CONTEXT.store(std::ptr::from_ref(context) as usize, Release);
     }
@@ -111,7 +88,7 @@ unsafe extern "C" fn hold(signal: c_int, info: &libc::siginfo_t, context: &libc:
     }
     // The call cannot be restarted from here. To the program, a thread that lingers until the end is still in it.
     if Registers::of_context(context).was_interrupted() {
-        while crate::errand::is_anybody_running() {
+        while exclusive::is_anybody_running() {
             process::sleep(10_000_000);
         }
         (0..2 * LINGER_SECONDS).for_each(|_| process::sleep(500_000_000));

@@ -3,7 +3,9 @@
 use std::ffi::CStr;
 use std::io::Write;
 
-use crate::leak_check::Obstacle;
+use heapprof_format::procfs::Stat;
+
+use crate::leak_check::obstacle::Obstacle;
 use crate::sys::{self, Fd, process};
 
 pub struct Tasks {
@@ -16,9 +18,7 @@ impl Tasks {
     pub fn open() -> Result<Self, Obstacle> {
         let open = || {
             let folder = Fd::open(c"/proc/self/task", libc::O_RDONLY | libc::O_DIRECTORY, 0).ok()?;
-            // SAFETY: gettid takes no arguments.
-            let own_id = unsafe { sys::call(libc::SYS_gettid, []) }.ok()? as u32;
-            Some(Self { folder, process_id: process::id()?, own_id })
+            Some(Self { folder, process_id: process::id()?, own_id: process::thread_id()? })
         };
         let mut tasks = open().ok_or(Obstacle::NoProc)?;
         // The /proc of another pid namespace has other numbers, which here may be a stranger's. They are of no use, but
@@ -67,8 +67,7 @@ impl Tasks {
             Ok(length) => &text[..length],
             Err(error) => return !matches!(error.0, libc::ENOENT | libc::ESRCH),
         };
-        let after_name = text.rsplit(|&byte| byte == b')').next().and_then(|rest| str::from_utf8(rest).ok());
-        let flags = after_name.and_then(|rest| rest.split_ascii_whitespace().nth(6)?.parse::<u32>().ok());
+        let flags = Stat::parse(text).and_then(Stat::flags);
         self.process_id != 0 && flags.is_none_or(|flags| flags & EXITING_OR_IO_WORKER == 0)
     }
 }

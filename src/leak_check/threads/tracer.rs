@@ -3,16 +3,16 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU8, Ordering::*};
 
-use super::{Roll, wait_until};
+use super::list::{ThreadList, wait_until};
 use crate::arch::{self, Registers};
-use crate::leak_check::Obstacle;
+use crate::leak_check::obstacle::Obstacle;
 use crate::leak_check::ranges::push;
 use crate::sys::{self, PageVec, Pages, process, sandbox};
 
 const STACK_BYTES: usize = 256 << 10;
 
 const STARTING: u8 = 0;
-/// The tracer has the roll, and the thread that made it only waits.
+/// The tracer has the list, and the thread that made it only waits.
 const STOPPING: u8 = 1;
 const HOLDING: u8 = 2;
 const RELEASING: u8 = 3;
@@ -20,7 +20,7 @@ const RELEASING: u8 = 3;
 static STAGE: AtomicU8 = AtomicU8::new(STARTING);
 
 struct Job<'a> {
-    roll: &'a mut Roll,
+    list: &'a mut ThreadList,
     outcome: Result<(), Obstacle>,
 }
 
@@ -31,11 +31,11 @@ pub struct Tracer {
 
 impl Tracer {
     /// Nothing if there can be no tracer.
-    pub fn stop(roll: &mut Roll) -> Result<Option<Self>, Obstacle> {
+    pub fn stop(list: &mut ThreadList) -> Result<Option<Self>, Obstacle> {
         // Without an exit signal, the program hears nothing of the child, and its own `wait` does not find it.
         const FLAGS: usize = (libc::CLONE_VM | libc::CLONE_FS | libc::CLONE_FILES | libc::CLONE_UNTRACED) as usize;
         let mut stack = Pages::<u8>::new(STACK_BYTES).ok_or(Obstacle::NoMemory)?;
-        let (top, mut job) = (stack.as_mut_ptr_range().end as usize, Job { roll, outcome: Err(Obstacle::NoProc) });
+        let (top, mut job) = (stack.as_mut_ptr_range().end as usize, Job { list, outcome: Err(Obstacle::NoProc) });
         let needed = [(libc::SYS_clone, FLAGS), (libc::SYS_ptrace, libc::PTRACE_SEIZE as usize), (libc::SYS_wait4, 0)];
         if needed.into_iter().any(|(call, first)| sandbox::permit(call, [first, top, 0, 0, 0, 0]).is_err()) {
             return Ok(None);
@@ -51,8 +51,8 @@ impl Tracer {
         while STAGE.load(Acquire) != HOLDING {
             if reap(id, libc::WNOHANG) != Ok(None) {
                 // It was killed, and the kernel has let its threads go.
-                let own_id = job.roll.tasks.own_id;
-                for thread in job.roll.threads.iter_mut().filter(|thread| thread.id != own_id) {
+                let own_id = job.list.tasks.own_id;
+                for thread in job.list.threads.iter_mut().filter(|thread| thread.id != own_id) {
                     (thread.is_stopped, thread.live_stack_start) = (false, 0);
                 }
                 return Ok(None);
@@ -80,8 +80,11 @@ fn reap(id: usize, options: i32) -> sys::Result<Option<i32>> {
     found.map(|found| (found != 0).then_some(status))
 }
 
-/// The tracer's whole life. It has the errand's signal mask, and must leave that thread's TLS as it is.
-extern "C" fn trace(job: usize) {
+/// The tracer's whole life. It has the signal mask of the thread that made it, and must leave that thread's TLS as it is.
+///
+/// # Safety
+/// `job` must be the address of a [`Job`], which the tracer may use from the stage `STOPPING` until it sets `HOLDING`.
+unsafe extern "C" fn trace(job: usize) {
     // SAFETY: it takes no pointers. Without it, a process that is killed now would leave the tracer behind.
     _ = unsafe { sys::call(libc::SYS_prctl, [libc::PR_SET_PDEATHSIG as usize, libc::SIGKILL as usize]) };
     if !wait_until(|| STAGE.load(Acquire) == STOPPING) {
@@ -91,7 +94,7 @@ extern "C" fn trace(job: usize) {
     let mut held = PageVec::<[usize; 2]>::EMPTY;
     // SAFETY: at this stage the job is ours.
     let job = unsafe { &mut *(job as *mut Job) };
-    let stop_all = || job.roll.stop_all(|roll, index| stop(roll, index, &mut held));
+    let stop_all = || job.list.stop_all(|list, index| stop(list, index, &mut held));
     job.outcome = catch_unwind(AssertUnwindSafe(stop_all)).unwrap_or(Err(Obstacle::NoProc));
     STAGE.store(HOLDING, Release);
     while STAGE.load(Acquire) == HOLDING {
@@ -108,19 +111,19 @@ unsafe fn ptrace(request: u32, thread: usize, address: usize, data: usize) -> sy
     unsafe { sys::call(libc::SYS_ptrace, [request as usize, thread, address, data]) }
 }
 
-fn stop(roll: &mut Roll, index: usize, held: &mut PageVec<[usize; 2]>) -> Result<(), Obstacle> {
-    let id = roll.threads[index].id;
+fn stop(list: &mut ThreadList, index: usize, held: &mut PageVec<[usize; 2]>) -> Result<(), Obstacle> {
+    let id = list.threads[index].id;
     let thread = id as usize;
     // SAFETY: these requests take no pointers. The first call makes sure that the id is still of our process.
     let interrupted = unsafe {
-        sys::call(libc::SYS_tgkill, [roll.tasks.process_id as usize, thread, 0])
+        sys::call(libc::SYS_tgkill, [list.tasks.process_id as usize, thread, 0])
             .and_then(|_| ptrace(libc::PTRACE_SEIZE, thread, 0, 0))
             .and_then(|_| ptrace(libc::PTRACE_INTERRUPT, thread, 0, 0))
     };
     let mut status = Ok(None);
     let has_answered = || {
         status = reap(thread, libc::WNOHANG);
-        status != Ok(None) || !roll.tasks.runs_the_program(id)
+        status != Ok(None) || !list.tasks.runs_the_program(id)
     };
     if interrupted.is_err() || !wait_until(has_answered) {
         return Ok(());
@@ -148,5 +151,5 @@ fn stop(roll: &mut Roll, index: usize, held: &mut PageVec<[usize; 2]>) -> Result
         });
         registers
     };
-    roll.note_stop(index, &registers, &vectors)
+    list.note_stop(index, &registers, &vectors)
 }

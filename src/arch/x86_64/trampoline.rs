@@ -1,0 +1,189 @@
+//! Writing a trampoline: the fast path of a redirected function, followed by the instructions that were moved out of its way.
+//!
+//! Written code has no unwind rules, so it never calls: what needs a frame is in `trampoline_stubs.rs`.
+
+use heapprof_allocators::{Shape, Size};
+
+use super::decode::{BREAKPOINT, Flow, Instruction};
+use super::machine::{thread_control_block, thread_state};
+use super::stubs::{FILTER_FACTOR, FILTER_INDEX_BITS};
+use super::trampoline_stubs::{self, Convention, FramedStubs};
+
+/// The length of the jump that replaces the start of a function.
+pub const JUMP_BYTES: usize = 5;
+/// No trampoline is longer than this, with the instructions that were moved behind it.
+pub const TRAMPOLINE_BYTES: usize = 256;
+/// How far a jump reaches, with some room to spare.
+pub const REACH: usize = (1 << 31) - (1 << 20);
+
+/// The register numbers of the first four arguments.
+const ARGUMENTS: [u8; 4] = [7, 6, 2, 1];
+const RAX: u8 = 0;
+const FS: u8 = 0x64;
+const WIDE: u8 = 0x48;
+const IF_CARRY: u8 = 2;
+const IF_NOT_ZERO: u8 = 5;
+
+/// A jump to `target` that is to stand at `address`.
+pub fn jump(address: usize, target: usize) -> Option<Vec<u8>> {
+    let mut code = Code { start: address, bytes: Vec::new() };
+    code.relative(&[0xe9], target).map(|()| code.bytes)
+}
+
+/// Whether the instruction does the same in another place.
+pub fn can_move(instruction: &Instruction) -> bool {
+    Code { start: instruction.address, bytes: Vec::new() }.moved(instruction).is_some()
+}
+
+/// What a trampoline is made from.
+pub struct Description<'a> {
+    pub shape: Shape,
+    pub convention: Convention,
+    /// The function may call another that is counted, so the countdown is suspended while it runs.
+    pub may_nest: bool,
+    /// The address of its `Entry`.
+    pub entry: usize,
+    /// The instructions that the jump to the trampoline replaces, if it does.
+    pub moved: &'a [Instruction<'a>],
+    /// Where the function goes on after those.
+    pub rest: usize,
+}
+
+/// What every trampoline refers to.
+pub struct Linkage {
+    /// The address of the filter for `free`.
+    pub filter: usize,
+    /// The value of a suspended countdown. Only its highest byte is written.
+    pub suspended_countdown: u64,
+    pub framed: FramedStubs,
+}
+
+pub struct Trampoline {
+    pub bytes: Vec<u8>,
+    /// Where calls are to be sent.
+    pub entrance: usize,
+    /// Calling this does what the function used to.
+    pub original: usize,
+}
+
+/// The code that is to stand at `address`. Nothing if what it names is out of reach from there.
+pub fn write(address: usize, function: &Description, linkage: &Linkage) -> Option<Trampoline> {
+    let mut code = Code { start: address, bytes: Vec::new() };
+    let slow_path = trampoline_stubs::slow_stub_for(function.convention, function.shape) as usize;
+    let framed_call = linkage.framed.for_convention(function.convention) as usize;
+    let [entry, slow_path, framed_call, filter, rest] =
+        [function.entry, slow_path, framed_call, linkage.filter, function.rest].map(|word| {
+            code.put(&word.to_le_bytes());
+            code.here() - size_of::<usize>()
+        });
+    let counted = match function.shape.size() {
+        Some(Size::Argument(size)) => Some(ARGUMENTS[usize::from(size)]),
+        Some(Size::Product(..)) => Some(RAX),
+        Some(Size::Text { .. } | Size::TextWithin { .. }) | None => None,
+    };
+
+    let undo = code.here();
+    if let Some(size) = counted {
+        code.on_countdown(&[WIDE, 0x11], size, 0); // adc countdown, size
+    }
+    let slow = code.here();
+    code.relative(&[0xff, 0x35], entry)?; // push [entry]
+    code.relative(&[0xff, 0x25], slow_path)?; // jmp [slow_path]
+
+    code.bytes.resize(code.bytes.len().next_multiple_of(64), 0xcc);
+    let entrance = code.here();
+    if let Some(block) = function.shape.block() {
+        code.test_filter(ARGUMENTS[usize::from(block)], filter, function.convention)?;
+        code.relative(&[0x0f, 0x80 | IF_NOT_ZERO], slow)?;
+    }
+    if let Some(Size::Product(count, size)) = function.shape.size() {
+        code.put(&[WIDE, 0x8b, 0xc0 | ARGUMENTS[usize::from(count)]]); // mov rax, count
+        code.put(&[WIDE, 0x0f, 0xaf, 0xc0 | ARGUMENTS[usize::from(size)]]); // imul rax, size
+    }
+    if let Some(size) = counted {
+        code.put(&[0xf9]); // stc
+        code.on_countdown(&[WIDE, 0x19], size, 0); // sbb countdown, size
+        code.relative(&[0x0f, 0x80 | IF_CARRY], undo)?;
+        if function.may_nest {
+            code.on_countdown(&[0xff], 6, 0); // push countdown
+            code.on_countdown(&[0xc6], 0, 7); // mov its highest byte, ...
+            code.put(&[linkage.suspended_countdown.to_le_bytes()[7]]);
+            code.put(&[WIDE, 0x8d, 0x05, 6, 0, 0, 0]); // lea rax, [what follows the jump]
+            code.relative(&[0xff, 0x25], framed_call)?;
+        }
+    } else if function.shape.size().is_some() {
+        code.relative(&[0xe9], slow)?;
+    }
+
+    let original = code.here();
+    function.moved.iter().try_for_each(|instruction| code.moved(instruction))?;
+    code.relative(&[0xe9], function.rest).or_else(|| code.relative(&[0xff, 0x25], rest))?;
+    (code.bytes.len() <= TRAMPOLINE_BYTES).then_some(Trampoline { bytes: code.bytes, entrance, original })
+}
+
+struct Code {
+    start: usize,
+    bytes: Vec<u8>,
+}
+
+impl Code {
+    fn here(&self) -> usize {
+        self.start + self.bytes.len()
+    }
+
+    fn put(&mut self, bytes: &[u8]) {
+        self.bytes.extend(bytes);
+    }
+
+    /// An instruction that ends with the distance to `target`.
+    fn relative(&mut self, opcode: &[u8], target: usize) -> Option<()> {
+        let distance = i32::try_from(target.wrapping_sub(self.here() + opcode.len() + 4) as isize).ok()?;
+        self.put(opcode);
+        self.put(&distance.to_le_bytes());
+        Some(())
+    }
+
+    /// An instruction on `register` and a byte of the thread's countdown, which has one offset in every thread.
+    fn on_countdown(&mut self, opcode: &[u8], register: u8, byte: usize) {
+        let offset = (thread_state() as usize + byte).wrapping_sub(thread_control_block()) as i32;
+        self.put(&[FS]);
+        self.put(opcode);
+        self.put(&[register << 3 | 4, 0x25]);
+        self.put(&offset.to_le_bytes());
+    }
+
+    /// Leaves the zero flag set if the block in `register` has no record. `filter` is a word with the filter's address.
+    fn test_filter(&mut self, register: u8, filter: usize, convention: Convention) -> Option<()> {
+        let keeps_rax = convention == Convention::KeepsEverything;
+        self.put(if keeps_rax { &[0x50] } else { &[] }); // push rax
+        self.put(&[0x69, 0xc0 | register]); // imul eax, register, ...
+        self.put(&FILTER_FACTOR.to_le_bytes());
+        self.put(&[0xc1, 0xe8, 32 - FILTER_INDEX_BITS as u8]); // shr eax, ...
+        self.relative(&[WIDE, 0x03, 0x05], filter)?; // add rax, [filter]
+        self.put(&[0x80, 0x38, 0]); // cmp byte ptr [rax], 0
+        self.put(if keeps_rax { &[0x58] } else { &[] }); // pop rax
+        Some(())
+    }
+
+    fn moved(&mut self, instruction: &Instruction) -> Option<()> {
+        match (instruction.flow, instruction.bytes) {
+            (Flow::Jump(target), _) => self.relative(&[0xe9], target)?,
+            (Flow::Branch(target), [code @ 0x70..=0x7f, _] | [0x0f, code @ 0x80..=0x8f, ..]) => {
+                self.relative(&[0x0f, 0x80 | code & 0xf], target)?
+            }
+            // The callee returns into the function itself, where the unwind rules hold.
+            (Flow::Call(target), _) => {
+                self.put(&[0xff, 0x35, JUMP_BYTES as u8, 0, 0, 0]); // push [the word behind the jump]
+                self.relative(&[0xe9], target)?;
+                self.put(&instruction.end().to_le_bytes());
+            }
+            // A debugger will put back the byte that its breakpoint hides.
+            (Flow::Branch(_) | Flow::IndirectCall, _) | (_, BREAKPOINT) => return None,
+            _ => match instruction.data {
+                Some((data, _)) => self.put(&instruction.rewritten(self.here(), data)?),
+                None => self.put(instruction.bytes),
+            },
+        }
+        Some(())
+    }
+}

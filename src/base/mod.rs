@@ -1,0 +1,9 @@
+//! What all the code above is built from: a thread's state, locks, exclusive tasks with their heap, the sampler's
+//! arithmetic, and the description of a hooked allocator function. Nothing here knows of a profile.
+
+pub mod entry;
+pub mod exclusive;
+pub mod lock;
+pub mod private_heap;
+pub mod sampler;
+pub mod thread;

@@ -1,0 +1,109 @@
+//! What each thread keeps, and the guard against re-entry. All zeros is the state of a new thread.
+
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::sync::atomic::{Ordering, compiler_fence};
+
+use super::sampler::{Gap, Random};
+
+/// It comes out of every thread's stack, so it stays within the 64 bytes of `csrc/thread_state.c`.
+#[repr(C)]
+pub struct Thread {
+    /// First, because the stubs spend its countdown.
+    pub gap: Gap,
+    /// For calls that are counted in the slow path alone, where the stubs must not spend.
+    pub slow_gap: Gap,
+    pub random: Random,
+    /// The thread's own stack. The high end is zero until it has been looked for.
+    pub stack: Cell<(usize, usize)>,
+    /// The workspace that the thread used last.
+    pub workspace: Cell<u8>,
+    /// How many [`Guard`]s the thread holds.
+    depth: Cell<u8>,
+    /// The thread's allocations are being made on our behalf, and are not the program's.
+    in_own_work: Cell<bool>,
+}
+
+const _: () = assert!(size_of::<Thread>() <= 64 && std::mem::offset_of!(Thread, gap) == 0);
+
+/// The reference cannot leave the thread, since `Thread` is not `Sync`.
+#[inline(always)]
+pub fn current() -> &'static Thread {
+    // SAFETY: the storage is large and aligned enough, begins as zeros, and is only reached through cells.
+    unsafe { &*crate::arch::thread_state().cast() }
+}
+
+/// A number that no other running thread has. Unlike the kernel's id, it costs no system call and survives `fork`.
+#[inline(always)]
+pub fn id() -> usize {
+    crate::arch::thread_state() as usize
+}
+
+impl Thread {
+    /// Forgets what the thread knew of an earlier profile: none in a new process, and its parent's in a fork child.
+    pub fn start_profile(&self, seed: u64) {
+        self.random.reseed_process(seed);
+        self.gap.discard();
+        self.slow_gap.discard();
+        self.workspace.set(0);
+    }
+
+    /// Runs `job`, which may be cut off without dropping the guards that it entered.
+    pub(super) fn restoring_guards<T>(&self, job: impl FnOnce() -> T) -> T {
+        let depth = self.depth.get();
+        let result = job();
+        self.depth.set(depth);
+        result
+    }
+
+    #[inline(always)]
+    pub fn is_in_own_work(&self) -> bool {
+        self.in_own_work.get()
+    }
+
+    /// Whether the thread is in one of our slow paths. Seen from outside one, a signal has interrupted it.
+    pub fn is_guarded(&self) -> bool {
+        self.depth.get() > 0
+    }
+
+    /// Runs `job`, which may call functions that allocate, without recording what they allocate.
+    pub fn own_work<T>(&self, job: impl FnOnce() -> T) -> T {
+        let before = self.in_own_work.replace(true);
+        let result = job();
+        self.in_own_work.set(before);
+        result
+    }
+}
+
+/// Proof that the thread has declared itself to be in a slow path. Taking a lock needs one.
+pub struct Guard {
+    is_nested: bool,
+    stays_in_thread: PhantomData<*const ()>,
+}
+
+impl Guard {
+    #[inline(always)]
+    pub fn enter() -> Self {
+        let depth = &current().depth;
+        let outer = depth.replace(depth.get().wrapping_add(1));
+        // A signal handler must see the depth before it can see a lock held.
+        compiler_fence(Ordering::SeqCst);
+        Self { is_nested: outer > 0, stays_in_thread: PhantomData }
+    }
+
+    /// Whether a signal handler brought us here from another slow path, whose locks will not be released by waiting.
+    pub fn is_nested(&self) -> bool {
+        self.is_nested
+    }
+}
+
+impl Drop for Guard {
+    #[inline(always)]
+    fn drop(&mut self) {
+        compiler_fence(Ordering::SeqCst);
+        let depth = &current().depth;
+        depth.set(depth.get().wrapping_sub(1));
+    }
+}

@@ -1,0 +1,93 @@
+//! The hooks as the dynamic loader puts them in place: by finding our exports before libc's.
+
+use std::ffi::{c_char, c_int};
+
+use spin::Once;
+
+use super::declare::Bind;
+use super::intercept::{self, Counting};
+use super::{c_family, daemon, exec, exit, leak_check_path, memory_lock, operators, redirected, system_calls, threads};
+use crate::allocator::{Following, NextAllocator};
+use crate::loader::{Module, link_map};
+use crate::redirect;
+use crate::session::{self, ExitKind, Hooks, Session};
+use crate::settings::{Scope, Settings};
+
+/// Every hook but those of the allocator's functions, which are bound first.
+static FUNCTION_HOOKS: [&[&dyn Bind]; 6] =
+    [exit::HOOKS, daemon::HOOKS, memory_lock::HOOKS, system_calls::HOOKS, exec::HOOKS, threads::HOOKS];
+
+static NEXT_ALLOCATOR: Once<NextAllocator> = Once::new();
+
+struct Preload;
+
+impl Hooks for Preload {
+    /// What the loader allocates before the next allocator is known comes from the bootstrap arena.
+    fn bind(&self) -> &'static NextAllocator {
+        link_map::prepare();
+        let found = NextAllocator::recognise(c_family::bind());
+        let next = NEXT_ALLOCATOR.call_once(|| found);
+        if next.family.is_none() {
+            intercept::set_counting(Counting::InSlowPath);
+        }
+        c_family::choose_paths(next);
+        operators::bind(next);
+        FUNCTION_HOOKS.into_iter().flatten().for_each(|hook| hook.bind());
+        daemon::check_next();
+        next
+    }
+
+    fn install(&self, settings: &Settings, modules: &[Module]) -> Following {
+        if settings.scope == Scope::Explicit {
+            intercept::set_counting(Counting::ApiOnly);
+        }
+        if settings.checks_leaks {
+            leak_check_path::turn_on();
+        }
+        redirect::follow(modules, settings.redirects.then_some(&redirected::SLOW_PATHS))
+    }
+
+    unsafe fn exit(&self, kind: ExitKind, status: c_int) -> ! {
+        // SAFETY: as the caller promises.
+        unsafe { exit::leave(kind, status) }
+    }
+}
+
+/// The session, which is begun if need be: a hook can be called before our constructor, and in a child that ran no fork
+/// handler.
+#[inline(always)]
+pub fn session() -> Option<&'static Session> {
+    session::get_or_start(&Preload)
+}
+
+/// Makes sure that the hooks are bound. Unlike [`session`], this leaves a child that has no session yet as it is.
+pub fn start_if_needed() {
+    session::start_if_needed(&Preload);
+}
+
+/// Returns `None` until every allocator function has its next one.
+pub fn next_allocator() -> Option<&'static NextAllocator> {
+    NEXT_ALLOCATOR.get()
+}
+
+#[used]
+#[cfg_attr(not(test), unsafe(link_section = ".init_array"))]
+static CONSTRUCTOR: extern "C" fn() = construct;
+
+extern "C" fn construct() {
+    session::finish_start(&Preload);
+}
+
+/// The `_init` of every library calls this, if it exists, before that library's constructors. Our own constructor
+/// comes after theirs: too late for what they take from an allocator that is not yet followed, and for the threads that
+/// they start. A program that is built for gprof defines it too, and its definition wins.
+#[cfg_attr(not(test), unsafe(no_mangle))]
+extern "C" fn __gmon_start__() {
+    start_if_needed();
+}
+
+/// AddressSanitizer ends a program in which any library comes before it, unless it is told otherwise.
+#[cfg_attr(not(test), unsafe(no_mangle))]
+extern "C" fn __asan_default_options() -> *const c_char {
+    c"verify_asan_link_order=0".as_ptr()
+}

@@ -1,0 +1,26 @@
+//! What can keep a leak check from reaching a verdict, in words for the summary.
+
+/// Why a check has no result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    NoMemory,
+    NoProc,
+    UnreadableMemory,
+    RunningThread(u32),
+    UnseenCalls,
+}
+
+impl std::fmt::Display for Obstacle {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::NoMemory => write!(out, "there was not enough memory for it"),
+            Self::NoProc => write!(out, "the process cannot read its own files in /proc"),
+            Self::UnreadableMemory => write!(out, "neither process_vm_readv nor /proc/self/mem is allowed"),
+            Self::UnseenCalls => write!(
+                out,
+                "a library calls glibc's allocator directly, as with RTLD_DEEPBIND, and may hold or have freed any block"
+            ),
+            Self::RunningThread(id) => write!(out, "thread {id} could not be stopped, and may hold any block"),
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! A loaded module's dynamic section, and the search for one of its symbols. It takes no lock and allocates nothing.
+
+use std::ffi::{CStr, c_char};
+use std::marker::PhantomData;
+
+use libc::Elf64_Sym;
+use object::elf;
+
+use super::image::Image;
+
+pub const DT_NEEDED: usize = 1;
+const DT_HASH: usize = 4;
+const DT_STRTAB: usize = 5;
+const DT_SYMTAB: usize = 6;
+const DT_GNU_HASH: usize = 0x6fff_fef5;
+
+#[derive(Clone, Copy)]
+pub struct Dynamic<'loaded> {
+    bias: usize,
+    entries: *const [usize; 2],
+    symbols: *const Elf64_Sym,
+    strings: *const c_char,
+    /// Null if the module has only the older kind of hash table.
+    gnu_hash: *const u32,
+    module: PhantomData<Image<'loaded>>,
+}
+
+impl<'loaded> Dynamic<'loaded> {
+    pub fn of(image: Image<'loaded>) -> Option<Self> {
+        let entries = image.contents(image.of_type(libc::PT_DYNAMIC).next()?)?;
+        // SAFETY: that is the module's dynamic section.
+        unsafe { Self::at(entries.as_ptr().cast(), image.bias) }
+    }
+
+    /// # Safety
+    /// `entries` must be null, or the dynamic section of a module with this bias that stays loaded during `'loaded`.
+    pub unsafe fn at(entries: *const [usize; 2], bias: usize) -> Option<Self> {
+        use std::ptr::null;
+        let bare = Self { bias, entries, symbols: null(), strings: null(), gnu_hash: null(), module: PhantomData };
+        let table = |tag| if entries.is_null() { None } else { bare.address(tag) };
+        let (symbols, strings) = (table(DT_SYMTAB)? as _, table(DT_STRTAB)? as _);
+        Some(Self { symbols, strings, gnu_hash: table(DT_GNU_HASH).unwrap_or(0) as _, ..bare })
+    }
+
+    /// Whether this is heapprof's.
+    pub fn is_own(self) -> bool {
+        unsafe extern "C" {
+            static _DYNAMIC: [usize; 2];
+        }
+        self.entries == &raw const _DYNAMIC
+    }
+
+    pub fn values(self, wanted: usize) -> impl Iterator<Item = usize> {
+        // SAFETY: the section ends with a zero tag.
+        let entries = (0..).map(move |index| unsafe { *self.entries.add(index) }).take_while(|&[tag, _]| tag != 0);
+        entries.filter(move |&[tag, _]| tag == wanted).map(|[_, value]| value)
+    }
+
+    /// The loader has turned the entry into an address, unless the section is read-only.
+    pub fn address(self, tag: usize) -> Option<usize> {
+        self.values(tag).next().map(|value| if value < self.bias { value.wrapping_add(self.bias) } else { value })
+    }
+
+    /// # Safety
+    /// The offset must come from one of the module's tables.
+    pub unsafe fn string(self, offset: usize) -> &'loaded [u8] {
+        // SAFETY: as the caller promises.
+        unsafe { CStr::from_ptr(self.strings.add(offset)) }.to_bytes()
+    }
+
+    /// # Safety
+    /// The index must come from one of the module's tables.
+    pub unsafe fn symbol_at(self, index: u32) -> &'loaded Elf64_Sym {
+        // SAFETY: as the caller promises.
+        unsafe { &*self.symbols.add(index as usize) }
+    }
+
+    /// The module's own definition of `name`. A canonical PLT entry is none.
+    pub fn definition(self, name: &[u8]) -> Option<&'loaded Elf64_Sym> {
+        // SAFETY: these are the searches that the loader makes in the same tables.
+        unsafe {
+            let matching = |index| {
+                Some(self.symbol_at(index))
+                    .filter(|found| found.st_shndx != 0 && self.string(found.st_name as _) == name)
+            };
+            if self.gnu_hash.is_null() {
+                // Two counts, the buckets, and then for each symbol the next in its bucket.
+                let table = self.address(DT_HASH)? as *const u32;
+                let first = *table.add(2 + elf::hash(name).checked_rem(*table)? as usize);
+                let chain = std::iter::successors(Some(first), |index| Some(*table.add((2 + *table + index) as usize)));
+                return chain.take_while(|&index| index != 0).find_map(matching);
+            }
+            // A header, a Bloom filter, the buckets, and then each symbol's hash, whose lowest bit ends a bucket.
+            let [bucket_count, first_symbol, filter_words, shift] = *self.gnu_hash.cast::<[u32; 4]>();
+            let hash = elf::gnu_hash(name);
+            let filter = *self.gnu_hash.add(4).cast::<u64>().add((hash / 64).checked_rem(filter_words)? as usize);
+            if filter.wrapping_shr(hash) & filter.wrapping_shr(hash.wrapping_shr(shift)) & 1 == 0 {
+                return None;
+            }
+            let buckets = self.gnu_hash.add(4 + 2 * filter_words as usize);
+            let first = Some(*buckets.add(hash.checked_rem(bucket_count)? as usize)).filter(|&first| first != 0);
+            let hash_of = |index: u32| *buckets.add((bucket_count + index - first_symbol) as usize);
+            let chain = std::iter::successors(first, |&index| (hash_of(index) & 1 == 0).then_some(index + 1));
+            chain.filter(|&index| hash_of(index) | 1 == hash | 1).find_map(matching)
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! What a module exports and imports, read from memory.
+
+use std::ops::Range;
+
+pub use libc::Elf64_Sym as Symbol;
+use object::{LittleEndian as LE, Pod, elf, pod};
+
+use super::dynamic::Dynamic;
+use super::image::Image;
+use super::{link_map, symbols};
+
+const DT_PLTRELSZ: usize = 2;
+const DT_RELA: usize = 7;
+const DT_RELASZ: usize = 8;
+const DT_JMPREL: usize = 23;
+const DT_RELACOUNT: usize = 0x6fff_fff9;
+
+/// A word in which the loader puts a symbol's address.
+pub struct Slot<'loaded> {
+    pub address: usize,
+    pub symbol: &'loaded Symbol,
+}
+
+/// A module that stays loaded during `'loaded`.
+#[derive(Clone, Copy)]
+pub struct Module<'loaded> {
+    pub image: Image<'loaded>,
+    /// What the loader calls it.
+    pub name: &'loaded [u8],
+    dynamic: Dynamic<'loaded>,
+}
+
+/// As many as `bytes` holds, or none if it is not aligned for them.
+pub fn items<T: Pod>(bytes: &[u8]) -> &[T] {
+    pod::slice_from_bytes(bytes, bytes.len() / size_of::<T>()).map_or(&[], |(items, _)| items)
+}
+
+impl<'loaded> Module<'loaded> {
+    pub fn new(image: Image<'loaded>, name: &'loaded [u8]) -> Option<Self> {
+        Some(Self { image, name, dynamic: Dynamic::of(image)? })
+    }
+
+    /// Every loaded module, in the order in which the loader searches them. Takes the loader's lock, and leaks their
+    /// names to the private heap.
+    ///
+    /// # Safety
+    /// No module may be unloaded during `'loaded`.
+    pub unsafe fn all() -> Vec<Self> {
+        let mut modules = Vec::new();
+        link_map::each_module(|image, name| {
+            // SAFETY: as the caller promises.
+            modules.extend(Self::new(unsafe { image.address().open() }, name.to_vec().leak()));
+        });
+        modules
+    }
+
+    pub fn is_executable(&self) -> bool {
+        self.image.bias == Image::executable().bias
+    }
+
+    /// The name of one of this module's symbols.
+    pub fn name_of(&self, symbol: &Symbol) -> &'loaded [u8] {
+        // SAFETY: the offset is from the module's own table.
+        unsafe { self.dynamic.string(symbol.st_name as usize) }
+    }
+
+    /// The place in memory of what a symbol describes.
+    pub fn extent(&self, value: u64, size: u64) -> Range<usize> {
+        let start = self.image.bias.wrapping_add(value as usize);
+        start..start.saturating_add(size as usize)
+    }
+
+    pub fn export(&self, name: &str) -> Option<&'loaded Symbol> {
+        self.dynamic.definition(name.as_bytes())
+    }
+
+    pub fn exported_extent(&self, name: &str) -> Option<Range<usize>> {
+        self.export(name).map(|symbol| self.extent(symbol.st_value, symbol.st_size))
+    }
+
+    pub fn exported_address(&self, name: &str) -> Option<usize> {
+        self.exported_extent(name).map(|extent| extent.start)
+    }
+
+    /// # Safety
+    /// `F` must be a pointer to a function of the symbol's type.
+    pub unsafe fn exported_function<F: Copy>(&self, name: &str) -> Option<F> {
+        // SAFETY: as the caller promises.
+        self.exported_address(name).map(|address| unsafe { symbols::as_function(address) })
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = Slot<'loaded>> {
+        let value = |tag| self.dynamic.values(tag).next();
+        let relocations = |table, bytes, skipped: usize| {
+            items::<elf::Rela64<LE>>(self.image.bytes_from(self.dynamic.address(table)?)?.get(..value(bytes)?)?)
+                .get(skipped..)
+        };
+        // Those that name no symbol come first, and can be very many.
+        let of_data = relocations(DT_RELA, DT_RELASZ, value(DT_RELACOUNT).unwrap_or(0));
+        relocations(DT_JMPREL, DT_PLTRELSZ, 0).into_iter().chain(of_data).flatten().filter_map(|relocation| {
+            let index = Some(relocation.r_sym(LE, false)).filter(|&index| index != 0)?;
+            let address = self.image.bias.wrapping_add(relocation.r_offset.get(LE) as usize);
+            // SAFETY: the index is from the module's own table.
+            Some(Slot { address, symbol: unsafe { self.dynamic.symbol_at(index) } })
+        })
+    }
+
+    /// Whether it takes each of `names`, which spaces separate, from another module.
+    pub fn imports(&self, names: &str) -> bool {
+        let imported = || self.slots().filter(|slot| slot.symbol.st_shndx == 0).map(|slot| self.name_of(slot.symbol));
+        names.split(' ').all(|name| imported().any(|found| found == name.as_bytes()))
+    }
+
+    /// Its segments that have all the flags of `with`, and none of `without`.
+    pub fn segments(&self, with: u32, without: u32) -> impl Iterator<Item = &'loaded libc::Elf64_Phdr> {
+        self.image.of_type(libc::PT_LOAD).filter(move |segment| segment.p_flags & (with | without) == with)
+    }
+}

@@ -1,0 +1,10 @@
+//! Getting text and files out of the process. It knows nothing of what they say.
+
+pub mod dump_files;
+mod log;
+mod owner;
+pub mod publish;
+pub mod replace;
+
+pub use log::Log;
+pub use owner::Output;

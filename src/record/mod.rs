@@ -1,0 +1,11 @@
+//! Turning what the program does into table entries, and the tables into profiles. Each kind of profile has its own
+//! file or folder here.
+
+pub mod cpu;
+mod heap;
+pub mod names;
+mod recorder;
+mod snapshot;
+mod workspace;
+
+pub use recorder::Recorder;

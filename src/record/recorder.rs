@@ -1,0 +1,22 @@
+//! Everything that records one process, as one value.
+
+use super::cpu::CpuSampler;
+use super::workspace::Workspaces;
+use crate::allocator::UsageProbe;
+use crate::settings::Settings;
+use crate::tables::Tables;
+
+pub struct Recorder {
+    pub settings: &'static Settings,
+    pub tables: Tables,
+    pub allocator: UsageProbe,
+    pub(super) workspaces: Workspaces,
+    pub cpu: Option<CpuSampler>,
+}
+
+impl Recorder {
+    pub fn new(settings: &'static Settings, tables: Tables, allocator: UsageProbe) -> Self {
+        let cpu = settings.samples_cpu.then(|| CpuSampler::new(settings, &tables));
+        Self { settings, tables, allocator, workspaces: Workspaces::new(settings), cpu }
+    }
+}

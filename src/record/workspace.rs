@@ -1,0 +1,135 @@
+//! The memory that a thread unwinds into, with its shortcuts from stacks to counters.
+//!
+//! A thread borrows a workspace for one sample, and asks for the same one next time. So only as many are used as there
+//! are threads sampling at once, and nothing has to be done when a thread ends.
+
+use heapprof_format::table::layout::Frame;
+
+use crate::arch::rule::Cursor;
+use crate::arch::{Caller, StackMemory};
+use crate::base::lock::{Held, Lock};
+use crate::base::thread::{self, Guard};
+use crate::settings::{Settings, Unwinder};
+use crate::stacks::interpreter::{self, FrameMerger};
+use crate::stacks::{self, CheckedStack, Memo};
+use crate::sys::{Pages, setxid};
+use crate::tables::Tables;
+use crate::tables::ledger::{CounterId, STRIPES};
+use crate::tables::stacks::{Stack, StackIndex};
+
+/// A [`Memo`] pays once stacks repeat: when known ones have come this far ahead of new ones, which count fourfold.
+const REPEATS_FOR_MEMO: u32 = 128;
+/// At wider rates than this, few stacks matter and the memo is a small one.
+const WIDEST_DENSE_RATE: u8 = 14;
+
+pub struct Workspaces {
+    all: Box<[Lock<Workspace>; STRIPES]>,
+    settings: &'static Settings,
+    merger: FrameMerger,
+}
+
+struct Workspace {
+    memo: Option<Memo>,
+    walker: Walker,
+}
+
+struct Walker {
+    frames: Pages<Frame>,
+    /// The first workspace leaves this empty, and keeps its counters in the index of all stacks.
+    counters: StackIndex,
+    /// The workspace's index, which is also its stripe of the ledger.
+    stripe: usize,
+    repeats: u32,
+}
+
+/// What one walk works with.
+#[derive(Clone, Copy)]
+struct Sample<'a> {
+    caller: Caller<'a>,
+    merger: &'a FrameMerger,
+    tables: &'a Tables,
+    guard: &'a Guard,
+}
+
+impl Workspaces {
+    pub fn new(settings: &'static Settings) -> Self {
+        let walker = |stripe| Walker { frames: Pages::EMPTY, counters: StackIndex::EMPTY, stripe, repeats: 0 };
+        let all = Lock::array(|stripe| Workspace { memo: None, walker: walker(stripe) });
+        Self { all, settings, merger: FrameMerger::new() }
+    }
+
+    /// The counters of the stack that `caller` is on.
+    #[inline(always)]
+    pub fn counters_for(&self, caller: Caller, tables: &Tables, guard: &Guard) -> Option<CounterId> {
+        let index = usize::from(thread::current().workspace.get()) % STRIPES;
+        let mut workspace = self.all[index].try_lock(guard).or_else(|| self.acquire_another(index, guard))?;
+        if let Some(memo) = &mut workspace.memo
+            && let Some(counters) = memo.recall(caller)
+        {
+            return Some(CounterId(counters));
+        }
+        self.unwind(&mut workspace, caller, tables, guard).map(CounterId)
+    }
+
+    #[cold]
+    fn acquire_another(&self, busy: usize, guard: &Guard) -> Option<Held<'_, Workspace>> {
+        let free = (1..STRIPES).find_map(|step| self.all[(busy + step) % STRIPES].try_lock(guard));
+        let workspace = free.or_else(|| self.all[busy].lock(guard))?;
+        thread::current().workspace.set(workspace.walker.stripe as u8);
+        Some(workspace)
+    }
+
+    #[inline(never)]
+    fn unwind(&self, workspace: &mut Workspace, caller: Caller, tables: &Tables, guard: &Guard) -> Option<u32> {
+        let (Workspace { memo, walker }, settings) = (workspace, self.settings);
+        let sample = Sample { caller, merger: &self.merger, tables, guard };
+        setxid::keep_handler();
+        if walker.frames.is_empty() {
+            walker.frames = Pages::new(settings.deepest_stack)?;
+        }
+        if settings.unwinder == Unwinder::Libgcc {
+            let depth = stacks::libgcc::walk(caller, &mut walker.frames, &tables.shared, guard);
+            return walker.counters_of(sample, depth);
+        }
+        if interpreter::is_present() {
+            // One native stack now stands for many.
+            (*memo, walker.repeats) = (None, 0);
+        }
+        if memo.is_none() && walker.repeats >= REPEATS_FOR_MEMO {
+            let is_dense = settings.rate.is_some_and(|rate| rate.0 <= WIDEST_DENSE_RATE);
+            (*memo, walker.repeats) = (Memo::new(if is_dense { Memo::LARGE } else { Memo::SMALL }), 0);
+        }
+        match memo {
+            Some(memo) => memo.remember(caller, |memory| walker.walk(sample, memory)),
+            None => walker.walk(sample, &mut CheckedStack::of(caller)).map(|(counters, _)| counters),
+        }
+    }
+}
+
+impl Walker {
+    /// Returns the counters, and whether the walk used the caller's frame pointer.
+    #[inline(always)]
+    fn walk(&mut self, sample: Sample, memory: &mut impl StackMemory) -> Option<(u32, bool)> {
+        let mut cursor = Cursor::at(sample.caller, memory)?;
+        let depth = stacks::walk(&mut cursor, memory, &mut self.frames, &sample.tables.shared, sample.guard);
+        Some((self.counters_of(sample, depth)?, cursor.used_entry_bp))
+    }
+
+    /// The counters of the first `depth` frames, once any interpreted ones have been added.
+    fn counters_of(&mut self, Sample { caller, merger, tables, guard }: Sample, mut depth: usize) -> Option<u32> {
+        if interpreter::is_present() {
+            depth = merger.add_frames(caller, &mut self.frames, depth, &tables.shared, guard)?;
+        }
+        self.repeats = self.repeats.saturating_add(1);
+        let open = |stack| {
+            self.repeats = self.repeats.saturating_sub(5);
+            tables.ledger.open(stack, self.stripe, &tables.shared, guard).map(|counters| counters.0)
+        };
+        let stack = Stack::new(self.frames.get(..depth)?);
+        if self.stripe == 0 {
+            tables.stacks.get_or_add(stack, &tables.shared, guard, open)
+        } else {
+            self.counters.get_or_add(stack, &tables.stacks, &tables.shared, guard, open)
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! `dump_signal`. The dump thread waits for the signal, so it arrives even if the program blocks it. The kernel may
+//! also pick one of the program's threads, and there a handler passes it on.
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::*};
+
+use crate::base::exclusive;
+use crate::output::{Log, Output};
+use crate::sys::{self, process, signals};
+
+/// Zero unless our handler was installed.
+static SIGNAL: AtomicI32 = AtomicI32::new(0);
+/// The thread id of the dump thread while it listens.
+static LISTENER: AtomicU32 = AtomicU32::new(0);
+/// The pid of the process that wants a dump, so that a child does not inherit the wish.
+static REQUESTED_IN: AtomicU32 = AtomicU32::new(0);
+
+extern "C" fn pass_on(signal: c_int) {
+    let Some(pid) = process::id() else { return };
+    let is_new = REQUESTED_IN.swap(pid, SeqCst) != pid;
+    if let (true, listener @ 1..) = (is_new, LISTENER.load(SeqCst)) {
+        // SAFETY: tgkill takes no pointers, and reaches no thread of another process.
+        _ = unsafe { sys::call(libc::SYS_tgkill, [pid as usize, listener as usize, signal as usize]) };
+    }
+}
+
+fn say_taken(signal: c_int, log: &Log) {
+    log.say(&format!("The program uses signal {signal} itself, so it will not dump; choose another dump_signal"));
+}
+
+/// Runs in an exclusive task.
+pub fn install(signal: c_int, log: &Log) {
+    if !matches!(signals::handler_of(signal), Ok(libc::SIG_DFL | libc::SIG_IGN)) {
+        return say_taken(signal, log);
+    }
+    // SAFETY: zeros are a valid action, and the handler is safe wherever it interrupts.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        action.sa_sigaction = pass_on as *const () as usize;
+        action.sa_flags = libc::SA_RESTART | libc::SA_ONSTACK;
+        if libc::sigaction(signal, &action, std::ptr::null_mut()) == 0 {
+            SIGNAL.store(signal, Relaxed);
+        }
+    }
+}
+
+/// The dump thread's end.
+pub struct Listener<'a> {
+    signal: Option<c_int>,
+    pid: u32,
+    log: &'a Log,
+}
+
+impl<'a> Listener<'a> {
+    pub fn new(output: &'a Output) -> Self {
+        LISTENER.store(process::thread_id().unwrap_or(0), SeqCst);
+        let signal = Some(SIGNAL.load(Relaxed)).filter(|&signal| signal != 0);
+        Self { signal, pid: output.process.pid, log: &output.log }
+    }
+
+    /// Returns whether a dump is wanted. It may return false before the time is up.
+    pub fn wait(&mut self, nanoseconds: u64) -> bool {
+        if REQUESTED_IN.swap(0, SeqCst) == self.pid {
+            return true;
+        }
+        let Some((received, signal)) = signals::wait_for(self.signal, nanoseconds).zip(self.signal) else {
+            return false;
+        };
+        // SAFETY: a signal from tgkill has its sender's pid.
+        if received.si_code == libc::SI_TKILL && unsafe { received.si_pid() } as u32 == self.pid {
+            return false;
+        }
+        if signals::handler_of(signal).is_ok_and(|handler| handler != pass_on as *const () as usize) {
+            self.give_back(signal);
+        }
+        self.signal.is_some()
+    }
+
+    /// The program has replaced our handler, and we got its signal only because it was blocking it just then.
+    fn give_back(&mut self, signal: c_int) {
+        self.signal = None;
+        LISTENER.store(0, SeqCst);
+        _ = exclusive::run(|| say_taken(signal, self.log));
+        // SAFETY: kill takes no pointers.
+        _ = unsafe { sys::call(libc::SYS_kill, [self.pid as usize, signal as usize]) };
+    }
+}

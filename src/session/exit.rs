@@ -1,0 +1,172 @@
+//! Ending the profile, after everything else that runs at exit.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use heapprof_format::table::layout::{Field, State};
+
+use super::current::{current, own};
+use super::hooks::ExitKind;
+use super::state::Session;
+use crate::arch::{Spilled, Stub, spilling_stub};
+use crate::base::exclusive;
+use crate::base::thread::{self, Guard};
+use crate::leak_check::ExitPath;
+use crate::output::Log;
+use crate::report::Report;
+use crate::stats;
+use crate::sys::{Errno, Fd, process, signals};
+
+/// A thread that takes our handler off libc's list puts it back. Spare copies keep the list from being empty meanwhile.
+const EXIT_HANDLERS: usize = 4;
+
+/// A fork child inherits the handlers, and so this too.
+static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
+
+unsafe extern "C" {
+    fn fcloseall() -> c_int;
+    fn on_exit(handler: Stub, argument: *mut c_void) -> c_int;
+    fn __cxa_at_quick_exit(handler: Stub, module: *mut c_void) -> c_int;
+    fn __cxa_thread_atexit_impl(
+        handler: extern "C" fn(*mut c_void),
+        argument: *mut c_void,
+        module: *mut c_void,
+    ) -> c_int;
+}
+
+pub(super) fn register() {
+    extern "C" fn first(_: *mut c_void) {
+        begin(None);
+    }
+    if IS_REGISTERED.swap(true, Relaxed) {
+        return;
+    }
+    // Unlike `atexit` from a library, `on_exit` runs after every library's destructors.
+    (0..EXIT_HANDLERS).for_each(|_| add_handler(ExitKind::Exit));
+    add_handler(ExitKind::QuickExit);
+    // SAFETY: the handler stays loaded, and its module is named by an address inside it.
+    // A thread's destructors run before the program's exit handlers.
+    unsafe { __cxa_thread_atexit_impl(first, std::ptr::null_mut(), first as *mut c_void) };
+}
+
+fn add_handler(kind: ExitKind) {
+    extern "C-unwind" fn in_exit(status: c_int, _: usize, spilled: &Spilled) {
+        handle(ExitKind::Exit, status, spilled);
+    }
+    extern "C-unwind" fn in_quick_exit(_: usize, status: c_int, spilled: &Spilled) {
+        handle(ExitKind::QuickExit, status, spilled);
+    }
+    spilling_stub!(last, in_exit);
+    spilling_stub!(last_quickly, in_quick_exit);
+    // SAFETY: the handlers stay loaded. glibc lets a handler register another, in the slot that it has just left.
+    unsafe {
+        match kind {
+            ExitKind::Exit => _ = on_exit(last, std::ptr::null_mut()),
+            ExitKind::QuickExit => _ = __cxa_at_quick_exit(last_quickly, std::ptr::null_mut()),
+            ExitKind::Immediate => {}
+        }
+    }
+}
+
+/// The last exit handler.
+fn handle(kind: ExitKind, status: c_int, spilled: &Spilled) {
+    if let Some(parent) = current().filter(|session| session.output.process.is_lending_memory()) {
+        // A `vfork` child uses up its parent's handlers. Ours is put back, and the child leaves before it is due.
+        add_handler(kind);
+        if kind == ExitKind::Exit {
+            flush_streams();
+        }
+        // SAFETY: `_exit` has no preconditions.
+        unsafe { parent.setup.hooks.exit(ExitKind::Immediate, status) };
+    }
+    let Some(session) = own() else { return };
+    if session.exit_barrier.is_needed() {
+        // Another thread that is inside `exit` would find no handler left, and end the process under the report.
+        add_handler(kind);
+    }
+    let is_first_of_exit = kind == ExitKind::Exit && !session.exit_barrier.has_report_begun();
+    let follows_output = is_first_of_exit && Log::would_precede_output();
+    if is_first_of_exit {
+        stats::prepare_for_exit(&session.recorder);
+    }
+    let changed = report_once(session, status, ExitPath::InHandler(spilled), follows_output);
+    if changed != status {
+        // SAFETY: glibc lets a handler exit again. It goes on where it was, flushing included, with the new status.
+        unsafe { session.setup.hooks.exit(kind, changed) }
+    }
+}
+
+/// glibc's `fcloseall` is the very function that `exit` ends with. It closes nothing, and may be called twice.
+fn flush_streams() {
+    // SAFETY: the process is at the point where libc would call it.
+    unsafe { fcloseall() };
+}
+
+/// Is called before the program's exit handlers, which may close stderr. `call` is the program's own call to `exit` or
+/// `quick_exit`, if that is how we came here.
+pub fn begin(call: Option<&Spilled>) {
+    let Some(session) = own() else { return };
+    // A library's constructor may exit before ours has run.
+    thread::current().own_work(register);
+    session.exit_barrier.wait();
+    session.output.log.keep_stderr();
+    if let Some((check, call)) = session.leak_check.as_ref().zip(call) {
+        check.note_exit_call(call);
+    }
+}
+
+/// Reports for the program's call to `_exit`, and returns the status to exit with.
+pub fn finish(status: c_int, call: &Spilled) -> c_int {
+    own().map_or(status, |session| report_once(session, status, ExitPath::Direct(call), false))
+}
+
+/// A second thread that gets here waits for the first, and so does not cut its files short. With `follows_output`, the
+/// program's streams are flushed after our files are written and before what we have to say. Returns the status to exit with.
+fn report_once(session: &Session, status: c_int, path: ExitPath, follows_output: bool) -> c_int {
+    let log = &session.output.log;
+    let blocked = signals::Blocked::all().discarding_timers();
+    let mut held_text: &[u8] = &[];
+    session.exit_barrier.hold_during(|| {
+        session.recorder.tables.shared.header(Field::State).store(State::Exited as u64, Relaxed);
+        let reported = exclusive::run(|| {
+            if follows_output {
+                log.hold();
+            }
+            report(session, path);
+        });
+        held_text = log.take_held();
+        if let Err(failure) = reported {
+            log.say_briefly(format_args!("Cannot write the profile or the leak summary: {failure}"));
+        }
+    });
+    match path {
+        // Without us the process would have ended before any signal that has come since.
+        ExitPath::Direct(_) => std::mem::forget(blocked),
+        ExitPath::InHandler(_) => drop(blocked),
+    }
+    if !held_text.is_empty() {
+        flush_streams();
+        log.say_held(held_text);
+    }
+    let is_gate = session.setup.settings.fails_on_leak && session.output.process.is_first;
+    session.leak_check.as_ref().filter(|_| is_gate).map_or(status, |check| check.gate(status, log))
+}
+
+fn report(session: &Session, path: ExitPath) {
+    let Session { recorder, output, dumps, leak_check, setup, .. } = session;
+    dumps.close();
+    free_a_descriptor(session);
+    stats::at_exit(recorder, output);
+    let parent_already_reported = setup.parent_already_reported;
+    Report { recorder, output, leak_check: leak_check.as_ref(), parent_already_reported }.write(path);
+}
+
+/// A program that leaks descriptors as well as memory may have none left for the report.
+fn free_a_descriptor(session: &Session) {
+    if Fd::open(c"/", libc::O_PATH, 0).err() == Some(Errno(libc::EMFILE)) {
+        session.recorder.tables.shared.close_descriptor(&Guard::enter());
+        if let Ok(limit) = process::limit(libc::RLIMIT_NOFILE) {
+            _ = process::set_limit(libc::RLIMIT_NOFILE, libc::rlimit { rlim_cur: limit.rlim_max, ..limit });
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Giving a child its own, empty profile.
+//!
+//! The parent takes no lock around `fork`, so it cannot be stalled or deadlocked there. The child instead drops its copy of
+//! the parent's session as a whole, leaking whatever another thread was in the middle of, and makes a new one.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::current::{self, current};
+use super::start;
+use super::state::{Session, Setup};
+use crate::base::sampler::scramble;
+use crate::base::thread::{self, Guard};
+use crate::base::{exclusive, private_heap};
+use crate::output::Output;
+use crate::process::{Process, phase};
+use crate::stacks::modules;
+use crate::sys::process;
+use crate::tables::policy;
+
+/// The process must have a session.
+pub fn register() {
+    // SAFETY: the handlers stay loaded, and may run at any fork.
+    unsafe { libc::pthread_atfork(Some(before_fork), None, Some(in_child)) };
+}
+
+extern "C" fn before_fork() {
+    // Without a gap, the child's first allocation takes the slow path, even if it is made by a handler ahead of ours.
+    thread::current().gap.discard();
+    if let Some(session) = current() {
+        session.forks.fetch_add(1, Relaxed);
+    }
+}
+
+/// The table is made now, because the child may be about to enter a sandbox or give up its privileges.
+extern "C" fn in_child() {
+    if phase::is_off_for_good() {
+        return phase::turn_off();
+    }
+    if current().is_some_and(|session| process::id() != Some(session.output.process.pid)) {
+        phase::unset();
+    }
+    // SAFETY: this handler is registered only once there is a session, and only a child that is off has taken it away.
+    start::settle(unsafe { current::last_installed() }.setup.hooks);
+    if let Some(session) = current() {
+        session.recorder.allocator.trust(session.output.process);
+    }
+}
+
+/// Replaces the parent's session. Returns whether the child is profiled.
+///
+/// # Safety
+/// This must be the only thread of a child whose parent had a session, and it must have claimed the start.
+pub unsafe fn adopt() -> bool {
+    // SAFETY: as the caller promises.
+    let parent = unsafe { current::last_installed() };
+    if thread::current().is_guarded() {
+        // A signal handler forked, and will return into a slow path that knows only the parent's session.
+        parent.recorder.tables.shared.detach();
+        return false;
+    }
+    // SAFETY: as the caller promises. What a session takes from the private heap is freed only through `drop_inherited`.
+    unsafe { exclusive::recover_after_fork() };
+    if !parent.setup.settings.follows_children {
+        let_go_of(parent);
+        return false;
+    }
+    // SAFETY: as the caller promises, and the thread is in no slow path.
+    exclusive::run(|| unsafe { replace_session() }).is_ok()
+}
+
+/// Gives up what other processes, or the program, could notice. The rest stays, unused.
+fn let_go_of(parent: &Session) {
+    parent.recorder.tables.shared.detach();
+    parent.recorder.tables.shared.close_descriptor(&Guard::enter());
+    parent.output.log.release_stderr();
+    parent.exit_barrier.restore_actions();
+}
+
+/// # Safety
+/// The rules of [`adopt`] apply, and the thread must hold no lock.
+unsafe fn replace_session() {
+    // A child that ran no fork handler may have allocated on its parent's countdown.
+    let has_missed_allocations = thread::current().gap.is_drawn();
+    let process = Process::current_child();
+    // SAFETY: as the caller promises.
+    let session = unsafe {
+        let mut parent = current::take();
+        let (setup, allocator) = (setup_of_child(&parent, process), parent.recorder.allocator.for_child());
+        let (leak_check, blocks) =
+            parent.leak_check.as_ref().map(|check| check.for_child(&mut parent.recorder.tables)).unzip();
+        private_heap::drop_inherited(parent);
+        let session =
+            current::install(Session::new(setup, Output::new(setup.settings, process), allocator, leak_check, blocks));
+        modules::carry_over_fork(&session.recorder.tables.shared, &Guard::enter());
+        session
+    };
+    let tables = &session.recorder.tables;
+    if let Some(cpu) = &session.recorder.cpu {
+        cpu.start_first_thread(tables);
+    }
+    if has_missed_allocations {
+        tables.policy.note_estimated(&tables.shared);
+    }
+}
+
+fn setup_of_child(parent: &Session, child: Process) -> Setup {
+    let (setup, table) = (parent.setup, &parent.recorder.tables.shared);
+    // Siblings with one seed would miss the same blocks, and their errors would add up rather than cancel.
+    let difference = if setup.settings.seed.is_some() { parent.forks.load(Relaxed) } else { start::entropy(child) };
+    Setup {
+        seed: scramble(setup.seed).wrapping_add(difference),
+        // Whoever turned the parent's sampling on for a while is not watching the child.
+        starts_active: policy::is_active(table) && policy::window_end(table).is_none(),
+        parent_already_reported: setup.refusal.is_some(),
+        ..setup
+    }
+}

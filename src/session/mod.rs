@@ -1,0 +1,24 @@
+//! The life of a profile: it starts at the first call, begins anew in a fork child, and is reported at exit.
+//!
+//! A [`Session`] owns all that belongs to one process's profile. The hooks call this layer, and it reaches them only
+//! through the [`Hooks`] that it is handed.
+
+#![allow(unsafe_code)]
+
+pub mod cpu_sampling;
+mod current;
+mod dump_signal;
+mod dump_thread;
+pub mod exec;
+pub mod exit;
+mod exit_barrier;
+mod fork;
+mod hooks;
+mod last_thread;
+mod start;
+mod state;
+
+pub use current::{current, is_borrowing_memory, own};
+pub use hooks::{ExitKind, Hooks};
+pub use start::{finish_start, get_or_start, start_if_needed};
+pub use state::Session;

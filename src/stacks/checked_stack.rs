@@ -1,0 +1,82 @@
+//! Reading a stack without faulting. The thread's own stack has known bounds. About any other page, such as a fiber's
+//! or the alternate signal stack's, the kernel is asked.
+
+#![allow(unsafe_code)]
+
+use crate::arch::{self, Caller, PAGE, RED_ZONE, StackMemory};
+use crate::base::thread;
+use crate::loader::glibc;
+use crate::sys;
+
+/// The end of the thread's own stack, if `sp` lies in that. Everything between the two can be read.
+#[inline(always)]
+pub fn own_top(sp: usize) -> Option<usize> {
+    let (low, high) = thread::current().stack.get();
+    if (low..high).contains(&sp) { Some(high) } else { find_own_top(sp) }
+}
+
+#[cold]
+fn find_own_top(sp: usize) -> Option<usize> {
+    let (layout, known) = (glibc::layout()?, &thread::current().stack);
+    if layout.main_stack.contains(&sp) {
+        known.set((layout.main_stack.start, layout.main_stack.end));
+    } else if known.get().1 == 0 {
+        let descriptor = arch::thread_control_block();
+        // SAFETY: the descriptor has that size. Other threads may write parts of it, hence the volatile reads.
+        let word = |index: usize| unsafe { (descriptor as *const usize).add(index).read_volatile() };
+        known.set(glibc::described_stack(descriptor, layout.descriptor_bytes, word).unwrap_or((1, 1)));
+    }
+    let (low, high) = known.get();
+    (low..high).contains(&sp).then_some(high)
+}
+
+/// The memory that one walk may read.
+pub struct CheckedStack {
+    /// Known to be readable: `low + 0..=span` are addresses of whole words.
+    low: usize,
+    span: usize,
+    /// The last other page that the kernel vouched for.
+    other_page: usize,
+}
+
+impl CheckedStack {
+    #[inline(always)]
+    pub fn of(caller: Caller) -> Self {
+        // SAFETY: a caller's frame is still there.
+        unsafe { Self::around(caller.stack_pointer()) }
+    }
+
+    /// # Safety
+    /// `sp` must lie in a frame of this thread that stays for as long as the result is used.
+    #[inline(always)]
+    pub unsafe fn around(sp: usize) -> Self {
+        let page = sp & !(PAGE - 1);
+        let low = page.max(sp.saturating_sub(RED_ZONE));
+        let end = own_top(sp).unwrap_or(0).max(page + PAGE);
+        Self { low, span: end - low - 8, other_page: usize::MAX }
+    }
+
+    /// Whether every read so far stayed in the range that the walk began in.
+    pub fn stayed_in_range(&self) -> bool {
+        self.other_page == usize::MAX
+    }
+
+    #[cold]
+    fn is_readable_elsewhere(&mut self, address: usize) -> bool {
+        let page = address & !(PAGE - 1);
+        let is_readable = address.is_multiple_of(8) && page != 0 && (page == self.other_page || sys::is_readable(page));
+        if page != 0 {
+            self.other_page = if is_readable { page } else { 0 };
+        }
+        is_readable
+    }
+}
+
+impl StackMemory for CheckedStack {
+    #[inline(always)]
+    fn read(&mut self, address: usize) -> Option<usize> {
+        let is_readable = address.wrapping_sub(self.low) <= self.span || self.is_readable_elsewhere(address);
+        // SAFETY: the word is in this thread's stack, or in a page that the kernel has just read.
+        is_readable.then(|| unsafe { (address as *const usize).read_unaligned() })
+    }
+}

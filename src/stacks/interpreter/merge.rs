@@ -1,0 +1,98 @@
+//! Putting native and interpreted frames in call order.
+//!
+//! Each native call of the evaluator runs a run of interpreted frames, which goes just inside it.
+
+use std::ops::Range;
+
+use bytemuck::Zeroable;
+use heapprof_format::table::layout::{Frame, FrameContent};
+
+#[derive(Clone, Copy, Zeroable)]
+pub struct InterpretedFrame {
+    pub frame: Frame,
+    /// It is the outermost of its run.
+    pub ends_run: bool,
+}
+
+/// Fills `merged`, innermost first, and returns the depth. Native frames leave up to half of it to interpreted ones.
+pub fn merge(
+    native: &[Frame],
+    interpreted: &[InterpretedFrame],
+    evaluator: Range<usize>,
+    merged: &mut [Frame],
+) -> usize {
+    let is_evaluator = |frame: Frame| match frame.content() {
+        FrameContent::Native { address, .. } => evaluator.contains(&(address as usize)),
+        _ => false,
+    };
+    let most_native = merged.len() - interpreted.len().min(merged.len() / 2);
+    let mut runs = interpreted.split_inclusive(|entry| entry.ends_run);
+    let mut depth = 0;
+    let mut push = |frame| {
+        if let Some(slot) = merged.get_mut(depth) {
+            *slot = frame;
+            depth += 1;
+        }
+    };
+    for &frame in native.iter().take(most_native) {
+        if is_evaluator(frame) {
+            runs.next().unwrap_or_default().iter().for_each(|entry| push(entry.frame));
+        }
+        push(frame);
+        // The way out of a JIT's code is a guess, which may pass over calls of the evaluator.
+        if !interpreted.is_empty() && matches!(frame.content(), FrameContent::Native { mapping: 0, .. }) {
+            break;
+        }
+    }
+    // These belong further out than the native stack was followed.
+    runs.flatten().for_each(|entry| push(entry.frame));
+    depth
+}
+
+#[cfg(test)]
+mod tests {
+    use heapprof_format::table::layout::RecordId;
+
+    use super::*;
+
+    /// Lower-case letters are native frames: `e` is the evaluator and `j` a JIT's. Digits are interpreted, and `|` ends
+    /// a run.
+    fn merged(native: &str, interpreted: &str, limit: usize) -> String {
+        let native: Vec<_> = native.bytes().map(|name| Frame::native(name.into(), (name != b'j').into())).collect();
+        let mut entries = Vec::<InterpretedFrame>::new();
+        for name in interpreted.bytes() {
+            match name {
+                b'|' => entries.last_mut().unwrap().ends_run = true,
+                _ => entries
+                    .push(InterpretedFrame { frame: Frame::interpreted(RecordId(name.into()), 1), ends_run: false }),
+            }
+        }
+        let mut frames = vec![Frame(0); limit];
+        let depth = merge(&native, &entries, b'e'.into()..b'f'.into(), &mut frames);
+        frames[..depth].iter().map(|frame| char::from(frame.0 as u8)).collect()
+    }
+
+    #[test]
+    fn each_run_goes_inside_its_evaluator() {
+        assert_eq!(merged("abecdem", "12|345|", 128), "ab12ecd345em");
+        assert_eq!(merged("abecdem", "", 128), "abecdem");
+    }
+
+    #[test]
+    fn runs_beyond_a_short_native_stack_are_kept() {
+        assert_eq!(merged("aeb", "1|23|4|", 128), "a1eb234");
+        assert_eq!(merged("aejem", "1|23|4|", 128), "a1ej234");
+    }
+
+    #[test]
+    fn a_deep_native_stack_leaves_room_for_interpreted_frames() {
+        assert_eq!(merged("abcdfghi", "12|", 8), "abcdfg12");
+        assert_eq!(merged("abcdfghi", "123456|", 8), "abcd1234");
+        assert_eq!(merged("a", "12|", 1), "a");
+    }
+
+    #[test]
+    fn a_deep_interpreted_stack_loses_its_outer_end() {
+        assert_eq!(merged("aem", "123456789|", 8), "a1234567");
+    }
+}

@@ -1,0 +1,144 @@
+//! Recognising a whole stack without unwinding it.
+//!
+//! A walk is decided by the caller's registers and by the stack words that it reads. So if an earlier walk began at the
+//! same stack pointer, and every word that it read is unchanged, this one would find the same frames. Those loads do
+//! not depend on one another, and there is nothing to hash or look up afterwards.
+
+#![allow(unsafe_code)]
+
+use super::checked_stack::{CheckedStack, own_top};
+use super::modules;
+use crate::arch::{Caller, StackMemory};
+use crate::sys::Pages;
+use crate::tables::probe_table::spread;
+
+const WAYS: usize = 8;
+const PAIRS_PER_SET: usize = 32;
+/// A walk that reads more is not remembered.
+const MOST_READS: usize = 512;
+
+/// A walk begins with three pairs: (sp, highest address read), (bp, mask of bp) and (result, reads).
+const HEAD: usize = 3;
+
+pub struct Memo {
+    /// Each way is a tag above an index into `pairs`, most recently used first. Zero is no walk.
+    sets: Pages<[u64; WAYS]>,
+    /// After its head, a walk has an (address, value) for each read. When these are used up, all is forgotten.
+    pairs: Pages<[usize; 2]>,
+    used: usize,
+    unloads: u32,
+}
+
+/// Notes what a walk reads.
+pub struct Recording<'a> {
+    stack: CheckedStack,
+    reads: &'a mut [[usize; 2]],
+    count: usize,
+}
+
+impl Memo {
+    /// About 70 KiB and 2 MiB.
+    pub const SMALL: usize = 1 << 7;
+    pub const LARGE: usize = 1 << 12;
+
+    pub fn new(sets: usize) -> Option<Self> {
+        Some(Self {
+            sets: Pages::new(sets)?,
+            pairs: Pages::new(sets * PAIRS_PER_SET)?,
+            used: 1,
+            unloads: modules::unloads(),
+        })
+    }
+
+    /// The set and the tag of the walks that may match.
+    #[inline(always)]
+    fn key(sets: usize, caller: Caller) -> (usize, u64) {
+        let hash = spread((caller.return_address() ^ caller.stack_pointer().rotate_left(24)) as u64);
+        ((hash >> 52) as usize & (sets - 1), hash >> 20 << 32)
+    }
+
+    /// The result that was remembered for the stack that `caller` has now.
+    #[inline(always)]
+    pub fn recall(&mut self, caller: Caller) -> Option<u32> {
+        let top = own_top(caller.stack_pointer()).filter(|_| self.unloads == modules::unloads())?;
+        let (set, tag) = Self::key(self.sets.len(), caller);
+        let ways = self.sets.get_mut(set)?;
+        for way in 0..WAYS {
+            let index = (ways[way] ^ tag) as usize;
+            let Some(&[[sp, highest], [bp, bp_mask], [result, count]]) = self.pairs.get(index..index + HEAD) else {
+                continue;
+            };
+            if sp == caller.stack_pointer() && highest < top && caller.frame_pointer() & bp_mask == bp {
+                // SAFETY: the addresses lie from the stack pointer to `highest`, in this thread's own stack.
+                if unsafe { are_unchanged(self.pairs.get(index + HEAD..index + HEAD + count)?) } {
+                    if way > 0 {
+                        ways.swap(way, way - 1);
+                    }
+                    return Some(result as u32);
+                }
+            }
+        }
+        None
+    }
+
+    /// Runs `walk`, and remembers its result. It also says whether it used the caller's frame pointer.
+    pub fn remember(
+        &mut self,
+        caller: Caller,
+        walk: impl FnOnce(&mut Recording) -> Option<(u32, bool)>,
+    ) -> Option<u32> {
+        if self.used + HEAD + MOST_READS > self.pairs.len() || self.unloads != modules::unloads() {
+            self.sets.fill([0; WAYS]);
+            (self.used, self.unloads) = (1, modules::unloads());
+        }
+        let (head, reads) = self.pairs[self.used..self.used + HEAD + MOST_READS].split_at_mut(HEAD);
+        let mut recording = Recording { stack: CheckedStack::of(caller), reads, count: 0 };
+        let (result, used_bp) = walk(&mut recording)?;
+
+        let Some(reads) = recording.reads.get(..recording.count).filter(|_| recording.stack.stayed_in_range()) else {
+            return Some(result);
+        };
+        let addresses = reads.iter().map(|&[address, _]| address);
+        let (lowest, highest) = addresses.fold((usize::MAX, 0), |(low, high), at| (low.min(at), high.max(at + 7)));
+        if lowest >= caller.stack_pointer() {
+            let bp_mask = if used_bp { usize::MAX } else { 0 };
+            head.copy_from_slice(&[
+                [caller.stack_pointer(), highest],
+                [caller.frame_pointer() & bp_mask, bp_mask],
+                [result as usize, reads.len()],
+            ]);
+            let (set, tag) = Self::key(self.sets.len(), caller);
+            self.sets[set].copy_within(..WAYS - 1, 1);
+            self.sets[set][0] = tag | self.used as u64;
+            self.used += HEAD + reads.len();
+        }
+        Some(result)
+    }
+}
+
+/// # Safety
+/// Every address must be readable.
+#[inline(always)]
+unsafe fn are_unchanged(reads: &[[usize; 2]]) -> bool {
+    // SAFETY: as the caller promises.
+    let change = |&[address, value]: &[usize; 2]| unsafe { (address as *const usize).read_unaligned() ^ value };
+    let (fours, rest) = reads.as_chunks::<4>();
+    fours.iter().all(|[a, b, c, d]| change(a) | change(b) | change(c) | change(d) == 0)
+        && rest.iter().all(|read| change(read) == 0)
+}
+
+impl StackMemory for Recording<'_> {
+    #[inline(always)]
+    fn read(&mut self, address: usize) -> Option<usize> {
+        let value = self.stack.read(address)?;
+        if let Some(read) = self.reads.get_mut(self.count) {
+            *read = [address, value];
+        }
+        self.count += 1;
+        Some(value)
+    }
+
+    fn depends_on_more(&mut self) {
+        self.count += MOST_READS + 1;
+    }
+}

@@ -1,0 +1,89 @@
+//! Walking a stack from frame to frame.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use heapprof_format::table::layout::{Field, Frame, FrameContent};
+
+use super::{cache, modules, other_register};
+use crate::arch::StackMemory;
+use crate::arch::rule::{Cursor, End, Rule};
+use crate::base::thread::Guard;
+use crate::tables::shared::SharedTable;
+
+/// Fills `frames` from `cursor` outwards, leaving out our own, and returns how many there are. A module that
+/// is seen for the first time is recorded in `table`.
+#[inline(always)]
+pub fn walk(
+    cursor: &mut Cursor,
+    memory: &mut impl StackMemory,
+    frames: &mut [Frame],
+    table: &SharedTable,
+    guard: &Guard,
+) -> usize {
+    /// Frames of ours take no room, so they need a limit of their own.
+    const OWN_FRAMES: usize = 64;
+    let mut depth = 0;
+    for _ in 0..frames.len() + OWN_FRAMES {
+        let Some((frame, rule)) = frame_at(cursor.address, memory, table, guard) else {
+            return cut_short(&frames[..depth], table);
+        };
+        let Some(slot) = frames.get_mut(depth) else { break };
+        *slot = frame;
+        depth += usize::from(!modules::is_own(frame));
+        let stepped = match cursor.step(rule, memory) {
+            Err(End::Needs(register)) => {
+                memory.depends_on_more();
+                let Some(base) = other_register::value(register, cursor.sp(), guard) else {
+                    return cut_short(&frames[..depth], table);
+                };
+                cursor.step_from(base, rule, memory)
+            }
+            stepped => stepped,
+        };
+        match stepped {
+            Ok(()) => {}
+            Err(End::Outermost) => break,
+            Err(End::Lost | End::Needs(_)) => return cut_short(&frames[..depth], table),
+        }
+    }
+    depth
+}
+
+/// The frame word and the unwind rule for an address. Returns `None` if it cannot be code.
+#[inline(always)]
+pub(super) fn frame_at(
+    address: usize,
+    memory: &mut impl StackMemory,
+    table: &SharedTable,
+    guard: &Guard,
+) -> Option<(Frame, Rule)> {
+    cache::get(address).or_else(|| look_up(address, memory, table, guard))
+}
+
+#[cold]
+fn look_up(address: usize, memory: &mut impl StackMemory, table: &SharedTable, guard: &Guard) -> Option<(Frame, Rule)> {
+    match modules::look_up(address, table, guard) {
+        modules::Answer::Code(frame, rule) => {
+            cache::put(frame, rule);
+            Some((frame, rule))
+        }
+        modules::Answer::NoModule => {
+            memory.depends_on_more();
+            let could_be_code = (crate::arch::PAGE..1 << Frame::ADDRESS_BITS).contains(&address);
+            could_be_code.then_some((Frame::native(address as u64, 0), Rule::FRAME_POINTER))
+        }
+        modules::Answer::Unusable => {
+            memory.depends_on_more();
+            None
+        }
+    }
+}
+
+/// Counts a stack that could not be followed, and returns its depth. Frame pointers that never lead back into a module
+/// may have been any data, so only the first frame of such a tail is kept.
+#[cold]
+fn cut_short(frames: &[Frame], table: &SharedTable) -> usize {
+    table.header(Field::ShortStacks).fetch_add(1, Relaxed);
+    let is_guess = |frame: &&Frame| matches!(frame.content(), FrameContent::Native { mapping: 0, .. });
+    frames.len() - frames.iter().rev().take_while(is_guess).count().saturating_sub(1)
+}

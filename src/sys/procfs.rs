@@ -1,0 +1,54 @@
+//! Reading this process's files in `/proc`. Their lines are parsed by `heapprof_format::procfs`.
+
+use std::ffi::CStr;
+
+use super::{Fd, Result, status_at};
+use crate::arch::PAGE;
+
+pub fn resident_bytes() -> Option<u64> {
+    let mut text = [0; 128];
+    let length = Fd::open(c"/proc/self/statm", libc::O_RDONLY, 0).ok()?.read(&mut text).ok()?;
+    let pages: u64 = str::from_utf8(&text[..length]).ok()?.split(' ').nth(1)?.parse().ok()?;
+    // A process whose main thread has ended shows zeros.
+    (pages > 0).then(|| pages * PAGE as u64)
+}
+
+/// How many threads the kernel lists, a main thread that has ended among them. This opens no descriptor.
+pub fn thread_count() -> Option<u64> {
+    // The folder has two links of its own, and one for each thread.
+    let links = status_at(libc::AT_FDCWD, c"/proc/self/task".as_ptr(), 0).ok()?.st_nlink;
+    links.checked_sub(2).filter(|&threads| threads > 0)
+}
+
+/// The lines of a file, each cut to its first 256 bytes.
+pub struct Lines {
+    file: Fd,
+    buffer: [u8; 4 * PAGE],
+    /// The part of the buffer that has not been looked at.
+    unread: std::ops::Range<usize>,
+    line: [u8; 256],
+}
+
+impl Lines {
+    pub fn open(path: &CStr) -> Result<Self> {
+        Ok(Self { file: Fd::open(path, libc::O_RDONLY, 0)?, buffer: [0; _], unread: 0..0, line: [0; _] })
+    }
+
+    /// Returns `None` at the end of the file.
+    pub fn next(&mut self) -> Result<Option<&[u8]>> {
+        let mut length = 0;
+        loop {
+            for index in self.unread.by_ref() {
+                match (self.buffer[index], self.line.get_mut(length)) {
+                    (b'\n', _) => return Ok(Some(&self.line[..length])),
+                    (byte, Some(slot)) => (*slot, length) = (byte, length + 1),
+                    (_, None) => {}
+                }
+            }
+            self.unread = 0..self.file.read(&mut self.buffer)?;
+            if self.unread.is_empty() {
+                return Ok(None);
+            }
+        }
+    }
+}

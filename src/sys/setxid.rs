@@ -1,0 +1,85 @@
+//! The one owner of signal 33, SIGSETXID, which drives CPU samples and stops threads for a leak check.
+//!
+//! glibc keeps this signal for changing the user of every thread. A program cannot block, catch, ignore or wait for it
+//! through libc, so none of those functions needs a hook, and every other signal stays the program's. glibc's own handler
+//! ignores what a timer or `sigqueue` sends, and ours passes everything else on to it.
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
+
+use super::signals::{self, Handler};
+use super::{Result, process};
+
+pub const SIGNAL: c_int = 33;
+
+/// Who sent the signal.
+#[derive(Clone, Copy)]
+pub enum Sender {
+    Timer,
+    Queue,
+    Glibc,
+}
+
+/// The handler for each [`Sender`], or zero.
+static HANDLERS: [AtomicUsize; 3] = [const { AtomicUsize::new(0) }; 3];
+/// glibc installs its handler when it makes its first thread. This is set while that is still to come.
+static MAY_BE_REPLACED: AtomicBool = AtomicBool::new(false);
+
+/// Has `handler` take the signals of `sender` from now on.
+///
+/// # Safety
+/// The handler must be sound wherever the signal may interrupt a thread.
+pub unsafe fn listen(sender: Sender, handler: Handler) -> Result<()> {
+    HANDLERS[sender as usize].store(handler as usize, Release);
+    install()
+}
+
+/// Has the signals of `sender` ignored from now on, such as one that comes late.
+pub fn stop_listening(sender: Sender) {
+    HANDLERS[sender as usize].store(0, Release);
+}
+
+/// Whether glibc or we have installed a handler.
+pub fn is_handled() -> bool {
+    signals::handler_of(SIGNAL).is_ok_and(is_function)
+}
+
+/// Puts our handler back in front of glibc's. It is called on heap samples too, since libc makes some threads itself.
+#[inline(always)]
+pub fn keep_handler() {
+    if MAY_BE_REPLACED.load(Relaxed) && process::has_made_threads() {
+        _ = install();
+    }
+}
+
+fn is_function(handler: usize) -> bool {
+    handler != libc::SIG_DFL && handler != libc::SIG_IGN
+}
+
+#[cold]
+fn install() -> Result<()> {
+    let installed = signals::handler_of(SIGNAL)?;
+    if installed == dispatch as Handler as usize {
+        return Ok(());
+    }
+    if is_function(installed) {
+        HANDLERS[Sender::Glibc as usize].store(installed, Release);
+    }
+    MAY_BE_REPLACED.store(!is_function(installed), Relaxed);
+    // SAFETY: it only calls handlers that were promised to be sound.
+    unsafe { signals::install(SIGNAL, dispatch) }
+}
+
+unsafe extern "C" fn dispatch(signal: c_int, information: &libc::siginfo_t, context: &libc::ucontext_t) {
+    let sender = match information.si_code {
+        libc::SI_TIMER => Sender::Timer,
+        libc::SI_QUEUE => Sender::Queue,
+        _ => Sender::Glibc,
+    };
+    // SAFETY: the word is zero or a handler, which gets what the kernel would have given it.
+    unsafe {
+        if let Some(handler) = std::mem::transmute::<usize, Option<Handler>>(HANDLERS[sender as usize].load(Acquire)) {
+            handler(signal, information, context);
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The tables of one process, as one value.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use heapprof_format::table::layout::{Field, TextKey};
+
+use super::backing::{Backing, Threads};
+use super::blocks::{BlockTable, InheritedBlocks};
+use super::histogram::Histogram;
+use super::ledger::Ledger;
+use super::live_file::LiveFile;
+use super::policy::Policy;
+use super::shared::SharedTable;
+use super::stacks::AllStacks;
+use crate::base::thread::Guard;
+use crate::output::Log;
+use crate::process::{Process, tree};
+use crate::settings::{Scope, Settings};
+use crate::sys::{process, procfs};
+
+pub struct Tables {
+    pub shared: SharedTable,
+    /// The file that holds the shared table, with `persist`.
+    pub live_file: Option<LiveFile>,
+    pub stacks: AllStacks,
+    pub blocks: BlockTable,
+    pub ledger: Ledger,
+    pub policy: Policy,
+    /// Allocations are counted by size only with `stats_print`.
+    pub histogram: Option<Histogram>,
+}
+
+impl Tables {
+    /// Makes empty tables, which say whose they are. The process must have one thread.
+    pub fn new(settings: &Settings, process: Process, log: &Log, inherited: Option<InheritedBlocks>) -> Self {
+        let persisted = settings.persists.then(|| LiveFile::create(settings, process, log)).flatten();
+        let (live_file, shared) = persisted.unzip();
+        // Without a file only other processes lose out, and the command tells them why.
+        let in_memory = || Backing::in_memory(Threads::One).and_then(SharedTable::in_file).ok();
+        let shared = shared.or_else(in_memory).unwrap_or_else(SharedTable::unshared);
+        describe_process(&shared, settings, process);
+        Self {
+            policy: Policy::new(settings.rate, &shared),
+            shared,
+            live_file,
+            stacks: AllStacks::new(),
+            blocks: BlockTable::new(inherited),
+            ledger: Ledger::new(),
+            histogram: settings.prints_stats.then(Histogram::new),
+        }
+    }
+
+    /// The `.live` file, if there is one and it still holds the table.
+    pub fn live_file(&self) -> Option<&LiveFile> {
+        self.live_file.as_ref().filter(|file| !file.is_lost())
+    }
+
+    /// Notes the time and the resident size in the shared table.
+    pub fn note_resident_size(&self) {
+        self.shared.header(Field::ResidentBytes).store(procfs::resident_bytes().unwrap_or(0), Relaxed);
+        self.shared.header(Field::Updated).store(process::now(), Relaxed);
+    }
+}
+
+fn describe_process(table: &SharedTable, settings: &Settings, process: Process) {
+    table.header(Field::Pid).store(process.pid.into(), Relaxed);
+    table.header(Field::ParentPid).store(process::parent_id().unwrap_or(0).into(), Relaxed);
+    table.header(Field::Started).store(process::now(), Relaxed);
+    table.header(Field::Partial).store((settings.scope == Scope::Explicit).into(), Relaxed);
+    let guard = &Guard::enter();
+    table.append_text(TextKey::Host, &process::host_name(), guard);
+    table.append_text(TextKey::Command, tree::command(), guard);
+    table.append_text(TextKey::Prefix, &tree::resolve(&settings.prefix), guard);
+}
