@@ -1,10 +1,11 @@
 //! The library and the command under test. Each test process has cargo build them, so neither can be stale.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use serde_json::Value;
+use tinyjson::JsonValue;
 
 use crate::repository;
 
@@ -43,13 +44,14 @@ fn build() -> Result<Vec<PathBuf>, String> {
     if !output.status.success() {
         return Err(String::from_utf8_lossy(&output.stderr).into_owned());
     }
-    let mut files = Vec::new();
-    for message in serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>() {
-        let message = message.map_err(|error| format!("cannot read cargo's messages: {error}"))?;
-        let names = message["filenames"].as_array().into_iter().flatten();
-        files.extend(names.filter_map(Value::as_str).map(PathBuf::from));
-    }
-    Ok(files)
+    Ok(String::from_utf8_lossy(&output.stdout).lines().filter_map(files_in_message).flatten().collect())
+}
+
+/// Cargo prints one JSON message on each line. Only those about an artifact name files.
+fn files_in_message(line: &str) -> Option<Vec<PathBuf>> {
+    let message: JsonValue = line.parse().ok()?;
+    let names: &Vec<JsonValue> = message.get::<HashMap<_, _>>()?.get("filenames")?.get()?;
+    Some(names.iter().filter_map(JsonValue::get::<String>).map(PathBuf::from).collect())
 }
 
 /// The folder that cargo builds in, however it was chosen. A test's executable lies in its `debug/deps`.
