@@ -1,6 +1,7 @@
 //! Reading the stopped program into a graph of its blocks.
 //!
-//! Nothing here uses the private heap: running out of that would abandon the exclusive task with the threads still stopped.
+//! Nothing here uses the private heap: running out of that would abandon the exclusive task with the threads still
+//! stopped.
 
 use std::ops::Range;
 
@@ -22,9 +23,10 @@ use crate::sys::{Pages, own_memory, procfs};
 use crate::tables::blocks::{Block, BlockTable, FrozenBlocks};
 use crate::tables::ledger::CounterId;
 
-/// What an inherited block is charged to. The table's header lies there, so no stack has it.
+/// The counter id that inherited blocks get. The table's header lies at that offset, so no stack has it.
 pub const NO_COUNTERS: CounterId = CounterId(0);
 
+/// The blocks and the pointers between them, as they were while the threads were stopped.
 pub struct Census {
     pub(super) blocks: Pages<Block>,
     pub(super) graph: Graph,
@@ -32,7 +34,7 @@ pub struct Census {
     pub(super) doubt: Option<&'static str>,
     /// Why a block that nothing seems to point to may yet not be lost.
     pub(super) blind_spot: Option<Obstacle>,
-    /// From before the check took any memory.
+    /// The resident size from before the check took any memory.
     pub(super) resident_bytes: Option<u64>,
 }
 
@@ -41,11 +43,12 @@ pub struct Census {
 pub enum Completeness {
     AllRecorded,
     SomeUnrecorded,
-    /// Some come from an allocator whose calls reach us through trampolines.
+    /// Some blocks come from an allocator whose calls reach us through trampolines.
     Redirected,
 }
 
-/// `completeness` is asked once the other threads have stopped.
+/// Stops the other threads, and reads the roots and every block. `completeness` is called once the threads have
+/// stopped.
 pub fn take(
     live_stack_start: usize,
     completeness: impl FnOnce() -> Completeness,
@@ -63,7 +66,7 @@ pub fn take(
     let is_redirected = completeness == Completeness::Redirected;
     let has_all_blocks = completeness == Completeness::AllRecorded && barrier.is_clear && records.is_whole();
 
-    let index = Index::new(copy(&records)?)?;
+    let index = Index::new(copy_blocks(&records)?)?;
     let graph = Graph::new(index.blocks.len())?;
     let Mappings { written, module_data, program_break, main_stack } = Mappings::read()?;
     let mut memory = Memory::open(written, stop.own_id)?;
@@ -76,7 +79,7 @@ pub fn take(
     heap.exclude(&mut excluded, has_all_blocks)?;
     stacks::exclude_dead_parts(&mut excluded, &memory, stop.threads(), main_stack, runtime)?;
     excluded.add(runtime.own_module.clone())?;
-    // Last, so that it has every mapping in which we keep addresses.
+    // Our own mappings are listed last, so that the list has every one in which we keep addresses.
     own_memory::ranges().try_for_each(|range| excluded.add(range))?;
     excluded.sort();
 
@@ -96,7 +99,7 @@ pub fn take(
     Ok(Census { blocks: index.blocks, graph, doubt, blind_spot, resident_bytes })
 }
 
-fn copy(records: &FrozenBlocks) -> Result<Pages<Block>, Obstacle> {
+fn copy_blocks(records: &FrozenBlocks) -> Result<Pages<Block>, Obstacle> {
     let uncharged = |block: Block| Block::new(block.address(), block.size(), Rate::EXACT, NO_COUNTERS);
     let all = || records.own().chain(records.inherited().filter_map(uncharged));
     let mut blocks = large_table(all().count())?;
@@ -107,7 +110,7 @@ fn copy(records: &FrozenBlocks) -> Result<Pages<Block>, Obstacle> {
 struct Reading<'a> {
     memory: Memory,
     heap: GlibcHeap,
-    /// What is no root, although it lies in no block.
+    /// Memory that is not a root, although it lies in no block.
     excluded: Ranges,
     has_all_blocks: bool,
     index: &'a Index,
@@ -119,7 +122,8 @@ impl Reading<'_> {
         add_roots(self.index, &mut self.graph, words)
     }
 
-    /// The list of variables may be our copy, into which `putenv` puts the program's strings.
+    /// Adds the environment variables as roots. Their list may be our copy, into which `putenv` puts the program's
+    /// strings.
     fn add_variables(&mut self) -> Result<(), Obstacle> {
         let mut entry = environment::variables() as usize;
         while let Some([variable @ (1..)]) = self.memory.peek(entry) {
@@ -129,7 +133,7 @@ impl Reading<'_> {
         Ok(())
     }
 
-    /// Returns whether every block is glibc's.
+    /// Reads each block, and the roots between the blocks. Returns whether every block is glibc's.
     fn read_all(&mut self) -> Result<bool, Obstacle> {
         let (mut read_to, mut is_all_glibc) = (0, true);
         for block in self.index.blocks.iter() {

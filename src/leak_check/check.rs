@@ -25,7 +25,7 @@ use crate::tables::blocks::InheritedBlocks;
 pub struct LeakCheck {
     pub runtime: &'static Runtime,
     patterns: &'static [String],
-    /// Calls of some allocator are recorded without passing through the leak check's own slow path.
+    /// Whether calls of some allocator are recorded without passing through the leak check's own slow path.
     is_redirected: bool,
     has_unrecorded_blocks: AtomicBool,
     pub reallocations: ReallocBarrier,
@@ -36,7 +36,7 @@ pub struct LeakCheck {
 }
 
 impl LeakCheck {
-    /// The check that the settings ask for, and the lines to tell the user. Takes the loader's lock.
+    /// Returns the check that the settings ask for, and the lines to tell the user. It takes the loader's lock.
     pub fn new(
         settings: &Settings,
         modules: &[Module],
@@ -84,7 +84,8 @@ impl LeakCheck {
         }
     }
 
-    /// Says that a block may exist without a record. The allocator's memory then counts as a root, so no leak is made up.
+    /// Notes that a block may exist without a record. The allocator's memory then counts as a root, so no leak is made
+    /// up.
     pub fn note_unrecorded_block(&self) {
         self.has_unrecorded_blocks.store(true, Relaxed);
     }

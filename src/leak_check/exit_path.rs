@@ -11,17 +11,18 @@ use crate::stacks::{self, CheckedStack};
 use crate::sys::process;
 use crate::tables::shared::SharedTable;
 
-/// The way by which a thread came to report.
+/// How the exiting thread reached the final report.
 #[derive(Clone, Copy)]
 pub enum ExitPath<'a> {
-    /// From the program's own call to `_exit`.
+    /// It came from the program's own call to `_exit`.
     Direct(&'a Spilled),
-    /// From our handler, inside `exit` or `quick_exit`.
+    /// It is in our exit handler, inside `exit` or `quick_exit`.
     InHandler(&'a Spilled),
 }
 
 impl ExitPath<'_> {
-    /// `exit_call` is where the latest call to `exit` or `quick_exit` spilled its caller's registers.
+    /// Returns the lowest stack address that counts as a root. `exit_call` is where the latest call to `exit` or
+    /// `quick_exit` spilled its caller's registers.
     pub(super) fn live_stack_start(self, exit_call: usize, runtime: &Runtime, table: &SharedTable) -> usize {
         let (Self::Direct(spilled) | Self::InHandler(spilled)) = self;
         let here = std::ptr::from_ref(spilled) as usize;

@@ -44,10 +44,11 @@ pub unsafe fn clear(block: usize, part: Range<usize>) {
     }
 }
 
+/// Where glibc's malloc keeps its chunks and its lists of free ones.
 pub(super) struct GlibcHeap {
     /// The lists of `main_arena`, in libc's data. They point at chunks, and so into the blocks before those.
     main_lists: Range<usize>,
-    /// Empty if glibc has not used it.
+    /// The main heap, which `brk` gave. It is empty if glibc has not used it.
     program_break: Range<usize>,
     other_heaps: Ranges,
 }
@@ -63,13 +64,15 @@ impl GlibcHeap {
         Ok(Self { program_break: if main_lists.is_empty() { 0..0 } else { program_break }, main_lists, other_heaps })
     }
 
-    /// Adds what is never a root, and with `has_all_blocks` what is none if every block in it has a record.
+    /// Adds the main arena's lists, which are never roots. If every block has a record, it adds the other arenas' heaps
+    /// too.
     pub fn exclude(&self, excluded: &mut Ranges, has_all_blocks: bool) -> Result<(), Obstacle> {
         self.other_heaps.iter().filter(|_| has_all_blocks).try_for_each(|heap| excluded.add(heap))?;
         excluded.add(self.main_lists.clone())
     }
 
-    /// How many bytes the program may use of a block, as `malloc_usable_size` tells it. Nothing if it is not glibc's.
+    /// How many bytes the program may use of a block, as `malloc_usable_size` tells it. Returns `None` if the block is
+    /// not glibc's.
     #[inline]
     pub fn room(&self, memory: &mut Memory, block: usize, size: usize) -> Option<usize> {
         let word = memory.word(block.checked_sub(WORD).filter(|_| block.is_multiple_of(HEADER))?)?;
@@ -123,8 +126,9 @@ pub(super) fn is_called_directly(
     Ok(is_found)
 }
 
-/// An empty bin is two words that point two words before themselves, and the last bin is never used. Before the bins
-/// come the top chunk and the last remainder, and before those, in most versions, ten lists of small chunks.
+/// Finds the lists of `main_arena` by their pattern. An empty bin is two words that point two words before themselves,
+/// and the last bin is never used. Before the bins come the top chunk and the last remainder, and before those, in most
+/// versions, ten lists of small chunks.
 fn find_main_lists(memory: &mut Memory, runtime: &Runtime) -> Result<Range<usize>, Obstacle> {
     const BINS: usize = 127;
     const FAST_BINS: usize = 10;
@@ -147,8 +151,9 @@ fn find_main_lists(memory: &mut Memory, runtime: &Runtime) -> Result<Range<usize
     Ok(top - (0..FAST_BINS).rev().take_while(is_fast_bin).count() * WORD..end)
 }
 
-/// A heap begins with its arena, the heap before it, its size and its greatest size so far. The arena itself comes
-/// right after the header of its first heap.
+/// Returns the greatest size so far of the heap at `start`, or `None` if there is no heap. A heap begins with its
+/// arena, the heap before it, its size and its greatest size so far. The arena itself comes right after the header of
+/// its first heap.
 fn heap_bytes(memory: &Memory, start: usize) -> Option<usize> {
     let [arena, previous, bytes, most_bytes] = memory.peek(start)?;
     let has_arena = (4 * WORD..=8 * WORD).contains(&(arena % HEAP_BYTES));

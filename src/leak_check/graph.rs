@@ -15,15 +15,17 @@ impl State {
     pub const UNREACHED: Self = Self(0);
     pub const REACHABLE: Self = Self(1);
     pub const DIRECT: Self = Self(2);
-    /// Another lost block points to it. Of a cycle, one block is direct.
+    /// The block is lost, and another lost block points to it. In a cycle, one block counts as direct.
     pub const INDIRECT: Self = Self(3);
-    /// It is not this program's loss: the runtime keeps it, or the parent process made it.
+    /// The block is not this program's loss: the runtime keeps it, or the parent process made it.
     pub const UNCOUNTED: Self = Self(4);
-    /// Lost, and not yet known to be direct or indirect: a block that a walk began at, and one that it came to.
+    /// These two are lost, and not yet known to be direct or indirect. A walk began at a leader, and came to its
+    /// followers.
     const LEADER: Self = Self(5);
     const FOLLOWER: Self = Self(6);
     const FIRST_SUPPRESSED: u32 = 7;
 
+    /// The state of a block that is hidden by the suppression with this index.
     pub fn suppressed(pattern: usize) -> Self {
         Self(Self::FIRST_SUPPRESSED + pattern as u32)
     }
@@ -37,7 +39,7 @@ impl State {
 #[derive(Clone, Copy, Zeroable)]
 struct Node {
     state: State,
-    /// The block itself if it points to no other.
+    /// The first block that this one points to, or the block itself if it points to no other.
     first_target: BlockId,
     /// Where its further pointers end in `targets`. They begin where those of the block before end.
     targets_end: usize,
@@ -49,7 +51,7 @@ pub struct Graph {
     /// The block whose pointers are being added, and the last of those.
     current: BlockId,
     last_target: BlockId,
-    /// No block is on it twice, so it cannot overflow.
+    /// The blocks that a walk has yet to visit. No block is on it twice, so it cannot overflow.
     pending: Pages<BlockId>,
 }
 
@@ -60,7 +62,7 @@ impl Graph {
         Ok(Self { nodes, targets: PageVec::EMPTY, current: 0, last_target: 0, pending })
     }
 
-    /// In the order of the blocks.
+    /// The state of each block, in the order of the blocks.
     pub fn states(&mut self) -> impl Iterator<Item = &mut State> {
         self.nodes.iter_mut().map(|node| &mut node.state)
     }
@@ -87,7 +89,7 @@ impl Graph {
         self.last_target = self.current;
     }
 
-    /// Hands each state that `is_chosen` on to the unreached blocks that it leads to.
+    /// Passes each state for which `is_chosen` holds on to the unreached blocks that its block leads to.
     pub fn spread(&mut self, is_chosen: impl Fn(State) -> bool) {
         for block in 0..self.nodes.len() {
             let state = self.nodes[block].state;

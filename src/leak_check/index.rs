@@ -30,7 +30,7 @@ pub struct Index {
     buckets: PageVec<BlockId>,
 }
 
-/// An empty block can be pointed to as well.
+/// An empty block counts as one byte long, since it can be pointed to as well.
 fn end_of(block: Block) -> usize {
     block.address() + (block.size() as usize).max(1)
 }

@@ -16,11 +16,11 @@ use crate::sys::{self, Fd};
 const BATCH: usize = 8192;
 
 pub struct Mappings {
-    /// Readable pages that are in memory or in swap, but for those of files that were only read.
+    /// Readable pages that are in memory or in swap, except those of files that were only read.
     pub written: Ranges,
     /// The private mappings of files that have been written to: the data of modules.
     pub module_data: Ranges,
-    /// What `brk` has given.
+    /// The memory that `brk` has given.
     pub program_break: Range<usize>,
     pub main_stack: Range<usize>,
 }
@@ -63,7 +63,7 @@ impl Mapping {
 }
 
 impl Mappings {
-    /// `self` would be empty once the main thread has ended.
+    /// Reads the mappings from `/proc/thread-self`, because `/proc/self` lists none once the main thread has ended.
     pub fn read() -> Result<Self, Obstacle> {
         let mut lines = Lines::open(c"/proc/thread-self/smaps").map_err(|_| Obstacle::NoProc)?;
         let page_map = Fd::open(c"/proc/thread-self/pagemap", libc::O_RDONLY, 0).ok();
@@ -109,7 +109,7 @@ impl Mappings {
         for start in mapping.range.clone().step_by(BATCH * PAGE) {
             let answers = &mut answers[..BATCH.min((mapping.range.end - start) / PAGE)];
             if page_map.and_then(|file| ask_page_map(file, start, mapping.is_shared, answers)).is_none() {
-                ask_residence(start, answers);
+                ask_mincore(start, answers);
             }
             for (page, _) in answers.iter().enumerate().filter(|&(_, answer)| answer & 1 != 0) {
                 self.written.add(start + page * PAGE..start + (page + 1) * PAGE)?;
@@ -136,8 +136,8 @@ fn ask_page_map(file: &Fd, start: usize, is_shared: bool, answers: &mut [u8]) ->
     Some(())
 }
 
-/// For a process that changed its user, and so may not open its own page map.
-fn ask_residence(start: usize, answers: &mut [u8]) {
+/// Asks `mincore` which pages are in memory. A process that changed its user may not open its own page map.
+fn ask_mincore(start: usize, answers: &mut [u8]) {
     // SAFETY: the kernel writes one byte for each page.
     if unsafe { sys::call(libc::SYS_mincore, [start, answers.len() * PAGE, answers.as_mut_ptr() as usize]) }.is_err() {
         answers.fill(1);

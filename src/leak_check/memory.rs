@@ -27,7 +27,7 @@ pub struct Memory {
 }
 
 impl Reader {
-    /// Returns how many words it read, which is up to the first page that could not be.
+    /// Returns how many words it read. It stops at the first page that cannot be read.
     fn read(&self, address: usize, words: &mut [usize]) -> usize {
         let (local, remote) = ([words.as_mut_ptr() as usize, size_of_val(words)], [address, size_of_val(words)]);
         // SAFETY: the kernel writes only to `words`. Each pair has the layout of an `iovec`.
@@ -50,7 +50,7 @@ impl Reader {
 }
 
 impl Memory {
-    /// Only what is in `written` will ever be read.
+    /// Finds a way to read memory that works here. Only what is in `written` will ever be read.
     pub fn open(written: Ranges, thread: u32) -> Result<Self, Obstacle> {
         let file = || Fd::open(c"/proc/thread-self/mem", libc::O_RDONLY, 0).ok().map(Reader::File);
         let reader = Some(Reader::Call(thread)).filter(Reader::works).or_else(|| file().filter(Reader::works));
@@ -58,7 +58,7 @@ impl Memory {
         Ok(Self { reader: reader.ok_or(Obstacle::UnreadableMemory)?, written, copy, window: 0..0 })
     }
 
-    /// A few words from anywhere.
+    /// Reads a few words from any written address, without moving the window.
     pub fn peek<const N: usize>(&self, address: usize) -> Option<[usize; N]> {
         let mut words = [0; N];
         self.peek_into(address, &mut words).then_some(words)
@@ -71,7 +71,7 @@ impl Memory {
             && self.reader.read(address, words) == words.len()
     }
 
-    /// An aligned word, for a caller that moves up through memory.
+    /// Reads an aligned word through the window, which suits a caller that moves up through memory.
     #[inline]
     pub fn word(&mut self, address: usize) -> Option<usize> {
         if !self.window.contains(&address) {

@@ -5,15 +5,15 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::*};
 
-/// What a held block has in its second word, where glibc puts a mark of its own.
-const MARK: usize = 0xd1b5_4a32_d192_ed03;
+/// A held block has this in its second word, where glibc puts its own key to detect a double free.
+const HELD_KEY: usize = 0xd1b5_4a32_d192_ed03;
 
 struct Ring<const SLOTS: usize> {
     slots: [AtomicUsize; SLOTS],
     turn: AtomicUsize,
 }
 
-/// Each holds at most 4 MiB.
+/// Each ring holds at most 4 MiB.
 static SMALL: Ring<4096> = Ring::new();
 static LARGE: Ring<64> = Ring::new();
 const LARGEST_SMALL: u64 = 1 << 10;
@@ -24,7 +24,8 @@ impl<const SLOTS: usize> Ring<SLOTS> {
         Self { slots: [const { AtomicUsize::new(0) }; SLOTS], turn: AtomicUsize::new(0) }
     }
 
-    /// Two threads that get the same turn only shorten a block's stay.
+    /// Puts `block` in the place of the oldest one, and returns that. Two threads that get the same turn only shorten a
+    /// block's stay.
     #[inline(always)]
     fn exchange(&self, block: usize) -> usize {
         let turn = self.turn.load(Relaxed);
@@ -33,11 +34,11 @@ impl<const SLOTS: usize> Ring<SLOTS> {
     }
 }
 
-fn mark_of(block: usize) -> *mut usize {
+fn key_word(block: usize) -> *mut usize {
     (block as *mut usize).wrapping_add(1)
 }
 
-/// Returns the block to free in its place, or zero.
+/// Puts `block` in quarantine. Returns the block to free in its place, or zero.
 ///
 /// # Safety
 /// The block must be glibc's, and the program must have given it up.
@@ -47,7 +48,7 @@ pub unsafe fn hold(block: usize, size: u64) -> usize {
         return block;
     }
     // SAFETY: the smallest block has three words.
-    unsafe { mark_of(block).write(MARK) };
+    unsafe { key_word(block).write(HELD_KEY) };
     if size <= LARGEST_SMALL { SMALL.exchange(block) } else { LARGE.exchange(block) }
 }
 
@@ -61,6 +62,6 @@ pub unsafe fn take_back(block: usize) -> bool {
     let take =
         |slot: &AtomicUsize| slot.load(Relaxed) == block && slot.compare_exchange(block, 0, AcqRel, Relaxed).is_ok();
     // SAFETY: as the caller promises.
-    let is_marked = unsafe { mark_of(block).read_unaligned() } == MARK;
-    is_marked && SMALL.slots.iter().chain(&LARGE.slots).any(take)
+    let has_key = unsafe { key_word(block).read_unaligned() } == HELD_KEY;
+    has_key && SMALL.slots.iter().chain(&LARGE.slots).any(take)
 }

@@ -13,7 +13,7 @@ pub fn push<T: Zeroable + Copy>(list: &mut PageVec<T>, item: T) -> Result<(), Ob
     list.append(&[item]).map(drop).ok_or(Obstacle::NoMemory)
 }
 
-/// A table that is read at random, where huge pages save most of the misses in the TLB.
+/// Maps a table that is read at random, where huge pages save most of the misses in the TLB.
 #[allow(unsafe_code)]
 pub fn large_table<T: Zeroable>(length: usize) -> Result<Pages<T>, Obstacle> {
     let table = Pages::new(length).ok_or(Obstacle::NoMemory)?;
@@ -23,6 +23,7 @@ pub fn large_table<T: Zeroable>(length: usize) -> Result<Pages<T>, Obstacle> {
     Ok(table)
 }
 
+/// A set of addresses, kept as ranges. Look-ups need them in order.
 pub struct Ranges(PageVec<[usize; 2]>);
 
 impl Ranges {

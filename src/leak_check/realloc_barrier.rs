@@ -1,5 +1,5 @@
-//! Keeping reallocations and the census apart. A block has no record while it is being reallocated, so the pointers in it
-//! would be missed.
+//! Keeping reallocations and the census apart. A block has no record while it is being reallocated, so the pointers in
+//! it would be missed.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
@@ -19,12 +19,12 @@ pub struct Reallocating<'a>(&'a ReallocBarrier);
 /// No reallocation begins while this lives.
 pub(super) struct Closed<'a> {
     barrier: &'a ReallocBarrier,
-    /// This is false if one that had begun did not end, as when its thread is in a signal handler.
+    /// This is false if a reallocation that had begun did not end, as when its thread is in a signal handler.
     pub is_clear: bool,
 }
 
 impl ReallocBarrier {
-    /// Waits while the barrier is closed.
+    /// Begins a reallocation, after waiting while the barrier is closed.
     pub fn enter(&self) -> Reallocating<'_> {
         loop {
             self.under_way.fetch_add(1, SeqCst);

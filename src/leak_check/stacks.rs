@@ -13,7 +13,8 @@ use crate::arch::PAGE;
 use crate::loader::glibc::{self, __libc_stack_end, ThreadLists};
 use crate::sys::{self, process};
 
-/// A thread that is on some other stack, such as a fiber's, may come back to its own: that one then stays a root.
+/// Adds the dead part of each stack to `excluded`. A thread that is on some other stack, such as a fiber's, may come
+/// back to its own: that one then stays a root.
 pub fn exclude_dead_parts(
     excluded: &mut Ranges,
     memory: &Memory,
@@ -52,7 +53,8 @@ pub fn exclude_dead_parts(
     Ok(())
 }
 
-/// A thread may have been stopped while it changed the list, so nothing in that is trusted.
+/// The thread descriptors on one of glibc's lists. A thread may have been stopped while it changed the list, so nothing
+/// in that is trusted.
 fn descriptors(memory: &Memory, head: usize, lists: &ThreadLists) -> impl Iterator<Item = usize> {
     const MOST_THREADS: usize = 1 << 20;
     let links = std::iter::successors(Some(head), |&link| memory.peek(link).map(|[next]| next)).skip(1);

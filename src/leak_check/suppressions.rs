@@ -81,7 +81,8 @@ fn matches(pattern: &str, name: &str) -> bool {
     pieces.fold(rest, |rest, piece| Some(rest?.split_once(piece)?.1)).is_some()
 }
 
-/// For each sample that `is_wanted`, the first pattern that its innermost matching frame has.
+/// Returns for each sample the first pattern that matches its innermost matching frame. Only the frames of the samples
+/// in `is_wanted` are looked at.
 pub fn match_samples(patterns: &[String], profile: &Profile, is_wanted: &[bool]) -> Vec<Option<usize>> {
     if patterns.is_empty() {
         return vec![None; is_wanted.len()];
@@ -90,7 +91,7 @@ pub fn match_samples(patterns: &[String], profile: &Profile, is_wanted: &[bool])
     let mut locations: Vec<_> = wanted.flat_map(|(sample, _)| sample.stack.iter().copied()).collect();
     locations.sort_unstable();
     locations.dedup();
-    // In a copy, so that the profile that is written does not depend on the suppressions.
+    // Source lines are added to a copy, so that the profile that is written does not depend on the suppressions.
     let mut named = Profile {
         locations: profile.locations.clone(),
         functions: profile.functions.clone(),

@@ -10,7 +10,7 @@ use super::suppressions;
 use crate::tables::blocks::Block;
 use crate::tables::shared::SharedTable;
 
-/// Each is a type for objects, then one for bytes.
+/// The sample types that a check adds. Each pair is a type for objects, then one for bytes.
 const COLUMNS: [[&str; 2]; 4] = [
     [types::LOST_OBJECTS, types::LOST_SPACE],
     [types::INDIRECT_OBJECTS, types::INDIRECT_SPACE],

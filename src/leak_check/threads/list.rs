@@ -10,10 +10,10 @@ use crate::leak_check::obstacle::Obstacle;
 use crate::leak_check::ranges::push;
 use crate::sys::{PageVec, process};
 
-/// Returns false if `is_done` has not come true after three seconds or so.
+/// Polls `is_done`, and returns false if it has not come true after about three seconds.
 pub fn wait_until(mut is_done: impl FnMut() -> bool) -> bool {
-    const NAPS: u32 = 10_000;
-    (0..NAPS).any(|_| {
+    const MOST_POLLS: u32 = 10_000;
+    (0..MOST_POLLS).any(|_| {
         is_done() || {
             process::sleep(250_000);
             false
@@ -25,13 +25,13 @@ pub fn wait_until(mut is_done: impl FnMut() -> bool) -> bool {
 pub struct Thread {
     pub id: u32,
     pub(super) is_stopped: bool,
-    /// Zero if that is not known.
+    /// The lowest address of its stack that is in use, or zero if that is not known.
     pub live_stack_start: usize,
 }
 
 pub struct ThreadList {
     pub tasks: Tasks,
-    /// In the order of their ids.
+    /// The threads are kept in the order of their ids.
     pub threads: PageVec<Thread>,
     pub registers: PageVec<usize>,
     libc: Range<usize>,
@@ -55,16 +55,16 @@ impl ThreadList {
             }
             _ => Ok(()),
         })?;
-        let has_news = threads.len() > known;
+        let has_new_threads = threads.len() > known;
         for thread in threads.iter_mut().filter(|thread| !thread.is_stopped) {
             thread.id = if self.tasks.runs_the_program(thread.id) { thread.id } else { u32::MAX };
         }
         threads.sort_unstable_by_key(|thread| thread.id);
         threads.truncate(threads.partition_point(|thread| thread.id < u32::MAX));
-        Ok(has_news)
+        Ok(has_new_threads)
     }
 
-    /// Calls `stop` with the index of each running thread, until no thread has been started behind our back.
+    /// Calls `stop` with the index of each running thread, and repeats that until no new thread appears.
     pub fn stop_all(&mut self, mut stop: impl FnMut(&mut Self, usize) -> Result<(), Obstacle>) -> Result<(), Obstacle> {
         const MOST_ROUNDS: u32 = 64;
         for _ in 0..MOST_ROUNDS {
@@ -86,8 +86,10 @@ impl ThreadList {
         self.threads.iter().filter(|thread| !thread.is_stopped).map(|thread| thread.id)
     }
 
+    /// Records that the thread at `index` has stopped, and keeps its registers as roots.
     pub fn note_stop(&mut self, index: usize, registers: &Registers, vectors: &[usize]) -> Result<(), Obstacle> {
-        // Whoever calls libc keeps nothing in vector registers or below the stack pointer, and nor do its system calls.
+        // A caller of libc keeps nothing in vector registers or below the stack pointer, and nor do libc's system
+        // calls.
         let is_in_libc = self.libc.contains(&registers.pc);
         let (vectors, red_zone) =
             if is_in_libc && registers.is_in_system_call() { (&[][..], 0) } else { (vectors, RED_ZONE) };

@@ -32,7 +32,7 @@ impl Stop {
         Ok(Self { own_id, list, _tracer: tracer, _handler: handler })
     }
 
-    /// All that run the program's code, this one too, in the order of their ids.
+    /// All threads that run the program's code, this one too, in the order of their ids.
     pub fn threads(&self) -> &[Thread] {
         &self.list.threads
     }
@@ -41,7 +41,7 @@ impl Stop {
         &self.list.registers
     }
 
-    /// One that could not be stopped.
+    /// The id of a thread that could not be stopped, if there is one.
     pub fn running_thread(&self) -> Option<u32> {
         self.list.running().next()
     }

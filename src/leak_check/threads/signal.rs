@@ -21,8 +21,8 @@ static CONTEXT: AtomicUsize = AtomicUsize::new(0);
 pub struct Handler(());
 
 impl Handler {
-    /// Returns `None` if the signal has no handler. glibc installs one with its first thread, so any other thread is a
-    /// raw one, which may not be fit to run a handler.
+    /// Stops the running threads. Returns `None` if the signal has no handler. glibc installs one with its first
+    /// thread, so any other thread is a raw one, which may not be fit to run a handler.
     pub fn stop(list: &mut ThreadList) -> Result<Option<Self>, Obstacle> {
         if !setxid::is_handled() {
             return Ok(None);
@@ -78,7 +78,7 @@ fn stop(list: &mut ThreadList, index: usize) -> Result<bool, Obstacle> {
 }
 
 extern "C" fn hold(_: c_int, info: &libc::siginfo_t, context: &libc::ucontext_t) {
-    /// Longer than the rest of an exit takes.
+    /// This is longer than the rest of an exit takes.
     const LINGER_SECONDS: u32 = 5;
     if ASKED.compare_exchange(info.si_errno as u32, 0, AcqRel, Relaxed).is_ok() {
         CONTEXT.store(std::ptr::from_ref(context) as usize, Release);
@@ -86,7 +86,8 @@ extern "C" fn hold(_: c_int, info: &libc::siginfo_t, context: &libc::ucontext_t)
     while IS_HOLDING.load(Acquire) {
         process::sleep(2_000_000);
     }
-    // The call cannot be restarted from here. To the program, a thread that lingers until the end is still in it.
+    // An interrupted system call cannot be restarted from here. To the program, a thread that lingers until the end is
+    // still in it.
     if Registers::of_context(context).was_interrupted() {
         while exclusive::is_anybody_running() {
             process::sleep(10_000_000);

@@ -21,8 +21,8 @@ impl Tasks {
             Some(Self { folder, process_id: process::id()?, own_id: process::thread_id()? })
         };
         let mut tasks = open().ok_or(Obstacle::NoProc)?;
-        // The /proc of another pid namespace has other numbers, which here may be a stranger's. They are of no use, but
-        // nor are they needed by a thread that is alone.
+        // The /proc of another pid namespace has other ids, which here may belong to another process. They are of no
+        // use, but a thread that is alone does not need them.
         if !tasks.runs_the_program(tasks.own_id) {
             let mut count = 0;
             tasks.each(|_| {
@@ -55,7 +55,7 @@ impl Tasks {
         }
     }
 
-    /// False for a thread that has ended, and for the kernel's own workers.
+    /// Returns false for a thread that has ended, and for the kernel's own workers.
     pub fn runs_the_program(&self, id: u32) -> bool {
         const EXITING_OR_IO_WORKER: u32 = 0x4 | 0x10;
         let (mut path, mut text) = ([0u8; 32], [0u8; 256]);

@@ -30,7 +30,7 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    /// Nothing if there can be no tracer.
+    /// Starts a tracer, which stops the running threads. Returns `None` if there can be no tracer.
     pub fn stop(list: &mut ThreadList) -> Result<Option<Self>, Obstacle> {
         // Without an exit signal, the program hears nothing of the child, and its own `wait` does not find it.
         const FLAGS: usize = (libc::CLONE_VM | libc::CLONE_FS | libc::CLONE_FILES | libc::CLONE_UNTRACED) as usize;
@@ -50,7 +50,7 @@ impl Tracer {
         STAGE.store(STOPPING, Release);
         while STAGE.load(Acquire) != HOLDING {
             if reap(id, libc::WNOHANG) != Ok(None) {
-                // It was killed, and the kernel has let its threads go.
+                // The tracer was killed, and the kernel has let its threads go.
                 let own_id = job.list.tasks.own_id;
                 for thread in job.list.threads.iter_mut().filter(|thread| thread.id != own_id) {
                     (thread.is_stopped, thread.live_stack_start) = (false, 0);
@@ -80,7 +80,8 @@ fn reap(id: usize, options: i32) -> sys::Result<Option<i32>> {
     found.map(|found| (found != 0).then_some(status))
 }
 
-/// The tracer's whole life. It has the signal mask of the thread that made it, and must leave that thread's TLS as it is.
+/// The tracer's main function. It has the signal mask of the thread that made it, and must leave that thread's TLS as
+/// it is.
 ///
 /// # Safety
 /// `job` must be the address of a [`Job`], which the tracer may use from the stage `STOPPING` until it sets `HOLDING`.
@@ -90,7 +91,7 @@ unsafe extern "C" fn trace(job: usize) {
     if !wait_until(|| STAGE.load(Acquire) == STOPPING) {
         return;
     }
-    // Each is a thread, and the signal that it was about to take.
+    // Each entry is a thread, and the signal that it was about to take.
     let mut held = PageVec::<[usize; 2]>::EMPTY;
     // SAFETY: at this stage the job is ours.
     let job = unsafe { &mut *(job as *mut Job) };
