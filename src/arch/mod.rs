@@ -1,5 +1,5 @@
-//! What depends on the processor: registers, unwind rules, and all machine code. It imports no other layer, so its stubs
-//! are macros that are told which symbols to name.
+//! What depends on the processor: registers, unwind rules, and all machine code. It imports no other layer, so its
+//! stubs are macros that are told which symbols to name.
 //!
 //! The list below is the interface. Another processor is another folder that provides the same items.
 

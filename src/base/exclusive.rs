@@ -1,8 +1,8 @@
 //! Exclusive tasks: our longer jobs, such as starting, forking and reporting. Only these may use `Vec` and the rest of
 //! the private heap.
 //!
-//! One task runs at a time, with signals blocked, on a stack of our own. If it panics or runs out of memory, only the task
-//! ends.
+//! One task runs at a time, with signals blocked, on a stack of our own. If it panics or runs out of memory, only the
+//! task ends.
 
 #![allow(unsafe_code)]
 
@@ -127,7 +127,8 @@ impl Drop for Cleanup {
     }
 }
 
-/// Lends `job` a descriptor or a mapping, and releases that even if the task is abandoned, which runs no other destructor.
+/// Lends `job` a descriptor or a mapping, and releases that even if the task is abandoned, which runs no other
+/// destructor.
 pub fn owning<T, R>(resource: T, job: impl FnOnce(&T) -> R) -> R {
     unsafe fn drop_copy<T>(value: *const ()) {
         // SAFETY: the pointer is to a `T` whose own frame will never go on, and so never drop it.
@@ -142,7 +143,8 @@ pub fn owning<T, R>(resource: T, job: impl FnOnce(&T) -> R) -> R {
     job(&resource)
 }
 
-/// Ends this thread's task for want of memory, where Rust would abort the program. Returns if the thread is in none.
+/// Ends this thread's task for want of memory, where Rust would abort the program. It returns only if the thread is in
+/// no task.
 pub(super) fn abandon() {
     if !is_running() {
         return;

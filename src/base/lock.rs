@@ -1,8 +1,8 @@
 //! Short locks that give up rather than hang the program.
 //!
 //! They are taken in this order: the exclusive task; a workspace; the module history, the interpreter's buffers or the
-//! stack index; the table's appender. No other lock is taken while a shard of the block table or a stripe of the ledger is
-//! held. No lock is taken around `fork`, so a child may find any of them held by a thread that it does not have.
+//! stack index; the table's appender. No other lock is taken while a shard of the block table or a stripe of the ledger
+//! is held. No lock is taken around `fork`, so a child may find any of them held by a thread that it does not have.
 
 #![allow(unsafe_code)]
 
@@ -18,10 +18,11 @@ use crate::sys::process;
 const SPINS: u32 = 64;
 const YIELDS: u32 = 16;
 const NAP_NANOSECONDS: u32 = 200_000;
-/// At least four seconds.
+/// Together these sleeps last at least four seconds.
 const NAPS: u32 = 20_000;
 
-/// Aligned so that no two locks share a cache line, nor a pair that is fetched together.
+/// A spin lock whose wait can time out. It is aligned so that no two locks share a cache line, nor a pair that is
+/// fetched together.
 #[repr(align(128))]
 pub struct Lock<T> {
     mutex: ManuallyDrop<SpinMutex<T>>,

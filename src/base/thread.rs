@@ -8,12 +8,12 @@ use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::sampler::{Gap, Random};
 
-/// It comes out of every thread's stack, so it stays within the 64 bytes of `csrc/thread_state.c`.
+/// One thread's state. It comes out of every thread's stack, so it stays within the 64 bytes of `csrc/thread_state.c`.
 #[repr(C)]
 pub struct Thread {
-    /// First, because the stubs spend its countdown.
+    /// This comes first, because the stubs spend its countdown.
     pub gap: Gap,
-    /// For calls that are counted in the slow path alone, where the stubs must not spend.
+    /// The gap for calls that are counted only in the slow path, so that the stubs must not spend it.
     pub slow_gap: Gap,
     pub random: Random,
     /// The thread's own stack. The high end is zero until it has been looked for.
@@ -22,13 +22,13 @@ pub struct Thread {
     pub workspace: Cell<u8>,
     /// How many [`Guard`]s the thread holds.
     depth: Cell<u8>,
-    /// The thread's allocations are being made on our behalf, and are not the program's.
+    /// This is set while the thread's allocations are being made on our behalf, and are not the program's.
     in_own_work: Cell<bool>,
 }
 
 const _: () = assert!(size_of::<Thread>() <= 64 && std::mem::offset_of!(Thread, gap) == 0);
 
-/// The reference cannot leave the thread, since `Thread` is not `Sync`.
+/// This thread's state. The reference cannot leave the thread, since `Thread` is not `Sync`.
 #[inline(always)]
 pub fn current() -> &'static Thread {
     // SAFETY: the storage is large and aligned enough, begins as zeros, and is only reached through cells.
@@ -63,7 +63,8 @@ impl Thread {
         self.in_own_work.get()
     }
 
-    /// Whether the thread is in one of our slow paths. Seen from outside one, a signal has interrupted it.
+    /// Whether the thread is in one of our slow paths. If code outside them sees true, it is in a signal handler that
+    /// interrupted one.
     pub fn is_guarded(&self) -> bool {
         self.depth.get() > 0
     }

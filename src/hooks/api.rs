@@ -14,7 +14,8 @@ use crate::session::{self, Session};
 use crate::stats;
 use crate::tables::policy;
 
-/// Starts the profile if need be, since a constructor that runs before ours may call the API.
+/// Returns this process's session. It starts the profile if need be, since a constructor that runs before ours may call
+/// the API.
 fn own_session() -> Option<&'static Session> {
     preload::session().and_then(|_| session::own())
 }

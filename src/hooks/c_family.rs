@@ -53,7 +53,7 @@ unsafe extern "C-unwind" fn slow_malloc(size: usize, _: usize, _: usize, _: usiz
     unsafe { intercept(&malloc::HOOK, Shape::MALLOC, Route::Hook, [size, 0, 0, 0], caller) }
 }
 
-/// The same for free.
+/// [`intercept::any`], compiled for free alone.
 unsafe extern "C-unwind" fn slow_free(block: usize, _: usize, _: usize, _: usize, _: &Entry, caller: Caller) {
     // SAFETY: the stub passes free's argument.
     unsafe { intercept(&free::HOOK, Shape::FREE, Route::Hook, [block, 0, 0, 0], caller) };

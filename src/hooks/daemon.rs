@@ -1,4 +1,5 @@
-//! `daemon`. The parent leaves libc's through an inner `_exit`, which would lose the profile of the program's start-up.
+//! `daemon`. In libc's version the parent leaves through an inner `_exit`, which would lose the profile of the
+//! program's start-up.
 
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -16,7 +17,7 @@ hooks! {
 /// This is set if some other library than libc has a function of this name, which then does the work.
 static IS_NEXT_FOREIGN: AtomicBool = AtomicBool::new(false);
 
-/// Is called once the hook is bound. Takes the loader's lock.
+/// Notes whether the next `daemon` is libc's. It must be called after the hook is bound, and takes the loader's lock.
 pub fn check_next() {
     let libc_code = next::address_of(c"gnu_get_libc_version").map_or(0..0, link_map::code_around);
     IS_NEXT_FOREIGN.store(!libc_code.contains(&daemon::HOOK.address()), Relaxed);

@@ -7,14 +7,14 @@
 //! }
 //! ```
 //!
-//! This exports `mlockall` as a stub that jumps to `lock_all`, which finds libc's function as `mlockall::HOOK.get()`. The
-//! stubs are those of `arch`. A list that `preload.rs` does not bind is reported as dead code.
+//! This exports `mlockall` as a stub that jumps to `lock_all`, which finds libc's function as `mlockall::HOOK.get()`.
+//! The stubs are those of `arch`. A list that `preload.rs` does not bind is reported as dead code.
 
 use crate::loader::Next;
 
 /// A hook that has to look up what it forwards to.
 pub trait Bind: Sync {
-    /// Takes the loader's lock.
+    /// Looks up the next function. This takes the loader's lock.
     fn bind(&self);
 }
 

@@ -1,4 +1,4 @@
-//! The `exec` family. glibc's functions call one another directly, so each needs a hook of its own.
+//! The `exec` functions. glibc's functions call one another directly, so each needs a hook of its own.
 //!
 //! They may be called from a signal handler or a `vfork` child. The contract of each is that of its namesake in libc.
 
@@ -30,7 +30,7 @@ hooks! {
 unsafe extern "C" fn execve(path: Text, arguments: List, variables: List) -> c_int {
     // SAFETY: the caller's contract is execve's.
     unsafe {
-        let variables = with_filters(variables);
+        let variables = with_seccomp_filters(variables);
         forward(&execve::HOOK, Program::at(path), |next| next(path, arguments, variables))
     }
 }
@@ -48,7 +48,7 @@ unsafe extern "C" fn execv(path: Text, arguments: List) -> c_int {
 unsafe extern "C" fn execvpe(name: Text, arguments: List, variables: List) -> c_int {
     // SAFETY: the caller's contract is execvpe's.
     unsafe {
-        let variables = with_filters(variables);
+        let variables = with_seccomp_filters(variables);
         forward(&execvpe::HOOK, Program::OnPath(name), |next| next(name, arguments, variables))
     }
 }
@@ -66,7 +66,7 @@ unsafe extern "C" fn execvp(name: Text, arguments: List) -> c_int {
 unsafe extern "C" fn fexecve(file: c_int, arguments: List, variables: List) -> c_int {
     // SAFETY: the caller's contract is fexecve's.
     unsafe {
-        let variables = with_filters(variables);
+        let variables = with_seccomp_filters(variables);
         forward(&fexecve::HOOK, Program::At(file, c"".as_ptr()), |next| next(file, arguments, variables))
     }
 }
@@ -74,7 +74,7 @@ unsafe extern "C" fn fexecve(file: c_int, arguments: List, variables: List) -> c
 unsafe extern "C" fn execveat(folder: c_int, path: Text, arguments: List, variables: List, flags: c_int) -> c_int {
     // SAFETY: the caller's contract is execveat's.
     unsafe {
-        let variables = with_filters(variables);
+        let variables = with_seccomp_filters(variables);
         forward(&execveat::HOOK, Program::At(folder, path), |next| next(folder, path, arguments, variables, flags))
     }
 }
@@ -85,7 +85,8 @@ unsafe extern "C" fn execle(path: Text, arguments: List) -> c_int {
     unsafe { execve(path, arguments, (*arguments.add(environment::entries(arguments).count() + 1)).cast()) }
 }
 
-/// This also binds the hooks, so every one of them calls it first.
+/// Whether seccomp filters must be passed on to the new program. This also binds the hooks, so each of them calls it
+/// first.
 fn passes_filters_on() -> bool {
     preload::start_if_needed();
     exec::passes_filters_on()
@@ -93,7 +94,7 @@ fn passes_filters_on() -> bool {
 
 /// # Safety
 /// `variables` must be null, or a list of strings.
-unsafe fn with_filters(variables: List) -> List {
+unsafe fn with_seccomp_filters(variables: List) -> List {
     // SAFETY: as the caller promises.
     if passes_filters_on() { unsafe { seccomp::pass_on(variables) } } else { variables }
 }

@@ -19,7 +19,8 @@ use crate::tables::policy;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Counting {
     InStubs,
-    /// This is for an allocator whose functions may call one another through our hooks, which would count a block twice.
+    /// This is for an allocator whose functions may call one another through our hooks, which would count a block
+    /// twice.
     InSlowPath,
     /// With `scope:explicit` the hooks count nothing, and only watch for frees.
     ApiOnly,
@@ -27,7 +28,7 @@ pub enum Counting {
 
 static COUNTING: AtomicU8 = AtomicU8::new(Counting::InStubs as u8);
 
-/// Of several choices, the one that is listed last holds.
+/// Sets where bytes are counted. If it is called more than once, the variant that [`Counting`] lists last wins.
 pub fn set_counting(counting: Counting) {
     COUNTING.fetch_max(counting as u8, Relaxed);
 }
@@ -48,7 +49,8 @@ pub unsafe extern "C-unwind" fn any(
     unsafe { intercept(entry, entry.shape, entry.route, [first, second, third, fourth], caller) }
 }
 
-/// `shape` and `route` are the entry's. Given as constants, they compile to code for that function alone.
+/// Forwards one call, and records what it allocates and frees. `shape` and `route` are the entry's. Given as constants,
+/// they compile to code for that function alone.
 ///
 /// # Safety
 /// The arguments must be valid for the entry's function.
@@ -138,7 +140,8 @@ impl<'call> Allocation<'call> {
         located
     }
 
-    /// `block` is zero if the allocation failed. Returns whether the allocator called one of our hooks.
+    /// Records the allocation if it is sampled. `block` is zero if the allocation failed. Returns whether the allocator
+    /// called one of our hooks.
     #[inline(always)]
     pub fn finish(self, block: usize) -> bool {
         self.finish_at(block, None)

@@ -1,5 +1,5 @@
-//! The slow path of the C allocator's functions during a leak check. It wraps the usual one, and keeps stale pointers out
-//! of new blocks, dead frames and registers.
+//! The slow path of the C allocator's functions during a leak check. It wraps the usual one, and keeps stale pointers
+//! out of new blocks, dead frames and registers.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -15,7 +15,7 @@ use crate::session::{self, Session};
 use crate::tables::filter::Hint;
 use crate::tables::policy;
 
-/// The slow stubs read this.
+/// Whether the leak check is on. The slow stubs read this.
 pub static IS_ON: AtomicBool = AtomicBool::new(false);
 
 pub fn turn_on() {

@@ -26,17 +26,20 @@ extern "C" fn lock_all(flags: c_int) -> c_int {
     let Some(next) = mlockall::HOOK.get() else { return -1 };
     let errno_before = sys::errno();
     let status = next(flags);
-    if status != 0 && sys::errno() == Errno(libc::ENOMEM) && exclusive::run(|| lock_the_programs(flags)) == Ok(Ok(())) {
+    if status != 0
+        && sys::errno() == Errno(libc::ENOMEM)
+        && exclusive::run(|| lock_program_mappings(flags)) == Ok(Ok(()))
+    {
         sys::set_errno(errno_before);
         return 0;
     }
     status
 }
 
-fn lock_the_programs(flags: c_int) -> sys::Result<()> {
+fn lock_program_mappings(flags: c_int) -> sys::Result<()> {
     let limit = process::limit(libc::RLIMIT_MEMLOCK)?.rlim_cur;
     let fits = |ranges: &Vec<Range<usize>>| ranges.iter().map(|range| range.len() as u64).sum::<u64>() <= limit;
-    let ranges = programs_ranges().filter(fits).ok_or(Errno(libc::ENOMEM))?;
+    let ranges = program_mappings().filter(fits).ok_or(Errno(libc::ENOMEM))?;
     for range in ranges {
         // SAFETY: locking changes no contents.
         let locked = unsafe {
@@ -58,8 +61,8 @@ fn lock_the_programs(flags: c_int) -> sys::Result<()> {
     Ok(())
 }
 
-/// What is mapped, less what is ours.
-fn programs_ranges() -> Option<Vec<Range<usize>>> {
+/// The mapped address ranges, without those that are ours.
+fn program_mappings() -> Option<Vec<Range<usize>>> {
     let (mut lines, mut ranges) = (Lines::open(c"/proc/thread-self/maps").ok()?, Vec::new());
     while let Some(line) = lines.next().ok()? {
         ranges.extend(MapsLine::parse(line).map(|mapping| mapping.range.start as usize..mapping.range.end as usize));

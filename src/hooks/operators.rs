@@ -23,14 +23,14 @@ unsafe extern "C" {
     fn heapprof_substitute_new();
 }
 
-/// The stubs pass a pointer to the entry, which is also one to the whole.
+/// One form of `new` or `delete`. The stubs pass a pointer to its entry, which is also a pointer to the whole.
 #[repr(C)]
 pub struct Operator {
     entry: Entry,
     exported: Stub,
     /// The fast path, for when the operator is the allocator's own.
     fast: Stub,
-    /// For when no operator follows ours.
+    /// The stub that does the operator's job when there is no next operator.
     substitute: Stub,
 }
 
@@ -142,7 +142,7 @@ hidden_alias!("heapprof_finish_new", finish_new);
 hidden_alias!("heapprof_try_new", try_new);
 hidden_alias!("heapprof_find_new", find_new);
 
-/// Returns the function to call.
+/// Begins the allocation, and returns the operator to call.
 ///
 /// # Safety
 /// `sp` and `bp` must be those of the operator's caller, and `call` must be finished before the operator returns.
@@ -153,7 +153,7 @@ unsafe extern "C" fn begin_new(call: &mut Call, operator: &'static Operator, siz
     if preload::next_allocator().is_some() { operator.entry.next.address() } else { operator.substitute as usize }
 }
 
-/// Also runs when the operator throws.
+/// Finishes the allocation, and picks the path of later calls. It also runs when the operator throws.
 unsafe extern "C" fn finish_new(call: &Call) {
     // SAFETY: `begin_new` came first.
     let (Operator { entry, fast, .. }, allocation) = unsafe { call.state.assume_init() };
@@ -171,8 +171,8 @@ extern "C" fn try_new(operator: &Operator, size: usize, alignment: usize) -> *mu
     unsafe { if is_aligned { libc::memalign(alignment, size.max(1)) } else { libc::malloc(size.max(1)) } }
 }
 
-/// The operator of a C++ runtime, which is loaded if need be. Returns zero if there is none. This takes the loader's lock,
-/// but only when an allocation has failed in a program that started without such a runtime.
+/// The operator of a C++ runtime, which is loaded if need be. Returns zero if there is none. This takes the loader's
+/// lock, but only when an allocation has failed in a program that started without such a runtime.
 extern "C" fn find_new(operator: &Operator) -> usize {
     let attempts =
         [(c"libstdc++.so.6", libc::RTLD_NOLOAD), (c"libc++.so.1", libc::RTLD_NOLOAD), (c"libstdc++.so.6", 0)];

@@ -13,7 +13,7 @@ use crate::redirect;
 use crate::session::{self, ExitKind, Hooks, Session};
 use crate::settings::{Scope, Settings};
 
-/// Every hook but those of the allocator's functions, which are bound first.
+/// Every hook except those of the allocator's functions, which are bound first.
 static FUNCTION_HOOKS: [&[&dyn Bind]; 6] =
     [exit::HOOKS, daemon::HOOKS, memory_lock::HOOKS, system_calls::HOOKS, exec::HOOKS, threads::HOOKS];
 

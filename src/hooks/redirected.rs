@@ -11,8 +11,8 @@ use crate::redirect::SlowPaths;
 
 pub static SLOW_PATHS: SlowPaths = SlowPaths { usual: intercept::any, throwing, framed: framed_stubs!(on_unwind) };
 
-/// A personality routine that ends the suspension of the countdown when an exception passes. It asks the unwinder nothing,
-/// so it suits a program that carries its own.
+/// A personality routine that ends the suspension of the countdown when an exception passes. It asks the unwinder
+/// nothing, so it suits a program that carries its own.
 extern "C" fn on_unwind(_version: i32, actions: i32) -> i32 {
     const CLEANUP_PHASE: i32 = 2;
     const CONTINUE_UNWIND: i32 = 8;
@@ -32,7 +32,7 @@ struct ThrowingCall<'call> {
 // This does what `intercept::any` does for a function that returns a new block.
 throwing_stub!(throwing, ThrowingCall<'static>, begin, finish, on_unwind);
 
-/// Returns the function to call.
+/// Begins the allocation, and returns the function to call.
 unsafe extern "C" fn begin<'call>(call: &mut ThrowingCall<'call>, entry: &Entry, caller: Caller<'call>) -> usize {
     // SAFETY: the stub passes the function's own arguments.
     let size = entry.shape.size().map_or(0, |size| unsafe { requested_bytes(size, &call.arguments) });

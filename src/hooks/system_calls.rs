@@ -72,7 +72,8 @@ unsafe fn call(next: &Next<Syscall>, first: c_long, [a, b, c, d, e, f]: [usize; 
     next.get().map_or(-1, |next| unsafe { next(first, a, b, c, d, e, f) })
 }
 
-/// The copy is in force before the filter is, since that may take hold of every thread at once.
+/// Runs `install`, and withdraws our copy of the seccomp filter if that fails. The copy is in force before the real one
+/// is, since that may take hold of every thread at once.
 fn installing<T: Copy + Into<i64>>(filter: Option<&Filter>, install: impl FnOnce() -> T) -> T {
     filter.inspect(|filter| cpu_sampling::before_sandbox(filter));
     let result = install();
@@ -93,20 +94,21 @@ unsafe fn expect_mode(mode: usize, program: usize) -> Option<&'static Filter> {
     }
 }
 
-/// Starts the profile while that is still possible. A `vfork` child's filter is not ours, though its memory is.
+/// Whether to copy a seccomp filter: a `vfork` child's is not ours, though its memory is. This also starts the profile,
+/// while that is still possible.
 fn may_copy() -> bool {
     preload::session();
     !session::is_borrowing_memory()
 }
 
-/// Programs pass a null or bad pointer on purpose, to learn whether the kernel has filters.
+/// Copies the seccomp filter at `address`, if it can be read. Programs pass a null or bad pointer on purpose, to learn
+/// whether the kernel supports seccomp filters.
 ///
-/// # Safety
-/// `address` must be null or a filter's, unless the kernel can be asked whether it is readable.
+/// # Safety `address` must be null or point to a `sock_fprog`, unless the kernel can be asked whether it is readable.
 unsafe fn expect_program(address: usize, reach: Reach) -> Option<&'static Filter> {
     let can_read = |start: usize, bytes: usize| {
         let mut pages = (start & !(arch::PAGE - 1)..start.saturating_add(bytes)).step_by(arch::PAGE);
-        // An earlier filter may forbid asking. A pointer that is not null is then taken at its word.
+        // An earlier seccomp filter may forbid asking. A pointer that is not null is then taken at its word.
         start >= arch::PAGE && !pages.any(is_known_unreadable)
     };
     if !may_copy() || !can_read(address, size_of::<libc::sock_fprog>()) {

@@ -13,7 +13,7 @@ use crate::session::cpu_sampling;
 use crate::settings;
 use crate::sys::setxid;
 
-/// Both functions take no more than this, all in registers.
+/// The type of both functions. Neither takes more than four arguments, all in registers.
 type Create = unsafe extern "C" fn(usize, usize, usize, usize) -> c_int;
 
 hooks! {
@@ -25,7 +25,7 @@ hooks! {
 static POSIX: Dispatch = Dispatch::new(create_posix_thread as *const ());
 static ISO: Dispatch = Dispatch::new(create_iso_thread as *const ());
 
-// It leaves no frame of ours, through which `pthread_exit` or a cancellation would have to unwind.
+// This stub leaves no frame of ours, through which `pthread_exit` or a cancellation would have to unwind.
 prefixing_stub!(run_thread, begin_thread);
 
 unsafe extern "C" fn create_posix_thread(thread: usize, attributes: usize, routine: usize, argument: usize) -> c_int {

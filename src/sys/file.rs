@@ -34,7 +34,7 @@ fn status(descriptor: i32) -> Result<libc::stat> {
 pub struct Fd(i32);
 
 impl Fd {
-    /// Far above what most programs use, yet low enough to keep the kernel's table, and so `fork`, cheap.
+    /// This is far above what most programs use, yet low enough to keep the kernel's table, and so `fork`, cheap.
     pub const HIGH_NUMBER: u64 = 4096;
 
     pub fn open(path: &CStr, flags: i32, mode: u32) -> Result<Self> {
@@ -60,7 +60,8 @@ impl Fd {
     /// A copy of `descriptor` that leaves the low numbers to the program.
     pub fn duplicate_high(descriptor: i32) -> Result<Self> {
         let end = super::process::limit(libc::RLIMIT_NOFILE)?.rlim_cur.min(Self::HIGH_NUMBER);
-        // Leave room for the next copy: when the kernel enlarges the table of a process with threads, it waits for them.
+        // Leave room for the next copy: when the kernel enlarges the table of a process with threads, it waits for
+        // them.
         Self::duplicate(descriptor, end.saturating_sub(4).max(end / 2))
             .or_else(|_| Self::duplicate(descriptor, end / 2))
     }
@@ -122,7 +123,7 @@ impl Fd {
         Ok(())
     }
 
-    /// False if a write would still block after `milliseconds`.
+    /// Returns false if a write would still block after `milliseconds`.
     fn becomes_writable(&self, milliseconds: usize) -> bool {
         let mut wanted = libc::pollfd { fd: self.0, events: libc::POLLOUT, revents: 0 };
         // SAFETY: there is one `pollfd`, as the call is told.

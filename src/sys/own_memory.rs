@@ -8,7 +8,8 @@ use crate::arch::PAGE;
 pub const MOST_MAPPINGS: usize = 8192;
 const LENGTH_BITS: u32 = 28;
 
-/// A first page above a number of pages, or zero. Being one word, an entry is whole in any fork child or signal handler.
+/// Each slot has a mapping's first page in its high bits and its number of pages in the low ones, or is zero. Being one
+/// word, it is whole in any fork child or signal handler.
 static SLOTS: [AtomicU64; MOST_MAPPINGS] = [const { AtomicU64::new(0) }; MOST_MAPPINGS];
 static SLOTS_USED: AtomicUsize = AtomicUsize::new(0);
 static HAS_OVERFLOWED: AtomicBool = AtomicBool::new(false);
@@ -28,7 +29,7 @@ fn used_slots() -> &'static [AtomicU64] {
     &SLOTS[..SLOTS_USED.load(Relaxed)]
 }
 
-/// For a mapping that has just been made. Returns `start`.
+/// Adds a mapping that has just been made to the list. Returns `start`.
 pub fn note(start: usize, bytes: usize) -> usize {
     let entry = pack(start..start + bytes);
     let claim = |slot: &AtomicU64| slot.load(Relaxed) == 0 && slot.compare_exchange(0, entry, Relaxed, Relaxed).is_ok();
@@ -48,7 +49,8 @@ pub fn stay_unlocked() {
     STAYS_UNLOCKED.store(true, Relaxed);
 }
 
-/// For a range that is about to be unmapped: afterwards the program may be given it. It may cut across mappings.
+/// Takes a range off the list before it is unmapped, since the program may then be given it. The range may cut across
+/// mappings.
 pub fn forget(start: usize, bytes: usize) {
     let end = (start + bytes).next_multiple_of(PAGE);
     for slot in used_slots() {

@@ -74,7 +74,7 @@ pub struct PageVec<T> {
 impl<T: Zeroable + Copy> PageVec<T> {
     pub const EMPTY: Self = Self { pages: Pages::EMPTY, length: 0 };
 
-    /// Returns where the items went, or nothing if there was no memory.
+    /// Returns where the items went, or `None` if there was no memory.
     pub fn append(&mut self, items: &[T]) -> Option<std::ops::Range<usize>> {
         let range = self.length..self.length + items.len();
         if range.end > self.pages.len() {
@@ -179,12 +179,12 @@ pub fn is_readable(address: usize) -> bool {
     matches!(probe(address), Ok(_) | Err(Errno(libc::EAGAIN | libc::ETIMEDOUT | libc::EINTR)))
 }
 
-/// Not the opposite of [`is_readable`]: in a sandbox that forbids asking, both are false.
+/// This is not the opposite of [`is_readable`]: in a sandbox that forbids asking, both are false.
 pub fn is_known_unreadable(address: usize) -> bool {
     probe(address) == Err(Errno(libc::EFAULT))
 }
 
-/// futex is the call that nearly every sandbox allows.
+/// Has the kernel read a word at `address`. It uses futex, which nearly every sandbox allows.
 fn probe(address: usize) -> Result<usize> {
     const UNLIKELY_VALUE: usize = 0x6a09_e667;
     let no_time = libc::timespec { tv_sec: 0, tv_nsec: 0 };

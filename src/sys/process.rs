@@ -20,7 +20,8 @@ pub fn thread_id() -> Option<u32> {
     unsafe { call(libc::SYS_gettid, []) }.ok().map(|id| id as u32)
 }
 
-/// Whether libc has ever made a thread, here or in an ancestor that forked this process. It does not know of a raw `clone`.
+/// Whether libc has ever made a thread, here or in an ancestor that forked this process. It does not know of a raw
+/// `clone`.
 #[inline(always)]
 pub fn has_made_threads() -> bool {
     unsafe extern "C" {
@@ -39,7 +40,7 @@ pub fn uptime() -> u64 {
     read_clock(libc::CLOCK_MONOTONIC)
 }
 
-/// Nanoseconds, or zero if a sandbox will not say.
+/// The clock's time in nanoseconds, or zero if a sandbox will not say.
 pub fn read_clock(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the buffer is a whole `timespec`.

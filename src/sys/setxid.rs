@@ -1,8 +1,8 @@
 //! The one owner of signal 33, SIGSETXID, which drives CPU samples and stops threads for a leak check.
 //!
 //! glibc keeps this signal for changing the user of every thread. A program cannot block, catch, ignore or wait for it
-//! through libc, so none of those functions needs a hook, and every other signal stays the program's. glibc's own handler
-//! ignores what a timer or `sigqueue` sends, and ours passes everything else on to it.
+//! through libc, so none of those functions needs a hook, and every other signal stays the program's. glibc's own
+//! handler ignores what a timer or `sigqueue` sends, and ours passes everything else on to it.
 
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};

@@ -6,12 +6,12 @@ use super::{Errno, Result, call, process};
 
 type Set = u64;
 
-/// Every signal but the trap of a sandbox. The kernel kills a thread that blocks that one.
+/// Every signal but SIGSYS, the trap of a sandbox. The kernel kills a thread that blocks that one.
 const ALL_BLOCKABLE: Set = !only(libc::SIGSYS);
 
-/// What a write of ours can raise.
+/// The signals that a write of ours can raise.
 const FROM_WRITING: Set = only(libc::SIGPIPE) | only(libc::SIGXFSZ);
-/// What the time that we take can raise.
+/// The signals that the program's timers can raise while we work.
 const FROM_TIMERS: Set = only(libc::SIGALRM) | only(libc::SIGVTALRM) | only(libc::SIGPROF) | only(libc::SIGXCPU);
 
 /// While this lives, the thread takes no signal. Those that our writes raise meanwhile are discarded.
@@ -27,7 +27,8 @@ impl Blocked {
         Self { previous_mask, already_pending: pending(), discarded: FROM_WRITING }
     }
 
-    /// For work at exit: without us, the process would have ended before its timers ran out.
+    /// Also discards the signals of timers. This is for work at exit: without us, the process would have ended before
+    /// its timers ran out.
     pub fn discarding_timers(mut self) -> Self {
         self.discarded |= FROM_TIMERS;
         self
@@ -48,7 +49,8 @@ impl Drop for Blocked {
     }
 }
 
-/// For a thread of our own: it keeps only the signals by which libc cancels threads and changes their user, and SIGSYS.
+/// Blocks the program's signals in a thread of our own. It leaves open only SIGSYS, and those by which libc cancels
+/// threads and changes their user.
 pub fn block_the_programs() {
     const LIBC_SIGNALS: Set = only(32) | only(33);
     change_mask(libc::SIG_SETMASK, ALL_BLOCKABLE & !LIBC_SIGNALS);
@@ -93,7 +95,7 @@ pub unsafe fn install(signal: c_int, handler: Handler) -> Result<()> {
         .map(drop)
 }
 
-/// Takes a signal that this thread blocks. It may come back empty-handed before the time is up.
+/// Waits for a signal that this thread blocks. It may return `None` before the time is up.
 pub fn wait_for(signal: Option<i32>, nanoseconds: u64) -> Option<libc::siginfo_t> {
     const NAP_NANOSECONDS: u64 = 100_000_000;
     let (set, time) = (signal.map_or(0, only), process::timespec(nanoseconds));

@@ -11,9 +11,9 @@ const RETURN_ADDRESS: u8 = X86_64::RA.0 as u8;
 pub enum Location<'a> {
     Undefined,
     Unchanged,
-    /// At CFA + offset.
+    /// It is saved at CFA + offset.
     Offset(i64),
-    /// At the address that a DWARF expression gives.
+    /// It is saved at the address that a DWARF expression gives.
     Expression(&'a [u8]),
     Other,
 }
@@ -28,7 +28,7 @@ pub struct Row<'a> {
     /// One more register that is tracked, and its number.
     watched: Saved,
     watched_number: u8,
-    /// `Offset` if the return address is where `call` put it.
+    /// This is `Offset` if the return address is where `call` put it.
     kind: Kind,
 }
 
@@ -106,7 +106,8 @@ fn from_register(kind: Kind, register: Register, offset: i64) -> Option<Rule> {
     Some(Rule::new(kind, base, offset.try_into().ok().filter(|_| !stands_still)?))
 }
 
-/// Knows the two shapes that toolchains emit: a realigned frame's saved stack pointer, and the PLT.
+/// Reduces a CFA expression to a rule. It knows the two forms that toolchains emit: a realigned frame's saved stack
+/// pointer, and the PLT.
 #[cold]
 fn from_expression(code: &[u8], address: usize) -> Option<Rule> {
     use gimli::Operation::{And, Deref, Ge, PlusConstant, RegisterOffset, UnsignedConstant};

@@ -34,13 +34,13 @@ pub struct Instruction<'a> {
     pub address: usize,
     pub bytes: &'a [u8],
     pub flow: Flow,
-    /// What it reaches relative to its own address.
+    /// The data that it addresses relative to its own address, and what it does with that.
     pub data: Option<(usize, Access)>,
     /// A constant that may be an address, in code that is not position independent.
     pub constant: Option<usize>,
-    /// What linkers put between functions.
+    /// Whether it is padding, such as linkers put between functions.
     pub is_filler: bool,
-    /// The mark that may begin a function, and does nothing.
+    /// Whether it is `endbr64`, which may begin a function and does nothing.
     pub is_landing: bool,
 }
 
@@ -102,7 +102,8 @@ impl<'a> Instruction<'a> {
         !matches!(self.flow, Flow::Jump(_) | Flow::IndirectJump | Flow::Stop)
     }
 
-    /// The same instruction for the place `address`, naming `referent`. Nothing if its field is too narrow for that.
+    /// Encodes the instruction to stand at `address` and name `referent`. Returns `None` if its field is too narrow for
+    /// that.
     pub fn rewritten(&self, address: usize, referent: usize) -> Option<Vec<u8>> {
         let distance = i32::try_from(referent.wrapping_sub(address + self.bytes.len()) as isize).ok()?;
         let old = (self.referent()?.wrapping_sub(self.end()) as i32).to_le_bytes();
@@ -135,8 +136,9 @@ pub fn instructions(code: &[u8], address: usize) -> impl Iterator<Item = Instruc
     std::iter::successors(Instruction::decode(code, address), next)
 }
 
-/// Each place in `code` whose bytes could name an address that `is_wanted`. Far quicker than decoding, and misses only
-/// short branches. An operand may follow the field, so the address that is asked about can be up to 4 too low.
+/// Each place in `code` whose bytes could name an address for which `is_wanted` holds. This is far quicker than
+/// decoding, and misses only short branches. An operand may follow the field, so the address that is asked about can be
+/// up to 4 too low.
 pub fn possible_references(
     code: &[u8],
     address: usize,

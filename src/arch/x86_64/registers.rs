@@ -64,7 +64,7 @@ pub const VECTOR_WORDS: usize = 336;
 /// Makes the kernel run a tracee's interrupted call again, unless a signal handler comes first.
 pub fn restart_system_call(registers: &mut libc::user_regs_struct) {
     const ERESTARTNOHAND: i64 = 514;
-    // The descriptor is gone even so, and its number may be in use again.
+    // An interrupted `close` has released its descriptor even so, and the number may be in use again.
     if registers.orig_rax != libc::SYS_close as u64 {
         registers.rax = -ERESTARTNOHAND as u64;
     }

@@ -35,7 +35,8 @@ impl Saved {
     pub const LOST: Self = Self(255);
 }
 
-/// From the low bits up: kind (4), base register (4), saved bp (8), saved watched register (8), addend (8), offset (32).
+/// How to find a frame's caller, in one word. From the low bits up: kind (4), base register (4), saved bp (8), saved
+/// watched register (8), addend (8), offset (32).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rule(pub u64);
 
@@ -119,7 +120,7 @@ pub struct Cursor {
     entry_bp: usize,
     /// Whether the walk so far depended on the caller's frame pointer.
     pub used_entry_bp: bool,
-    /// For a frame that a signal interrupted, the `ucontext_t` with all its registers. Otherwise zero.
+    /// For a frame that a signal interrupted, the `ucontext_t` with all its registers. For any other frame it is zero.
     context: usize,
 }
 
@@ -226,7 +227,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// Nothing unless calls preserve that register.
+    /// Watches the register with this DWARF number. Returns `None` unless calls preserve that register.
     pub fn new(number: u8, kept: &KeptRegisters) -> Option<Self> {
         let index = [3, 12, 13, 14, 15].iter().position(|&kept| kept == number)?;
         Some(Self { number, place: Place(&raw const kept[index] as usize) })

@@ -60,8 +60,8 @@ macro_rules! slow_stub {
     };
 }
 
-/// Calls `$target` with what `slow_stub` passes. It then wipes the dead frames, and the registers that the caller may not
-/// rely on: a later frame or a blocked thread would keep a copy of the block's address there, and hide its loss.
+/// Calls `$target` with what `slow_stub` passes. It then wipes the dead frames, and the registers that the caller may
+/// not rely on: a later frame or a blocked thread would keep a copy of the block's address there, and hide its loss.
 macro_rules! wiping_stub {
     ($name:ident, $target:path) => {
         $crate::arch::stub!($name,
@@ -176,7 +176,8 @@ macro_rules! listing_stub {
     };
 }
 
-/// Exports a function that goes to `$target` if its first argument is one of `$numbers`, and else to the one in `$next`.
+/// Exports a function that goes to `$target` if its first argument is one of `$numbers`, and else to the one in
+/// `$next`.
 macro_rules! selecting_stub {
     ($name:ident as $export:expr, $next:path, $target:path, [$($label:ident = $number:expr),+]) => {
         $crate::arch::stub!($name as $export,

@@ -1,4 +1,5 @@
-//! Writing a trampoline: the fast path of a redirected function, followed by the instructions that were moved out of its way.
+//! Writing a trampoline: the fast path of a redirected function, followed by the instructions that were moved out of
+//! its way.
 //!
 //! Written code has no unwind rules, so it never calls: what needs a frame is in `trampoline_stubs.rs`.
 
@@ -66,7 +67,7 @@ pub struct Trampoline {
     pub original: usize,
 }
 
-/// The code that is to stand at `address`. Nothing if what it names is out of reach from there.
+/// Writes the code that is to stand at `address`. Returns `None` if what it names is out of reach from there.
 pub fn write(address: usize, function: &Description, linkage: &Linkage) -> Option<Trampoline> {
     let mut code = Code { start: address, bytes: Vec::new() };
     let slow_path = trampoline_stubs::slow_stub_for(function.convention, function.shape) as usize;

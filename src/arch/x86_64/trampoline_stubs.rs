@@ -105,8 +105,8 @@ macro_rules! framed_stubs {
     }};
 }
 
-/// A slow path that leaves no Rust frame in the way of an exception. Its own frame is a `$frame`, which must be aligned to
-/// 16 bytes and begin with the four arguments. It calls `$begin(frame, entry, caller)`, then the function which that
+/// A slow path that leaves no Rust frame in the way of an exception. Its own frame is a `$frame`, which must be aligned
+/// to 16 bytes and begin with the four arguments. It calls `$begin(frame, entry, caller)`, then the function which that
 /// returns, and then `$finish(frame, result)`.
 macro_rules! throwing_stub {
     ($name:ident, $frame:ty, $begin:path, $finish:path, $personality:path) => {
@@ -135,8 +135,8 @@ stub!(spare_entrances,
     ".set heapprof_spare, heapprof_spare + 1", ".endr";
     count = const SPARE_COUNT, entries = sym SPARE_ENTRIES, slow = sym slow);
 
-/// A way into the slow path of the `Entry` at this address, for a process in which no code can be written. Returns `None`
-/// once they are used up.
+/// A way into the slow path of the `Entry` at this address, for a process in which no code can be written. Returns
+/// `None` once they are used up.
 pub fn spare_entrance(entry: usize) -> Option<usize> {
     let take = |slot: &AtomicUsize| slot.compare_exchange(0, entry, Release, Relaxed).is_ok();
     SPARE_ENTRIES.iter().position(take).map(|index| spare_entrances as *const () as usize + 16 * index)

@@ -21,8 +21,8 @@ pub struct Gap {
 pub struct Suspended(u64);
 
 impl Gap {
-    /// Spends an allocation of `size` bytes. If it is sampled, returns the rate to weigh it by.
-    /// `next_rate` is asked when there is no gap yet.
+    /// Spends an allocation of `size` bytes. If it is sampled, returns the rate to weigh it by. `next_rate` is called
+    /// when there is no gap yet.
     #[inline(always)]
     pub fn spend(&self, size: u64, random: &Random, next_rate: impl FnOnce() -> Rate) -> Option<Rate> {
         if self.rate.get() == Rate::EXACT {

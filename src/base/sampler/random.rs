@@ -10,7 +10,7 @@ const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
 /// Where each thread's seed comes from.
 static SEEDS: AtomicU64 = AtomicU64::new(0);
 
-/// SplitMix64. Zero means that it has no seed yet.
+/// A SplitMix64 generator. A state of zero means that it has no seed yet.
 #[derive(Default)]
 pub struct Random(Cell<u64>);
 

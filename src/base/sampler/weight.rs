@@ -10,7 +10,7 @@ const ONE: u128 = 1 << POINT;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Weight {
-    /// With [`OBJECT_FRACTION_BITS`] of fraction.
+    /// The number of objects, with [`OBJECT_FRACTION_BITS`] of fraction.
     pub objects: u64,
     pub bytes: u64,
 }

@@ -17,15 +17,16 @@ impl Instruction {
         Self { code: (word as u16).into(), if_true, if_false, constant: (word >> 32) as u32 }
     }
 
-    /// The word of an instruction that ends a filter with `action`.
+    /// The word of an instruction that ends a seccomp filter with `action`.
     pub fn returning(action: u32) -> u64 {
         u64::from(BPF_RET) | u64::from(action) << 32
     }
 }
 
-/// What the filter returns for a system call. Nothing if it is not a valid one.
+/// Returns the seccomp filter's result for a system call, or `None` if its program is not valid.
 pub fn run(fetch: impl Fn(usize) -> Option<Instruction>, number: i64, arguments: [usize; 6]) -> Option<u32> {
-    // `struct seccomp_data`. The instruction pointer is only roughly right, which is enough to not be a chosen one.
+    // `struct seccomp_data`. The instruction pointer is only roughly right, which is enough to differ from any address
+    // that the program singles out.
     let head = [number as usize | (crate::arch::AUDIT_ARCH as usize) << 32, permit_address()];
     let data = |offset: u32| {
         let word = head.iter().chain(&arguments).nth(offset as usize / 8)?;

@@ -13,28 +13,29 @@ use crate::arch;
 const MOST_INSTRUCTIONS: usize = 32768;
 const MOST_FILTERS: usize = 256;
 
-/// Static, because installing a filter may take away mmap.
+/// The copies are static, because installing a seccomp filter may take away mmap.
 static INSTRUCTIONS: [AtomicU64; MOST_INSTRUCTIONS] = [const { AtomicU64::new(0) }; _];
 static INSTRUCTIONS_USED: AtomicUsize = AtomicUsize::new(0);
 static FILTERS: [Filter; MOST_FILTERS] = [const { Filter::unused() }; _];
 static FILTERS_USED: AtomicUsize = AtomicUsize::new(0);
-/// There was no room to copy a filter, so nothing is known to be safe.
+/// This is set if there was no room to copy a seccomp filter. No call is then known to be safe.
 static HAS_UNKNOWN_FILTER: AtomicBool = AtomicBool::new(false);
 /// The thread that started the process, as the address of its state.
 static MAIN_THREAD: AtomicUsize = AtomicUsize::new(0);
-/// Our own helper thread, likewise, and how many filters there were when it was made.
+/// The dump thread, as the address of its state, and how many seccomp filters there were when it was made.
 static OWN_THREAD: AtomicUsize = AtomicUsize::new(0);
 static OWN_THREAD_INHERITS: AtomicUsize = AtomicUsize::new(0);
 
+/// Our copy of one seccomp filter.
 pub struct Filter {
     start: AtomicUsize,
-    /// Zero while the filter is not in force.
+    /// The number of instructions, or zero while the seccomp filter is not in force.
     length: AtomicUsize,
     /// Threads inherit filters unseen. Only the main thread is known not to have those of another.
     spares_main_thread: AtomicBool,
 }
 
-/// Whom a filter is installed for.
+/// The threads that a seccomp filter is installed for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reach {
     ThisThread,
@@ -46,7 +47,7 @@ impl Filter {
         Self { start: AtomicUsize::new(0), length: AtomicUsize::new(0), spares_main_thread: AtomicBool::new(false) }
     }
 
-    /// For when the kernel has refused it.
+    /// Takes the copy out of force, when the kernel has refused the seccomp filter.
     pub fn withdraw(&self) {
         self.length.store(0, Release);
     }
@@ -67,7 +68,7 @@ impl Filter {
         self.program().iter().map(|word| word.load(Relaxed))
     }
 
-    /// Empty unless it is in force for this thread.
+    /// Its instructions, or an empty slice unless it is in force for this thread.
     fn program(&self) -> &'static [AtomicU64] {
         let (length, start) = (self.length.load(Acquire), self.start.load(Relaxed));
         let is_spared = self.spares_main_thread.load(Relaxed) && is_main_thread();
@@ -82,7 +83,7 @@ impl Filter {
     }
 }
 
-/// How many filters the program has tried to install.
+/// How many seccomp filters the program has tried to install.
 pub fn count() -> usize {
     FILTERS_USED.load(Acquire)
 }
@@ -99,18 +100,19 @@ fn is_main_thread() -> bool {
     MAIN_THREAD.load(Relaxed) == arch::thread_state() as usize
 }
 
-/// Before our own thread is made.
+/// Notes which seccomp filters the dump thread will inherit. It must be called before that thread is made.
 pub fn expect_own_thread() {
     OWN_THREAD.store(0, Relaxed);
     OWN_THREAD_INHERITS.store(FILTERS_USED.load(Acquire), Relaxed);
 }
 
-/// On that thread. Later filters reach it only if one is installed for every thread, and brings the others along.
+/// Notes that this is the dump thread. Later seccomp filters reach it only if one is installed for every thread, which
+/// brings the others along.
 pub fn note_own_thread() {
     OWN_THREAD.store(arch::thread_state() as usize, Relaxed);
 }
 
-/// Copies a filter that is about to be installed, given as the words of its instructions.
+/// Copies a seccomp filter that is about to be installed, given as the words of its instructions.
 pub fn expect(program: impl ExactSizeIterator<Item = u64>, reach: Reach) -> Option<&'static Filter> {
     let length = program.len();
     let start = INSTRUCTIONS_USED.fetch_add(length, Relaxed);
@@ -135,7 +137,7 @@ pub fn expect_strict_mode() -> Option<&'static Filter> {
     expect([Instruction::returning(libc::SECCOMP_RET_KILL_THREAD)].into_iter(), Reach::ThisThread)
 }
 
-/// Fails with EPERM unless every filter would let the call through.
+/// Fails with EPERM unless every seccomp filter would let the call through.
 #[inline]
 pub fn permit(number: i64, arguments: [usize; 6]) -> Result<()> {
     if FILTERS_USED.load(Acquire) == 0 || is_allowed(number, arguments) { Ok(()) } else { Err(Errno(libc::EPERM)) }
