@@ -59,11 +59,13 @@ fn threads_get_every_interval_dump_and_lose_no_sample_to_one_anothers() {
     let series: Vec<_> = dumps(&scratch, pid, "i").iter().map(allocated).collect();
     // A round is shorter than the interval, so no dump falls due while another is written, and none is left out.
     let (interval, round) = (1 << 22, 4_000_000);
+    // Each of the four threads may notice up to 64 KiB late that a dump is due.
+    let lag = 4 * (64 << 10);
     assert_eq!(series.len() as i64, 50 * round / interval, "{series:?}");
     for (number, &bytes) in (1..).zip(&series) {
         let due = number * interval;
         // What libc allocates for the threads counts towards the interval too, as do blocks that are being recorded.
-        let from_due_to_end_of_round = due - 10_000..=(due / round + 1) * round;
+        let from_due_to_end_of_round = due - 10_000..=((due + lag) / round + 1) * round;
         assert!(from_due_to_end_of_round.contains(&bytes), "dump {number} of {series:?}");
     }
     assert_eq!(allocated(&read_profile(&scratch.file(".f.pb.gz"))), 200_000_000);
