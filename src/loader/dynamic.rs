@@ -20,7 +20,7 @@ pub struct Dynamic<'loaded> {
     entries: *const [usize; 2],
     symbols: *const Elf64_Sym,
     strings: *const c_char,
-    /// Null if the module has only the older kind of hash table.
+    /// This is null if the module has only the older kind of hash table.
     gnu_hash: *const u32,
     module: PhantomData<Image<'loaded>>,
 }
@@ -42,7 +42,7 @@ impl<'loaded> Dynamic<'loaded> {
         Some(Self { symbols, strings, gnu_hash: table(DT_GNU_HASH).unwrap_or(0) as _, ..bare })
     }
 
-    /// Whether this is heapprof's.
+    /// Whether this is heapprof's own module.
     pub fn is_own(self) -> bool {
         unsafe extern "C" {
             static _DYNAMIC: [usize; 2];
@@ -56,7 +56,8 @@ impl<'loaded> Dynamic<'loaded> {
         entries.filter(move |&[tag, _]| tag == wanted).map(|[_, value]| value)
     }
 
-    /// The loader has turned the entry into an address, unless the section is read-only.
+    /// The address that the entry with this tag gives. The loader has turned the entry into an address, unless the
+    /// section is read-only.
     pub fn address(self, tag: usize) -> Option<usize> {
         self.values(tag).next().map(|value| if value < self.bias { value.wrapping_add(self.bias) } else { value })
     }
@@ -75,7 +76,7 @@ impl<'loaded> Dynamic<'loaded> {
         unsafe { &*self.symbols.add(index as usize) }
     }
 
-    /// The module's own definition of `name`. A canonical PLT entry is none.
+    /// The module's own definition of `name`. A canonical PLT entry does not count as one.
     pub fn definition(self, name: &[u8]) -> Option<&'loaded Elf64_Sym> {
         // SAFETY: these are the searches that the loader makes in the same tables.
         unsafe {
@@ -91,13 +92,13 @@ impl<'loaded> Dynamic<'loaded> {
                 return chain.take_while(|&index| index != 0).find_map(matching);
             }
             // A header, a Bloom filter, the buckets, and then each symbol's hash, whose lowest bit ends a bucket.
-            let [bucket_count, first_symbol, filter_words, shift] = *self.gnu_hash.cast::<[u32; 4]>();
+            let [bucket_count, first_symbol, bloom_words, shift] = *self.gnu_hash.cast::<[u32; 4]>();
             let hash = elf::gnu_hash(name);
-            let filter = *self.gnu_hash.add(4).cast::<u64>().add((hash / 64).checked_rem(filter_words)? as usize);
-            if filter.wrapping_shr(hash) & filter.wrapping_shr(hash.wrapping_shr(shift)) & 1 == 0 {
+            let bloom = *self.gnu_hash.add(4).cast::<u64>().add((hash / 64).checked_rem(bloom_words)? as usize);
+            if bloom.wrapping_shr(hash) & bloom.wrapping_shr(hash.wrapping_shr(shift)) & 1 == 0 {
                 return None;
             }
-            let buckets = self.gnu_hash.add(4 + 2 * filter_words as usize);
+            let buckets = self.gnu_hash.add(4 + 2 * bloom_words as usize);
             let first = Some(*buckets.add(hash.checked_rem(bucket_count)? as usize)).filter(|&first| first != 0);
             let hash_of = |index: u32| *buckets.add((bucket_count + index - first_symbol) as usize);
             let chain = std::iter::successors(first, |&index| (hash_of(index) & 1 == 0).then_some(index + 1));

@@ -27,7 +27,7 @@ pub struct Layout {
 
 static LAYOUT: Once<Layout> = Once::new();
 
-/// Takes the loader's lock, so it is for start-up only.
+/// Looks up the [`Layout`]. This takes the loader's lock, so it is for start-up only.
 pub fn prepare() {
     /// Whatever the limit is, the kernel maps nothing else this near the main stack.
     const KERNEL_GAP: u64 = 120 << 20;

@@ -33,10 +33,10 @@ struct FoundObject {
 
 type FindObject = unsafe extern "C" fn(usize, *mut FoundObject) -> c_int;
 
-/// Missing before glibc 2.35, where only the modules of the start-up are known.
+/// `_dl_find_object`. It is missing before glibc 2.35, where only the modules that were loaded at start-up are known.
 static FIND_OBJECT: Once<Option<FindObject>> = Once::new();
 
-/// Takes the loader's lock, so it is for start-up only.
+/// Looks up `_dl_find_object`. This takes the loader's lock, so it is for start-up only.
 pub fn prepare() {
     // SAFETY: this is the function's type.
     FIND_OBJECT.call_once(|| unsafe { symbols::function(libc::RTLD_DEFAULT, c"_dl_find_object") });
@@ -63,8 +63,8 @@ pub fn is_needed(prefix: &[u8]) -> bool {
     any_dynamic_section(needs_it)
 }
 
-/// Asks about the dynamic section of each module in order, until `test` is true. The loader's lock is held meanwhile, so
-/// no other thread can unload one.
+/// Asks about the dynamic section of each module in order, until `test` is true. The loader's lock is held meanwhile,
+/// so no other thread can unload one.
 pub(super) fn any_dynamic_section(mut test: impl FnMut(Dynamic) -> bool) -> bool {
     #[repr(C)]
     struct Rendezvous {
@@ -83,7 +83,8 @@ pub(super) fn any_dynamic_section(mut test: impl FnMut(Dynamic) -> bool) -> bool
     })
 }
 
-/// `dl_iterate_phdr` holds the lock of the list while it calls back, and that is the only public way to take it.
+/// Runs `job` under the loader's lock. `dl_iterate_phdr` holds the lock of the list while it calls back, and that is
+/// the only public way to take it.
 fn with_loader_lock(mut job: impl FnMut() -> bool) -> bool {
     unsafe extern "C" fn visit(_: *mut libc::dl_phdr_info, _: usize, job: *mut libc::c_void) -> c_int {
         // SAFETY: this is the pointer made below, to a value that outlives the call.

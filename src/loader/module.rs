@@ -30,7 +30,7 @@ pub struct Module<'loaded> {
     dynamic: Dynamic<'loaded>,
 }
 
-/// As many as `bytes` holds, or none if it is not aligned for them.
+/// Views `bytes` as a slice of `T`, which is empty if they are not aligned for that type.
 pub fn items<T: Pod>(bytes: &[u8]) -> &[T] {
     pod::slice_from_bytes(bytes, bytes.len() / size_of::<T>()).map_or(&[], |(items, _)| items)
 }
@@ -89,13 +89,14 @@ impl<'loaded> Module<'loaded> {
         self.exported_address(name).map(|address| unsafe { symbols::as_function(address) })
     }
 
+    /// The words that its relocations fill with the address of a symbol.
     pub fn slots(&self) -> impl Iterator<Item = Slot<'loaded>> {
         let value = |tag| self.dynamic.values(tag).next();
         let relocations = |table, bytes, skipped: usize| {
             items::<elf::Rela64<LE>>(self.image.bytes_from(self.dynamic.address(table)?)?.get(..value(bytes)?)?)
                 .get(skipped..)
         };
-        // Those that name no symbol come first, and can be very many.
+        // The relocations that name no symbol come first, and can be very many.
         let of_data = relocations(DT_RELA, DT_RELASZ, value(DT_RELACOUNT).unwrap_or(0));
         relocations(DT_JMPREL, DT_PLTRELSZ, 0).into_iter().chain(of_data).flatten().filter_map(|relocation| {
             let index = Some(relocation.r_sym(LE, false)).filter(|&index| index != 0)?;

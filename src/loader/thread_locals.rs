@@ -20,8 +20,8 @@ impl ThreadLocal {
         Some(Self { module_number, offset: symbol.st_value as usize })
     }
 
-    /// Nothing if this thread has never used the module's variables. In such a thread the word can also be one of an
-    /// unloaded module that had the same number, so it must be checked before use.
+    /// Reads this thread's value. Returns `None` if this thread has never used the module's variables. In such a thread
+    /// the word can also be one of an unloaded module that had the same number, so it must be checked before use.
     ///
     /// # Safety
     /// The loader must not be in the middle of growing this thread's vector of blocks.

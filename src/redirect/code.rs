@@ -9,7 +9,7 @@ use crate::loader::Module;
 
 pub struct Code<'a> {
     pub module: &'a Module<'a>,
-    /// Where functions begin, according to the symbols. In order.
+    /// Where functions begin, according to the symbols, in address order.
     starts: Vec<usize>,
     /// Where they begin according to `.eh_frame_hdr`.
     index: Option<EhFrameIndex<'a>>,
@@ -29,7 +29,8 @@ impl<'a> Code<'a> {
         self.segments().map(<[u8]>::len).sum()
     }
 
-    /// From the last start of a function at or before `address` to the next one. Empty if there is no code there.
+    /// The range from the last start of a function at or before `address` to the next one. It is empty if there is no
+    /// code there.
     pub fn function_around(&self, address: usize) -> Range<usize> {
         let mut segments = self.module.image.code_segments().map(|segment| self.module.image.range(segment));
         let Some(segment) = segments.find(|segment| segment.contains(&address)) else { return address..address };
@@ -42,7 +43,7 @@ impl<'a> Code<'a> {
         start.fold(segment.start, usize::max)..end.fold(segment.end, usize::min)
     }
 
-    /// The place of a function. Hand-written ones may not state their size.
+    /// The address range of a function, given its symbol's extent. A hand-written function may not state its size.
     pub fn body(&self, extent: &Range<usize>) -> Range<usize> {
         if extent.is_empty() { extent.start..self.function_around(extent.start).end } else { extent.clone() }
     }
@@ -97,7 +98,7 @@ impl<'a> Code<'a> {
         self.module.slots().find(|slot| slot.address == word).map(|slot| self.module.name_of(slot.symbol))
     }
 
-    /// Whether the function, or one that it calls, calls one of `targets` or an import that `is_wanted`.
+    /// Whether the function, or one that it calls, calls one of `targets` or an import for which `is_wanted` holds.
     pub fn reaches(&self, extent: Range<usize>, targets: &[usize], is_wanted: fn(&[u8]) -> bool) -> bool {
         const MOST_FUNCTIONS: usize = 8;
         const MOST_INSTRUCTIONS: usize = 200;

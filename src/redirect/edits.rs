@@ -12,25 +12,26 @@ use crate::sys;
 #[derive(Default)]
 pub struct Edits {
     /// The pages that must be made writable, with their protection.
-    closed: Vec<(Range<usize>, i32)>,
+    read_only: Vec<(Range<usize>, i32)>,
     code: Vec<(usize, Vec<u8>)>,
     words: Vec<(usize, usize)>,
 }
 
 impl Edits {
-    /// No other thread may exist when this is applied.
+    /// Adds a change of code. No other thread may exist when it is applied.
     pub fn replace_code(&mut self, image: Image, address: usize, bytes: Vec<u8>) {
         self.include(image, address);
         self.code.push((address, bytes));
     }
 
-    /// `address` must be aligned.
+    /// Adds a change of one word, whose `address` must be aligned.
     pub fn replace_word(&mut self, image: Image, address: usize, value: usize) {
         self.include(image, address);
         self.words.push((address, value));
     }
 
-    /// Takes in the whole segment, so that the kernel does not split its mapping.
+    /// Notes that the segment with `address` must be made writable. It is taken whole, so that the kernel does not
+    /// split its mapping.
     fn include(&mut self, image: Image, address: usize) {
         let relocated = image.of_type(libc::PT_GNU_RELRO).map(|part| {
             let start = image.range(part).start;
@@ -42,15 +43,16 @@ impl Edits {
                 (image.pages(segment), libc::PROT_READ | execute)
             });
         let region = relocated.chain(constant).find(|(pages, _)| pages.contains(&address));
-        self.closed.extend(region.filter(|region| !self.closed.contains(region)));
+        self.read_only.extend(region.filter(|region| !self.read_only.contains(region)));
     }
 
-    /// Code stays executable meanwhile: a system that forbids writable code may also forbid making it executable again.
+    /// Makes the changes. Code stays executable meanwhile: a system that forbids writable code may also forbid making
+    /// it executable again.
     ///
     /// # Safety
     /// The program must do the same with the changes as without them.
     pub unsafe fn apply(&self) -> sys::Result<()> {
-        let opened = self.closed.iter().try_for_each(|(pages, usual)| protect(pages, usual | libc::PROT_WRITE));
+        let opened = self.read_only.iter().try_for_each(|(pages, usual)| protect(pages, usual | libc::PROT_WRITE));
         if opened.is_ok() {
             // SAFETY: each place is in a module, and can be written now.
             unsafe {
@@ -62,7 +64,7 @@ impl Edits {
                 }
             }
         }
-        self.closed.iter().for_each(|(pages, usual)| _ = protect(pages, *usual));
+        self.read_only.iter().for_each(|(pages, usual)| _ = protect(pages, *usual));
         opened
     }
 }

@@ -31,7 +31,7 @@ pub fn find<'a>(allocator: &'a Allocator, references: &[Instruction]) -> Option<
         let Some(&(Effect::Writes(key) | Effect::Calls(key))) =
             effects.iter().find(|effect| !matches!(effect, Effect::Reads(_)))
         else {
-            // Its copies would leave no trace but the lack of calls.
+            // Copies of this function would leave no trace but the lack of calls.
             return match &*function.name {
                 "malloc" | "_Znwm" => !is_allocating,
                 "free" | "_ZdlPv" => is_allocating && !is_freeing,
@@ -72,8 +72,8 @@ fn calls_through_variable(code: &Code, instruction: &Instruction) -> bool {
         && code.module.imports("dlsym")
 }
 
-/// The variables that a function changes, or else the helpers that it calls. Nothing if its copies would be counted
-/// anyway, as it calls another of the allocator's functions, or one from `dlsym`, which leads back to us.
+/// The variables that a function changes, or else the functions that it calls. Returns `None` if its copies would be
+/// counted anyway, as it calls another of the allocator's functions, or one from `dlsym`, which leads back to us.
 fn fingerprint(allocator: &Allocator, body: Range<usize>) -> Option<Vec<Effect>> {
     let code = &allocator.code;
     let mut effects: Vec<_> =

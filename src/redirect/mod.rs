@@ -84,7 +84,8 @@ fn follow_before_us(allocator: &Allocator, modules: &[Module], paths: &SlowPaths
     };
     let Err(refusal) = (if is_only_thread() { patch() } else { Err(Refusal::HasThreads) }) else { return Ok(()) };
 
-    // That leaves the calls that come through the loader's tables. Of a library, those are all that matter.
+    // The code could not be patched, so only calls through the loader's tables can be redirected. In a library, those
+    // are all that matter.
     let is_direct_call = |reference: &Instruction| {
         !allocator.functions.iter().any(|function| code.body(&function.extent).contains(&reference.address))
     };
@@ -93,7 +94,8 @@ fn follow_before_us(allocator: &Allocator, modules: &[Module], paths: &SlowPaths
     if rebind_with(rebind::everywhere, allocator, modules, paths).is_ok() && is_whole { Ok(()) } else { Err(refusal) }
 }
 
-/// Its code stays as it is, since our own exports jump into it, and have counted the call by then.
+/// Rebinds an allocator that comes after us. Its code stays as it is, since our own exports jump into it, and have
+/// counted the call by then.
 fn follow_after_us(allocator: &Allocator, modules: &[Module], paths: &SlowPaths) -> Result<(), Refusal> {
     rebind_with(rebind::from_outside, allocator, modules, paths).map_err(Refusal::Unwritable)
 }

@@ -1,5 +1,5 @@
-//! Following an allocator by changing its code. A jump to the trampoline replaces the start of each function. Where that
-//! would not be safe, the function stays as it is, and whatever leads to it is changed instead.
+//! Following an allocator by changing its code. A jump to the trampoline replaces the start of each function. Where
+//! that would not be safe, the function stays as it is, and whatever leads to it is changed instead.
 
 use std::ops::Range;
 
@@ -15,7 +15,7 @@ use crate::loader::Module;
 
 pub struct Plan<'a> {
     allocator: &'a Allocator<'a>,
-    /// For each function, the instructions that its jump replaces. None if it gets no jump.
+    /// For each function, the instructions that its jump replaces. The list is empty if it gets no jump.
     moved: Vec<Vec<Instruction<'a>>>,
     /// For each function that gets no jump, the instructions to point at its trampoline.
     callers: Vec<Vec<Instruction<'a>>>,
@@ -31,7 +31,8 @@ fn head(function: &Function) -> Range<usize> {
 }
 
 impl<'a> Plan<'a> {
-    /// `references` are those into the [`heads`], if the whole module has been searched for them.
+    /// Decides how each function is redirected. `references` are those into the [`heads`], if the whole module has been
+    /// searched for them.
     pub fn new(allocator: &'a Allocator, references: Option<&[Instruction<'a>]>) -> Result<Self, Refusal> {
         let (mut moved, mut callers) = (Vec::new(), Vec::new());
         for function in &allocator.functions {
@@ -75,7 +76,8 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// The instructions that a jump would replace. Nothing if they cannot be moved, or if other code relies on their place.
+/// The instructions that a jump would replace. Returns `None` if they cannot be moved, or if other code relies on their
+/// place.
 fn movable_start<'a>(
     allocator: &Allocator<'a>,
     function: &Function,
@@ -108,7 +110,7 @@ fn movable_start<'a>(
     (covered >= head.end && moved.last()?.end() <= body.end).then_some(moved)
 }
 
-/// The instructions that lead to the function. Nothing if one of them cannot be pointed elsewhere.
+/// The instructions that lead to the function. Returns `None` if one of them cannot be pointed elsewhere.
 fn callers_of<'a>(allocator: &Allocator<'a>, function: &Function) -> Option<Vec<Instruction<'a>>> {
     let (code, start) = (&allocator.code, function.extent.start);
     let is_followed = |address| allocator.functions.iter().any(|other| code.body(&other.extent).contains(&address));

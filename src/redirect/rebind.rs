@@ -8,10 +8,11 @@ use crate::loader::{self, Module};
 /// A function, and where its callers are to go instead.
 pub type Binding<'a> = (&'a Function<'a>, usize);
 
-/// For the calls from other modules than `home`, which has the functions.
+/// Redirects the calls that come from modules other than `home`, which has the functions.
 pub fn from_outside(edits: &mut Edits, modules: &[Module], home: &Module, bindings: &[Binding]) {
     from_other_modules(edits, modules, home, bindings);
-    // Bound later, its own calls would find the changed symbols, and be counted on top of the call that led to them.
+    // If `home`'s own calls were bound later, they would find the changed symbols, and be counted on top of the call
+    // that led to them.
     for slot in home.slots() {
         let is_bound_to = |function: &&Function| function.exports.iter().any(|&known| std::ptr::eq(known, slot.symbol));
         if let Some(function) = bindings.iter().map(|&(function, _)| function).find(is_bound_to)
@@ -23,7 +24,8 @@ pub fn from_outside(edits: &mut Edits, modules: &[Module], home: &Module, bindin
     }
 }
 
-/// Also for the pointers that `home` and the loader keep, which no relocation names.
+/// Redirects the calls from other modules, and also the pointers that `home` and the loader keep, which no relocation
+/// names.
 pub fn everywhere(edits: &mut Edits, modules: &[Module], home: &Module, bindings: &[Binding]) {
     from_other_modules(edits, modules, home, bindings);
     let loader = modules.iter().filter(|module| module.export("__libc_stack_end").is_some());
@@ -47,7 +49,7 @@ fn from_other_modules(edits: &mut Edits, modules: &[Module], home: &Module, bind
             }
         }
     }
-    // For lazy binding, `dlsym` and the modules that are yet to come.
+    // The symbols are changed too, for lazy binding, `dlsym` and the modules that are yet to be loaded.
     for &(function, entrance) in bindings {
         for &symbol in &function.exports {
             let value = entrance.wrapping_sub(home.image.bias);
@@ -60,7 +62,7 @@ fn entrance_for(bindings: &[Binding], address: usize) -> Option<usize> {
     bindings.iter().find(|(function, _)| function.extent.start == address).map(|&(_, entrance)| entrance)
 }
 
-/// Nothing unless the word is aligned.
+/// Reads a word of the module. Returns `None` unless it is aligned.
 fn word_at(module: &Module, address: usize) -> Option<usize> {
     loader::items::<u64>(module.image.bytes_from(address)?).first().map(|&word| word as usize)
 }

@@ -8,7 +8,7 @@ pub enum Refusal {
     /// libc comes before us.
     LoadedLate,
     Sanitizer,
-    /// These two have the name of a family, and those below the name of a function.
+    /// These two have the name of an allocator family, and those below the name of a function.
     Stripped(&'static str),
     Renamed(&'static str),
     NotAFunction(String),

@@ -30,7 +30,7 @@ pub struct Function<'a> {
 
 pub struct Allocator<'a> {
     pub code: Code<'a>,
-    /// Nothing for one of the program's own making.
+    /// This is `None` for an allocator of the program's own making.
     pub family: Option<&'static Family>,
     pub functions: Vec<Function<'a>>,
 }
@@ -38,15 +38,15 @@ pub struct Allocator<'a> {
 /// The allocator of a module that comes before us in the search for symbols.
 pub fn find_before_us<'a>(module: &'a Module) -> Result<Option<Allocator<'a>>, Refusal> {
     let is_executable = module.is_executable();
-    let is_traced = |family: &&Family| is_executable && family.traces.as_ref().is_some_and(|it| shows(module, it));
+    let is_traced = |family: &&Family| is_executable && family.traces.as_ref().is_some_and(|it| has_traces(module, it));
     let traced = FAMILIES.iter().find(is_traced);
     let exports = |name: &str| module.export(name).is_some();
-    let is_certain = traced.is_some() || CORE.into_iter().any(exports) || marked_family(exports).is_some();
+    let is_certain = traced.is_some() || CORE.into_iter().any(exports) || family_by_markers(exports).is_some();
     let bypasses_malloc = |new| !Code::new(module, Vec::new()).reaches(new, &[], is_counted);
     let has_own_new = !is_certain && module.exported_extent("_Znwm").is_some_and(bypasses_malloc);
     let symtab = match is_executable {
         true if is_certain => Symtab::read(module, usize::MAX),
-        // It may keep its malloc to itself.
+        // The executable may have a malloc that it does not export.
         true if has_own_new || !module.imports("malloc") => Symtab::read(module, FEW_SYMBOLS),
         _ => None,
     };
@@ -56,15 +56,15 @@ pub fn find_before_us<'a>(module: &'a Module) -> Result<Option<Allocator<'a>>, R
     }
 }
 
-/// The functions of a library that comes after us, but for those that `ours` exports too.
+/// The functions of a library that comes after us, except those that `ours` exports too.
 pub fn find_after_us<'a>(module: &'a Module, ours: &Module) -> Result<Option<Allocator<'a>>, Refusal> {
-    let Some(family) = marked_family(|name| module.export(name).is_some()) else { return Ok(None) };
+    let Some(family) = family_by_markers(|name| module.export(name).is_some()) else { return Ok(None) };
     let names = named(STANDARD, "").chain(names_of(family)).filter(|(name, _)| ours.export(name).is_none());
     let functions = functions(module, Some(family), names, |name| module.exported_extent(name))?;
     Ok(Some(Allocator { code: Code::new(module, Vec::new()), family: Some(family), functions }))
 }
 
-fn marked_family(has: impl Fn(&str) -> bool) -> Option<&'static Family> {
+fn family_by_markers(has: impl Fn(&str) -> bool) -> Option<&'static Family> {
     FAMILIES.iter().find(|family| family.markers().any(|marker| has(&marker)))
 }
 
@@ -80,7 +80,7 @@ fn describe<'a>(
     if has_core && SANITIZERS.into_iter().any(has) {
         return Err(Refusal::Sanitizer);
     }
-    let family = traced.or_else(|| marked_family(has));
+    let family = traced.or_else(|| family_by_markers(has));
     let mut names: Vec<_> = named(STANDARD, "").chain(family.into_iter().flat_map(names_of)).collect();
     // Without a malloc of its own, a module's strdup and the like are stand-ins that call libc's.
     names.retain(|(name, _)| has(name) && (has_core || !STANDARD.iter().any(|group| group.has(name))));
@@ -144,7 +144,7 @@ fn functions<'a>(
     Ok(functions)
 }
 
-fn shows(module: &Module, traces: &Traces) -> bool {
+fn has_traces(module: &Module, traces: &Traces) -> bool {
     let thread_bytes = module.image.of_type(libc::PT_TLS).next().map_or(0, |segment| segment.p_filesz);
     if thread_bytes < traces.thread_bytes || !module.imports(traces.imports) {
         return false;

@@ -20,14 +20,15 @@ pub struct Symtab {
     pub known: FxHashMap<String, Range<usize>>,
     /// Where each function begins.
     pub starts: Vec<usize>,
-    /// Where the tiny ones begin whose names have nothing to do with freeing.
+    /// Where the tiny functions begin whose names have nothing to do with freeing.
     pub unrelated_tiny_functions: Vec<usize>,
-    /// Stripping in part leaves the table, without the functions that are not exported.
+    /// Whether the table has local functions. Partial stripping leaves the table, without the functions that are not
+    /// exported.
     pub has_locals: bool,
 }
 
 impl Symtab {
-    /// Nothing if the executable is stripped or cannot be read, or has more than `limit` symbols.
+    /// Returns `None` if the executable is stripped or cannot be read, or has more than `limit` symbols.
     pub fn read(executable: &Module, limit: usize) -> Option<Self> {
         let from = |path: &CStr| {
             exclusive::owning(sys::map_file(path).ok()?, |file| {

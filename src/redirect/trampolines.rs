@@ -24,7 +24,8 @@ pub struct SlowPaths {
 /// A function, and the instructions to take from its start. With none, it is left as it is.
 pub type Request<'a> = (&'a Function<'a>, &'a [Instruction<'a>]);
 
-/// Writes a trampoline for each function, within a jump's reach of `near` if that is given, and returns their entrances.
+/// Writes a trampoline for each function, within a jump's reach of `near` if that is given, and returns their
+/// entrances.
 pub fn build(
     requests: &[Request],
     convention: Convention,
@@ -77,7 +78,8 @@ fn entry_for(function: &Function, paths: &SlowPaths) -> &'static Entry {
     }
 }
 
-/// Above a module, the pages could stand in the way of `brk` or of the stack.
+/// Maps pages below a module, within a jump's reach. Above it, the pages could stand in the way of `brk` or of the
+/// stack.
 fn map_below(image: Image, bytes: usize) -> sys::Result<usize> {
     let segments = || image.of_type(libc::PT_LOAD).map(|segment| image.pages(segment));
     let (low, high) = (segments().next().unwrap_or(0..0).start, segments().last().unwrap_or(0..0).end);

@@ -10,7 +10,8 @@ use crate::tables::probe_table::spread;
 const SET_BITS: u32 = 14;
 const ADDRESS_MASK: u64 = (1 << Frame::ADDRESS_BITS) - 1;
 
-/// The frame is stored XORed with the rule, so halves from two different writers match no address of their set.
+/// One entry of a set. The frame is stored XORed with the rule, so halves from two different writers match no address
+/// of their set.
 struct Way {
     mixed_frame: AtomicU64,
     rule: AtomicU64,

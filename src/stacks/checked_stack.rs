@@ -32,7 +32,7 @@ fn find_own_top(sp: usize) -> Option<usize> {
 
 /// The memory that one walk may read.
 pub struct CheckedStack {
-    /// Known to be readable: `low + 0..=span` are addresses of whole words.
+    /// The range that is known to be readable: `low + 0..=span` are addresses of whole words.
     low: usize,
     span: usize,
     /// The last other page that the kernel vouched for.

@@ -29,7 +29,7 @@ pub struct Memo {
     unloads: u32,
 }
 
-/// Notes what a walk reads.
+/// A reader of the stack that notes each word that a walk reads.
 pub struct Recording<'a> {
     stack: CheckedStack,
     reads: &'a mut [[usize; 2]],
@@ -37,7 +37,7 @@ pub struct Recording<'a> {
 }
 
 impl Memo {
-    /// About 70 KiB and 2 MiB.
+    /// These are numbers of sets. They make a memo of about 70 KiB and one of about 2 MiB.
     pub const SMALL: usize = 1 << 7;
     pub const LARGE: usize = 1 << 12;
 
@@ -81,7 +81,7 @@ impl Memo {
         None
     }
 
-    /// Runs `walk`, and remembers its result. It also says whether it used the caller's frame pointer.
+    /// Runs `walk`, and remembers its result. `walk` also returns whether it used the caller's frame pointer.
     pub fn remember(
         &mut self,
         caller: Caller,

@@ -56,19 +56,19 @@ struct History {
 
 pub enum Answer {
     Code(Frame, Rule),
-    /// A JIT's code, or no code at all.
+    /// The address is a JIT's code, or no code at all.
     NoModule,
-    /// The address is a module's data, or the history was not to be had.
+    /// The address is a module's data, or the history's lock could not be taken.
     Unusable,
 }
 
-/// `frame` must be a native one.
+/// Whether a frame is in heapprof's own code. `frame` must be a native one.
 #[inline(always)]
 pub fn is_own(frame: Frame) -> bool {
     frame.0 >= Frame::native(0, OWN).0
 }
 
-/// Changes whenever a module is unloaded.
+/// A count that changes whenever a module is unloaded.
 #[inline(always)]
 pub fn unloads() -> u32 {
     UNLOADS.load(Relaxed)
@@ -84,6 +84,7 @@ pub fn start(modules: &[Module], table: &SharedTable, guard: &Guard) {
     }
 }
 
+/// Finds the frame word and the unwind rule for `address`. A module that is new is added to the history.
 pub fn look_up(address: usize, table: &SharedTable, guard: &Guard) -> Answer {
     let module = link_map::module_at(address);
     if module.is_none() && link_map::can_find_modules() {
@@ -117,8 +118,9 @@ pub fn image_at(address: usize, guard: &Guard) -> Option<ImageAddress> {
     HISTORY.lock(guard)?.segment_at(address, link_map).map(|(image, _)| image)
 }
 
-/// Told of each free of a watched address. The loader frees a module's link map after unmapping it, and before it can
-/// load another in its place. That covers libc's own unloading too, which a wrapper around `dlclose` would miss.
+/// This is called for each free of a watched address. The loader frees a module's link map after unmapping it, and
+/// before it can load another in its place. That covers libc's own unloading too, which a wrapper around `dlclose`
+/// would miss.
 #[cold]
 pub fn note_free(address: usize, guard: &Guard) -> Option<()> {
     let mut history = HISTORY.lock(guard)?;
@@ -158,7 +160,7 @@ impl History {
         recent: 0,
     };
 
-    /// Readers take the first mapping for the executable.
+    /// Adds the executable first, since readers take the first mapping to be the executable's.
     fn begin(&mut self, table: &SharedTable, guard: &Guard) {
         self.add(Image::executable(), b"", table, guard);
     }
@@ -211,7 +213,8 @@ impl History {
         Some(())
     }
 
-    /// Returns false if the same file was here before. It then has its old number, and so do its stacks.
+    /// Numbers a segment and records it. Returns false if the same file was here before. It then has its old number,
+    /// and so do its stacks.
     fn add_segment(&mut self, mut segment: Segment, table: &SharedTable, guard: &Guard) -> Option<bool> {
         let place = |segment: &Segment| (segment.start, segment.limit, segment.file_offset);
         let is_same = |old: &Segment| place(old) == place(&segment) && self.texts(old) == self.texts(&segment);

@@ -10,7 +10,7 @@ use crate::arch::rule::{Cursor, End, Watch};
 use crate::arch::{self, Caller, KeptRegisters};
 use crate::base::thread::Guard;
 
-/// Our own frames, and the deepest stack that can be asked for.
+/// This allows for our own frames, and for the deepest stack that can be asked for.
 const MOST_FRAMES: usize = 4200;
 
 /// What `register` holds in the frame of this thread whose stack pointer is `sp`.

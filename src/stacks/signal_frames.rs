@@ -12,7 +12,7 @@ use crate::tables::shared::SharedTable;
 /// A stack that is deeper than this has probably been followed into a loop.
 const MOST_FRAMES: usize = 1 << 16;
 
-/// True only if the stack can be followed to its very end, and has no signal's frame.
+/// Returns true only if the stack can be followed to its very end, and has no signal's frame.
 pub fn is_outside_signal_handlers(table: &SharedTable) -> bool {
     let mut is_outside = false;
     arch::with_registers(&mut |caller, _| {

@@ -47,7 +47,7 @@ impl Bytes<'_> {
         Some((value << unused) as i64 >> unused)
     }
 
-    /// Also returns how many bits were stored.
+    /// Reads a LEB128 number, and also returns how many bits were stored.
     #[inline(always)]
     fn leb128(&mut self) -> Option<(u64, u32)> {
         let mut value = 0;

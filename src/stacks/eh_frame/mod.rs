@@ -16,7 +16,8 @@ use crate::arch::rule::{Kind, Rule};
 use crate::loader::{Image, ImageAddress};
 use crate::sys::process;
 
-/// Remembers the last module, common entry and row, since new addresses come in neighbourhoods.
+/// Finds unwind rules. It remembers the last module, common entry and row, since new addresses tend to lie near each
+/// other.
 pub struct RuleFinder<'loaded> {
     tables: Option<(ImageAddress, UnwindTables<'loaded>)>,
     cie: Option<Cie<'loaded>>,
@@ -28,12 +29,12 @@ pub struct RuleFinder<'loaded> {
 impl<'loaded> RuleFinder<'loaded> {
     pub const NEW: Self = Self { tables: None, cie: None, row: (0..0, Rule(0)), empty_row: Row::EMPTY };
 
-    /// Its rules also say where one more register is saved.
+    /// A finder whose rules also say where one more register is saved.
     pub fn watching(register: u8) -> Self {
         Self { empty_row: Row::watching(register), ..Self::NEW }
     }
 
-    /// Code that has no rules is taken to keep a frame pointer.
+    /// The unwind rule at `address`. Code that has no rules is taken to keep a frame pointer.
     #[inline(always)]
     pub fn rule_at(&mut self, image: Image<'loaded>, address: usize) -> Rule {
         if self.row.0.contains(&address) {

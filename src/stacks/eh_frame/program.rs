@@ -18,8 +18,8 @@ const OFFSET: u8 = DW_CFA_offset.0;
 const RESTORE: u8 = DW_CFA_restore.0;
 const DEFINE_OFFSET: u8 = DW_CFA_def_cfa_offset.0;
 
-/// Brings `row` from the start of `code` to `address`, and returns the range that it holds for.
-/// Nothing if an instruction is broken or unknown.
+/// Brings `row` from the start of `code` to `address`, and returns the range that it holds for. Returns `None` if an
+/// instruction is broken or unknown.
 #[inline(never)]
 pub fn run<'a>(
     program: Bytes<'a>,

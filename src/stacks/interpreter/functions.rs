@@ -18,7 +18,8 @@ const LONGEST_PIECE: usize = 4096;
 
 #[derive(Clone, Copy, Zeroable)]
 struct Known {
-    /// Of the name and the file. With 64 bits, a million functions collide in fewer than one run in ten million.
+    /// The hash of the name and the file. With 64 bits, a million functions collide in fewer than one run in ten
+    /// million.
     hash: u64,
     record: u64,
 }

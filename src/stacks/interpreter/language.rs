@@ -13,7 +13,8 @@ pub enum Recognition {
     /// The module is not this language's interpreter.
     Other,
     Supported(&'static dyn Interpreter),
-    /// It is, but its frames cannot be read. This holds a note for the reader of the profile.
+    /// The module is this language's interpreter, but its frames cannot be read. This holds a note for the reader of
+    /// the profile.
     Unsupported(&'static str),
 }
 
@@ -33,6 +34,6 @@ pub struct Call<'a> {
     pub name: [&'a [u8]; 4],
     pub file: &'a [u8],
     pub line: u32,
-    /// It is the outermost of the frames that one call of the evaluator runs.
+    /// Whether it is the outermost of the frames that one call of the evaluator runs.
     pub was_called_natively: bool,
 }

@@ -1,6 +1,6 @@
 //! Putting native and interpreted frames in call order.
 //!
-//! Each native call of the evaluator runs a run of interpreted frames, which goes just inside it.
+//! Each native call of the evaluator executes a run of interpreted frames, which goes just inside it.
 
 use std::ops::Range;
 
@@ -10,7 +10,7 @@ use heapprof_format::table::layout::{Frame, FrameContent};
 #[derive(Clone, Copy, Zeroable)]
 pub struct InterpretedFrame {
     pub frame: Frame,
-    /// It is the outermost of its run.
+    /// Whether it is the outermost of its run.
     pub ends_run: bool,
 }
 
@@ -44,7 +44,7 @@ pub fn merge(
             break;
         }
     }
-    // These belong further out than the native stack was followed.
+    // The remaining runs belong further out than the native stack was followed.
     runs.flatten().for_each(|entry| push(entry.frame));
     depth
 }

@@ -32,12 +32,13 @@ static IS_SEARCHING: AtomicBool = AtomicBool::new(false);
 static FOUND: Once<(ImageAddress, &'static dyn Interpreter)> = Once::new();
 static IS_PRESENT: AtomicBool = AtomicBool::new(false);
 
-/// Has the modules that are seen from now on searched for an interpreter.
+/// Starts to look for an interpreter in each module that is seen from now on.
 pub fn start_search() {
     IS_SEARCHING.store(true, Relaxed);
 }
 
-/// Is told of each module, one at a time: at start-up, or when one of its frames is first seen.
+/// Checks whether a module is an interpreter. It is called for one module at a time: at start-up, or when one of its
+/// frames is first seen.
 pub(super) fn notice(image: Image, table: &SharedTable, guard: &Guard) {
     let Some(module) = IS_SEARCHING.load(Relaxed).then(|| Module::new(image, b"")).flatten() else { return };
     for recognise in LANGUAGES {
@@ -53,7 +54,7 @@ pub(super) fn notice(image: Image, table: &SharedTable, guard: &Guard) {
     }
 }
 
-/// Is told of each module that has been unloaded.
+/// Stops using the interpreter if its module is the one that has been unloaded.
 pub(super) fn forget(image: ImageAddress) {
     if FOUND.get().is_some_and(|(found, _)| *found == image) {
         IS_PRESENT.store(false, Relaxed);
@@ -66,8 +67,8 @@ pub fn is_present() -> bool {
     IS_PRESENT.load(Acquire)
 }
 
-/// Adds interpreted frames to the stacks of one profile. One lock is enough, since interpreters mostly run one thread at
-/// a time.
+/// Adds interpreted frames to the stacks of one profile. One lock is enough, since interpreters mostly run one thread
+/// at a time.
 pub struct FrameMerger(Lock<Buffers>);
 
 struct Buffers {

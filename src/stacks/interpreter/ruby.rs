@@ -1,7 +1,8 @@
 //! CRuby's control frames.
 //!
-//! `rb_profile_frames` does not say which frames began a native call of the evaluator, and gives a block the name of its
-//! method, so the frames are read here. Ruby's functions are called only where they neither allocate, lock nor raise.
+//! `rb_profile_frames` does not say which frames began a native call of the evaluator, and gives a block the name of
+//! its method, so the frames are read here. Ruby's functions are called only where they neither allocate, lock nor
+//! raise.
 
 use std::ffi::c_int;
 use std::ops::{ControlFlow, Range};
@@ -35,7 +36,7 @@ struct ControlFrame {
     sp: usize,
     iseq: Value,
     receiver: Value,
-    /// Points at the flags. Before them are the enclosing environment, and before that the method entry.
+    /// This points at the flags. Before them are the enclosing environment, and before that the method entry.
     environment: *const Value,
     rest: [usize; 3],
 }
@@ -160,7 +161,7 @@ impl Ruby {
 
     /// This thread's frames, if neither they nor the objects that they name can change before the allocator returns.
     fn frames(&self, caller: Caller) -> Option<&[ControlFrame]> {
-        /// More than any fiber's machine stack.
+        /// This is larger than any fiber's machine stack.
         const FIBER_STACK_BYTES: usize = 64 << 20;
         if self.loader.contains(&caller.return_address()) {
             return None;
@@ -188,7 +189,7 @@ impl Ruby {
         }
     }
 
-    /// Nothing for a frame that a backtrace would leave out.
+    /// The call that a frame stands for, or `None` for a frame that a backtrace would leave out.
     ///
     /// # Safety
     /// The frame must come from [`Self::frames`]. That goes for the values given to the functions below, too.
@@ -200,8 +201,8 @@ impl Ruby {
             let has_one_ractor = (self.single_ractor as *const usize).read_volatile() != 0;
             let method = if has_one_ractor { method_of(frame) } else { None };
             if flags & flag::KIND == flag::KIND_C_FUNCTION {
-                let [owner, mark] = self.qualifier(method?.owner, frame.receiver);
-                let name = [b"", owner, mark, self.text((self.id_name)((*method?.definition).id))?];
+                let [owner, separator] = self.qualifier(method?.owner, frame.receiver);
+                let name = [b"", owner, separator, self.text((self.id_name)((*method?.definition).id))?];
                 return Some(Call { name, file: b"", line: 0, was_called_natively: false });
             }
             if flags & flag::C_FRAME != 0 || flags & flag::KIND == flag::KIND_DUMMY || frame.pc.is_null() {
@@ -210,8 +211,8 @@ impl Ruby {
             let (label, base) = (self.text((self.label)(frame.iseq))?, self.text((self.base_label)(frame.iseq))?);
             let name = match (method, label.strip_suffix(base)) {
                 (Some(method), Some(block_in)) if (*method.definition).kind & 15 == 0 => {
-                    let [owner, mark] = self.qualifier(method.owner, frame.receiver);
-                    [block_in, owner, mark, base]
+                    let [owner, separator] = self.qualifier(method.owner, frame.receiver);
+                    [block_in, owner, separator, base]
                 }
                 _ => [label, b"", b"", b""],
             };
@@ -230,7 +231,7 @@ impl Ruby {
             let is_module = |value| matches!(self.flags(value) & kind::MASK, kind::CLASS | kind::MODULE);
             let name = |module| is_module(module).then(|| self.text((self.module_name)(module))).flatten();
             match name(owner) {
-                // A method at the top of a script.
+                // The method was defined at the top level of a script.
                 Some(b"Object") => [b"", b""],
                 Some(name) => [name, b"#"],
                 None => {
@@ -248,7 +249,7 @@ impl Ruby {
         if value.is_multiple_of(8) && value > 8 { unsafe { word(value, 0) } } else { 0 }
     }
 
-    /// The bytes of a string. Nothing for any other value.
+    /// The bytes of a string, or `None` for any other value.
     unsafe fn text(&self, value: Value) -> Option<&[u8]> {
         const IS_NOT_EMBEDDED: usize = 1 << 13;
         // SAFETY: as the caller promises, and this is how each version lays out `struct RString`.
