@@ -9,7 +9,8 @@ use crate::loader::{link_map, next, symbols};
 /// The module that has the next malloc.
 pub struct NextAllocator {
     code: Range<usize>,
-    /// The C functions of a known family never call one another through our hooks.
+    /// Its allocator family, if that is known. The C functions of a known family never call one another through our
+    /// hooks.
     pub family: Option<&'static Family>,
     /// The addresses of its malloc, calloc, realloc and free.
     pub core_functions: [usize; 4],
@@ -27,7 +28,7 @@ pub struct Following {
 }
 
 impl NextAllocator {
-    /// Takes the loader's lock.
+    /// Recognises the allocator that has these functions. This takes the loader's lock.
     pub fn recognise(core_functions: [usize; 4]) -> Self {
         let code = link_map::code_around(core_functions[0]);
         let has_marker = |family: &&Family| {
@@ -44,8 +45,8 @@ impl NextAllocator {
         self.family.is_some_and(Family::is_glibc)
     }
 
-    /// Whether it is the shared runtime of a sanitizer. Our first call then comes in the middle of that runtime's start,
-    /// when the functions of libc that it replaces do not work yet. Takes the loader's lock.
+    /// Whether it is the shared runtime of a sanitizer. Our first call then comes in the middle of that runtime's
+    /// start, when the functions of libc that it replaces do not work yet. Takes the loader's lock.
     pub fn is_sanitizer(&self) -> bool {
         let marker = || symbols::address(libc::RTLD_NEXT, c"__sanitizer_get_allocated_size");
         self.family.is_none() && marker().is_some_and(|marker| self.owns(marker))

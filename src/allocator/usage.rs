@@ -1,7 +1,7 @@
 //! Asking the next allocator how much it has mapped, and how much of that is free.
 //!
-//! It takes its locks to answer, and glibc walks its free lists. So it is never asked from a hook, a signal handler, an
-//! exclusive task or a raw clone, whose locks may be held by threads that did not come along.
+//! The allocator takes its locks to answer, and glibc walks its free lists. So it is never asked from a hook, a signal
+//! handler, an exclusive task or a raw clone, whose locks may be held by threads that did not come along.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -46,7 +46,7 @@ enum Query {
 }
 
 impl Query {
-    /// Takes the loader's lock.
+    /// Looks up the function for this kind of statistics. This takes the loader's lock.
     fn find(statistics: Statistics) -> Option<Self> {
         // SAFETY: each function is given its own type.
         unsafe {
@@ -97,7 +97,7 @@ fn ask_tcmalloc(get_property: Property) -> Option<Usage> {
     Some(Usage { mapped, free: mapped.saturating_sub(property(c"generic.current_allocated_bytes")?) })
 }
 
-/// Asks on behalf of one process.
+/// Asks the allocator for its usage, on behalf of one process.
 pub struct UsageProbe {
     pub allocator_name: &'static str,
     query: Option<Query>,
@@ -107,7 +107,8 @@ pub struct UsageProbe {
 }
 
 impl UsageProbe {
-    /// A program that has its own allocator leaves the next one with little to tell. Takes the loader's lock.
+    /// Finds out how to ask the next allocator, unless the program has its own, which leaves that one with little to
+    /// tell. This takes the loader's lock.
     pub fn new(next: &NextAllocator, has_own_allocator: bool) -> Self {
         match next.family {
             _ if has_own_allocator => Self::untrusted("the program's own", None),
@@ -124,17 +125,18 @@ impl UsageProbe {
         Self { allocator_name, query, trusted_pid: AtomicU32::new(0), answer_at_exit: Once::new() }
     }
 
-    /// Allows questions: in a new process, and in the child of a `fork` that ran the allocator's handlers.
+    /// Allows the allocator to be asked. This is called in a new process, and in the child of a `fork` that ran the
+    /// allocator's handlers.
     pub fn trust(&self, process: Process) {
         self.trusted_pid.store(process.pid, Relaxed);
     }
 
-    /// For a call to the API, which waits for the allocator no longer than a call to malloc might.
+    /// Asks during a call to the API, which waits for the allocator no longer than a call to malloc might.
     pub fn ask_for_caller(&self, table: &SharedTable) -> Option<Usage> {
         is_outside_allocator(table).then(|| self.ask())?
     }
 
-    /// For `exit`, which must come to an end even if another thread was stopped for good inside the allocator.
+    /// Asks during `exit`, which must come to an end even if another thread was stopped for good inside the allocator.
     pub fn ask_at_exit(&'static self, patience_nanoseconds: u64, table: &SharedTable) {
         extern "C" fn answer(probe: &'static UsageProbe) -> c_int {
             _ = probe.query.and_then(Query::ask).map(|usage| probe.answer_at_exit.call_once(|| usage));
@@ -142,7 +144,7 @@ impl UsageProbe {
         }
         if is_outside_allocator(table) {
             // Without threads glibc takes no locks, so the question must not be left open while exit goes on.
-            self.undisturbed(|| match process::has_made_threads() {
+            self.with_signals_blocked(|| match process::has_made_threads() {
                 true => deadline::run_within(patience_nanoseconds, answer, self),
                 false => _ = answer(self),
             });
@@ -154,11 +156,12 @@ impl UsageProbe {
     }
 
     fn ask(&self) -> Option<Usage> {
-        self.undisturbed(|| self.query?.ask())?
+        self.with_signals_blocked(|| self.query?.ask())?
     }
 
-    /// Runs `job` where no handler of the program can come between, and allocate.
-    fn undisturbed<T>(&self, job: impl FnOnce() -> T) -> Option<T> {
+    /// Runs `job` with signals blocked, so that no handler of the program's can interrupt it and allocate. Returns
+    /// `None` in a process that is not trusted.
+    fn with_signals_blocked<T>(&self, job: impl FnOnce() -> T) -> Option<T> {
         let _blocked = signals::Blocked::all();
         let is_trusted = process::id() == Some(self.trusted_pid.load(Relaxed));
         is_trusted.then(|| sys::keeping_errno(|| thread::current().own_work(job)))

@@ -65,7 +65,8 @@ impl DumpFiles {
         numbering::write_final_cpu(self, self.process.pid, &write::pprof(profile))
     }
 
-    /// `<prefix>.0001.heap` onwards, with `_<pid>` after the prefix in descendants. These replace an earlier run's files.
+    /// Writes `<prefix>.0001.heap` onwards, with `_<pid>` after the prefix in descendants. These replace an earlier
+    /// run's files.
     fn write_as_gperftools(&self, contents: &[(&str, Vec<u8>)]) -> Result<CString, WriteFailure> {
         let process = if self.process.is_first { String::new() } else { format!("_{}", self.process.pid) };
         let sequence = self.next_sequence.fetch_add(1, Relaxed).wrapping_add(1);

@@ -1,5 +1,6 @@
 //! Where the summary and messages go: the `log` file, or the stderr that the first process began with. They never go to
-//! another file that has come to be descriptor 2, since that is the program's own data, or output that its parent captures.
+//! another file that has come to be descriptor 2, since that is the program's own data, or output that its parent
+//! captures.
 
 #![allow(unsafe_code)]
 
@@ -77,7 +78,7 @@ impl Log {
         }
     }
 
-    /// The text is never freed, so that it may outlive its task.
+    /// Returns the text that was held, and stops holding. The text is never freed, so that it may outlive its task.
     pub fn take_held(&self) -> &'static [u8] {
         self.held.try_lock().and_then(|mut held| held.take()).map_or(&[], |text| text.leak())
     }
@@ -91,7 +92,7 @@ impl Log {
         self.say_lines(&[line]);
     }
 
-    /// The lines go out together, so that those of several processes do not mix.
+    /// Writes the lines together, so that those of several processes do not mix.
     pub fn say_lines(&self, lines: &[impl AsRef<str>]) {
         let text: String = lines.iter().flat_map(|line| [LINE_PREFIX, line.as_ref(), "\n"]).collect();
         if !text.is_empty() {

@@ -66,7 +66,8 @@ pub fn in_folders(path: &CStr, open: impl Fn() -> sys::Result<Fd>) -> sys::Resul
     }
 }
 
-/// The starting directory is never made: the program has removed it, or has moved into a root that lacks it.
+/// Makes the missing folders of `path`. The starting directory is never made: if it is missing, the program has removed
+/// it, or has moved into a root that lacks it.
 fn make_folders(path: &CStr) -> sys::Result<()> {
     let (path, start) = (path.to_bytes(), tree::directory());
     let first = if path.starts_with(&start) { start.len().max(1) } else { 1 };

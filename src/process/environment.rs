@@ -54,7 +54,8 @@ pub fn variables() -> List {
     Some(unsafe { environ }).filter(|list| !list.is_null()).unwrap_or_else(first_variables)
 }
 
-/// For start-up, or where libc would call `getenv` too: the program may change the list and its text.
+/// The value of a variable. Call this only at start-up, or where libc would call `getenv` too, because the program may
+/// change the list and its text.
 pub fn variable(name: &str) -> Option<&'static [u8]> {
     // SAFETY: the list ends with a null pointer, and its entries are strings.
     unsafe { entries(variables()).find_map(|entry| value_of(name, entry)) }
@@ -88,7 +89,7 @@ pub fn export(name: &str, value: &[u8]) {
         let entry = text.into_raw().cast_const();
         list.insert(list.len().saturating_sub(1), entry);
         list.push(std::ptr::null());
-        // And some look for the auxiliary vector behind the list.
+        // Some programs look for the auxiliary vector behind the list.
         let behind = first_variables().add(entries(first_variables()).count());
         let vector = behind.add((0..).take_while(|&index| (*behind.add(index)).is_null()).count());
         let pairs = (0..).map(|index| *vector.cast::<[*const c_char; 2]>().add(index));
@@ -104,8 +105,9 @@ pub fn is_go_program() -> bool {
     Image::executable().note(b"Go", object::elf::NT_GO_BUILD_ID).is_some()
 }
 
-/// Go ignores `environ`, and reads the list on the stack. That grows by two slots into the auxiliary vector, whose first
-/// pair moves to the place of the unused AT_FLAGS. Go drops the repeat, and libc sees a pair with an unknown key.
+/// Adds a variable for a Go program. Go ignores `environ`, and reads the list on the stack. That grows by two slots
+/// into the auxiliary vector, whose first pair moves to the place of the unused AT_FLAGS. Go drops the repeat, and libc
+/// sees a pair with an unknown key.
 ///
 /// # Safety
 /// `end` must be the null pointer between that list and the vector, and the process must have one thread.

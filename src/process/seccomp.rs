@@ -13,10 +13,10 @@ const DIGITS: usize = 16;
 /// The kernel refuses a variable of twice this length.
 const LONGEST: usize = 64 << 10;
 
-/// How many of the filters came from the variable.
+/// How many of the seccomp filters came from the variable.
 static INHERITED: AtomicUsize = AtomicUsize::new(0);
 
-/// Takes in the filters of the program that ran before. This must come before our first system call.
+/// Takes in the seccomp filters of the program that ran before. This must come before our first system call.
 pub fn inherit() {
     static HAS_LOOKED: AtomicBool = AtomicBool::new(false);
     if HAS_LOOKED.swap(true, Relaxed) {
@@ -31,7 +31,7 @@ pub fn inherit() {
     }
 }
 
-/// Whether the next program has anything to learn from this one.
+/// Whether this program has installed seccomp filters that the next one must be told of.
 pub fn has_new_filters() -> bool {
     sandbox::count() > INHERITED.load(Relaxed)
 }

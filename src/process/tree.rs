@@ -13,7 +13,7 @@ const VARIABLE: &str = "HEAPPROF_ROOT";
 /// What the variable holds, as `pid:device:inode:settings:directory`.
 struct Root {
     pid: u32,
-    /// Zeros if the first process had no stderr.
+    /// The first process's stderr, or zeros if it had none.
     stderr: Identity,
     /// A hash of what it said about its settings, whichever source they came from.
     settings: u64,
@@ -23,9 +23,9 @@ struct Root {
 /// What a program learns at its start. Its fork children inherit this unchanged.
 struct Tree {
     root: Root,
-    /// The variable was there when the program started.
+    /// Whether the variable was there when the program started.
     is_announced: bool,
-    /// The first process had the same to say about its settings.
+    /// Whether the first process had the same to say about its settings.
     shares_messages: bool,
     command: Vec<u8>,
 }
@@ -108,7 +108,8 @@ pub fn announce() {
     }
 }
 
-/// Whether this process only started those that did the work, as `make` does. Unlike time, faults hardly vary.
+/// Whether this process only started those that did the work, as `make` does. It compares page faults, which vary far
+/// less than times do.
 pub fn is_launcher() -> bool {
     let [own, descendants] = [libc::RUSAGE_SELF, libc::RUSAGE_CHILDREN].map(process::page_faults);
     own.is_ok_and(|own| descendants.is_ok_and(|descendants| descendants > 5 * own))
@@ -124,7 +125,7 @@ pub fn is_first_stderr(descriptor: i32) -> bool {
     TREE.get().is_none_or(|tree| Identity::of(descriptor) == Some(tree.root.stderr))
 }
 
-/// The first process's starting directory, with a slash at its end. Empty if it had none.
+/// The first process's starting directory, with a slash at its end. It is empty if that process had none.
 pub fn directory() -> Vec<u8> {
     match TREE.get().map_or(&[][..], |tree| &tree.root.directory) {
         root @ (b"" | b"/") => root.to_vec(),

@@ -20,8 +20,8 @@ impl Recorder {
         self.attempt(|guard| self.workspaces.counters_for(caller, &self.tables, guard))
     }
 
-    /// Charges a block to the stack of `caller`, which may have been located already. Returns whether that reached one of
-    /// the ledger's thresholds.
+    /// Charges a block to the stack of `caller`, which may have been located already. Returns whether that reached one
+    /// of the ledger's thresholds.
     #[inline(always)]
     #[must_use]
     pub fn allocated(&self, address: usize, size: u64, rate: Rate, caller: Caller, located: Option<CounterId>) -> bool {
@@ -50,8 +50,8 @@ impl Recorder {
         });
     }
 
-    /// Like [`Self::freeing`], for a call that may fail. The block still counts until it is passed to [`Self::freed`] or
-    /// [`Self::reattach`].
+    /// Like [`Self::freeing`], for a call that may fail. The block still counts until it is passed to [`Self::freed`]
+    /// or [`Self::reattach`].
     pub fn detach(&self, address: usize) -> Option<Block> {
         self.attempt(|guard| self.tables.blocks.remove(address, guard).ok()).flatten()
     }
@@ -64,7 +64,7 @@ impl Recorder {
         self.attempt(|guard| self.keep(block, guard));
     }
 
-    /// Is told of the release of a block that the filter watches, which may be the loader's block for a module.
+    /// Handles the release of a block that the filter watches, which may be the loader's block for a module.
     #[cold]
     pub fn freeing_watched(&self, address: usize) {
         self.attempt(|guard| modules::note_free(address, guard));
@@ -74,7 +74,7 @@ impl Recorder {
     fn keep(&self, block: Block, guard: &Guard) -> Option<()> {
         match self.tables.blocks.insert(block, guard) {
             Ok(stale) => stale.map_or(Some(()), |stale| self.release(stale, guard)),
-            // Its free would go unnoticed, and it would pass for a leak.
+            // Without a record the block's free would go unnoticed, and it would pass for a leak.
             Err(Unavailable) => self.release(block, guard).and(None),
         }
     }
@@ -84,8 +84,8 @@ impl Recorder {
         self.tables.ledger.release(block.counters(), block.weight(), &self.tables.shared, guard)
     }
 
-    /// Runs `job` under a guard, and counts a dropped sample if it has no result. A panic stops here, once the panic hook
-    /// has turned profiling off.
+    /// Runs `job` under a guard, and counts a dropped sample if it has no result. A panic stops here, once the panic
+    /// hook has turned profiling off.
     #[inline(always)]
     fn attempt<T>(&self, job: impl FnOnce(&Guard) -> Option<T>) -> Option<T> {
         let result = catch_unwind(AssertUnwindSafe(|| job(&Guard::enter()))).ok().flatten();

@@ -23,7 +23,8 @@ pub fn add_lines(profile: &mut Profile, locations: Vec<LocationId>) {
     with_each_file(profile, locations, |namer, locations, file| namer.add_lines(locations, file, file));
 }
 
-/// Returns the mappings whose files are gone, or are no longer the ones that were loaded.
+/// Calls `name` with each module's file and the locations in it. Returns the mappings whose files are gone, or are no
+/// longer the ones that were loaded.
 fn with_each_file(
     profile: &mut Profile,
     locations: Vec<LocationId>,

@@ -13,8 +13,8 @@ impl Recorder {
         self.tables.shared.snapshot()
     }
 
-    /// The tables as they are now, with function names in the heap profile. Its samples are not merged yet, and still have
-    /// the allocator's frames. If the tables cannot be read, this says why.
+    /// The tables as they are now, with function names in the heap profile. Its samples are not merged yet, and still
+    /// have the allocator's frames. If the tables cannot be read, this says why.
     pub fn named_snapshot(&self, log: &Log) -> Option<Snapshot> {
         let mut snapshot = self.snapshot().inspect_err(|error| log.say(&format!("No profile: {error}"))).ok()?;
         names::add_symbols(snapshot.heap_mut());

@@ -92,7 +92,7 @@ impl Workspaces {
             return walker.counters_of(sample, depth);
         }
         if interpreter::is_present() {
-            // One native stack now stands for many.
+            // With an interpreter, one native stack stands for many, so the memo is of no use.
             (*memo, walker.repeats) = (None, 0);
         }
         if memo.is_none() && walker.repeats >= REPEATS_FOR_MEMO {

@@ -45,7 +45,7 @@ pub fn on_thread_failure(timer: &'static Timer) {
     }
 }
 
-/// Runs first on the new thread.
+/// Starts the timer. This is the first thing that a new thread runs.
 pub fn on_thread_start(timer: &'static Timer) {
     setxid::keep_handler();
     if let Some((cpu, tables)) = current().and_then(sampler_of) {
@@ -60,6 +60,7 @@ extern "C" fn on_thread_end(timer: &'static Timer) {
     }
 }
 
+/// Stops the timers whose handler could not return under a seccomp filter that is about to be installed.
 pub fn before_sandbox(filter: &Filter) {
     if let Some((cpu, tables)) = current().and_then(sampler_of) {
         cpu.before_sandbox(filter, tables);

@@ -1,7 +1,7 @@
 //! The one static that holds the process's session.
 //!
-//! Do not keep a session across a call into the program or its allocator. A signal handler may fork there, and the child
-//! then has another session in the same place, or none.
+//! Do not keep a session across a call into the program or its allocator. A signal handler may fork there, and the
+//! child then has another session in the same place, or none.
 
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;

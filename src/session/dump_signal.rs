@@ -8,11 +8,11 @@ use crate::base::exclusive;
 use crate::output::{Log, Output};
 use crate::sys::{self, process, signals};
 
-/// Zero unless our handler was installed.
+/// The dump signal, or zero if our handler was not installed.
 static SIGNAL: AtomicI32 = AtomicI32::new(0);
 /// The thread id of the dump thread while it listens.
 static LISTENER: AtomicU32 = AtomicU32::new(0);
-/// The pid of the process that wants a dump, so that a child does not inherit the wish.
+/// The pid of the process that wants a dump, so that a child does not inherit the request.
 static REQUESTED_IN: AtomicU32 = AtomicU32::new(0);
 
 extern "C" fn pass_on(signal: c_int) {
@@ -28,7 +28,7 @@ fn say_taken(signal: c_int, log: &Log) {
     log.say(&format!("The program uses signal {signal} itself, so it will not dump; choose another dump_signal"));
 }
 
-/// Runs in an exclusive task.
+/// Installs our handler, unless the program has one of its own. It must be called in an exclusive task.
 pub fn install(signal: c_int, log: &Log) {
     if !matches!(signals::handler_of(signal), Ok(libc::SIG_DFL | libc::SIG_IGN)) {
         return say_taken(signal, log);
@@ -44,7 +44,7 @@ pub fn install(signal: c_int, log: &Log) {
     }
 }
 
-/// The dump thread's end.
+/// What the dump thread uses to wait for the signal.
 pub struct Listener<'a> {
     signal: Option<c_int>,
     pid: u32,
@@ -76,7 +76,8 @@ impl<'a> Listener<'a> {
         self.signal.is_some()
     }
 
-    /// The program has replaced our handler, and we got its signal only because it was blocking it just then.
+    /// Stops listening, and sends the signal again. The program has replaced our handler, and we got its signal only
+    /// because it was blocking it just then.
     fn give_back(&mut self, signal: c_int) {
         self.signal = None;
         LISTENER.store(0, SeqCst);

@@ -18,7 +18,8 @@ use crate::loader::glibc;
 use crate::output::Log;
 use crate::sys::{self, Errno, process, sandbox, signals};
 
-/// The work is done on the stack of exclusive tasks. This is mostly for the program's thread-local storage.
+/// The size of the thread's stack. It is mostly for the program's thread-local storage, since dumps run on the stack of
+/// exclusive tasks.
 const STACK_BYTES: usize = 256 << 10;
 
 /// glibc's count of threads. The one that takes it to zero calls `exit`, so ours is taken out of it.
@@ -26,7 +27,7 @@ static PROGRAM_THREADS: Once<&AtomicU32> = Once::new();
 /// This is set once the thread has made all the system calls of its start.
 static HAS_SETTLED: AtomicBool = AtomicBool::new(false);
 
-/// Runs in the constructor's exclusive task.
+/// Starts the dump thread, if the settings need it. It runs in the constructor's exclusive task.
 pub fn start(session: &Session) {
     let (settings, log) = (session.setup.settings, &session.output.log);
     if settings.period.is_none() && settings.signal.is_none() {
@@ -63,14 +64,15 @@ fn spawn_or_say(log: &Log) {
     match permit_spawning().and_then(|()| spawn(Some(STACK_BYTES)).or_else(|_| spawn(None))) {
         Ok(()) => {
             _ = PROGRAM_THREADS.get().map(|count| count.fetch_sub(1, Relaxed));
-            // The program's next step may be a filter for every thread, which would punish the calls of this one's start.
+            // The program's next step may be a seccomp filter for every thread, which would punish the calls of this
+            // one's start.
             (0..10_000).take_while(|_| !HAS_SETTLED.load(Relaxed)).for_each(|_| process::sleep(100_000));
         }
         Err(error) => log.say(&format!("There will be no timed or signalled dumps: cannot start a thread: {error}")),
     }
 }
 
-/// The thread inherits the exclusive task's mask, and so takes no signal from its first instruction on.
+/// Creates the thread. It inherits the exclusive task's mask, and so takes no signal from its first instruction on.
 fn spawn(stack_bytes: Option<usize>) -> sys::Result<()> {
     let (mut attributes, mut id) = (MaybeUninit::uninit(), 0);
     // SAFETY: the attributes are initialised before use, and the thread takes no argument.
@@ -95,7 +97,7 @@ extern "C" fn main(_: *mut c_void) -> *mut c_void {
     std::ptr::null_mut()
 }
 
-/// This thread never forks, so it can keep the session.
+/// The dump thread's loop. This thread never forks, so it can keep the session.
 fn serve(Session { recorder, output, dumps, setup, .. }: &Session) -> ! {
     let settings = setup.settings;
     let mut listener = dump_signal::Listener::new(output);
@@ -121,13 +123,14 @@ fn serve(Session { recorder, output, dumps, setup, .. }: &Session) -> ! {
             // Missed periods are not made up for.
             deadline = Some(due.saturating_add(((began - due) / period + 1).saturating_mul(period)));
         }
-        // Threads that wait for an exclusive task look once a millisecond, and must get a turn however fast dumps fall due.
+        // Threads that wait for an exclusive task look once a millisecond, and must get a turn however fast dumps fall
+        // due.
         process::sleep(2_000_000);
         leave_if_unable_to_sleep();
     }
 }
 
-/// A sandbox may have closed around this thread, which would otherwise spin.
+/// Ends this thread if a seccomp filter now forbids it to sleep, since it would otherwise spin.
 fn leave_if_unable_to_sleep() {
     let wait = (libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG) as usize;
     if sandbox::permit(libc::SYS_futex, [0, wait, 0, 0, 0, 0]).is_err() {

@@ -38,7 +38,8 @@ pub unsafe fn around(program: Program, exec: impl FnOnce() -> c_int) -> c_int {
     if session.execs_under_way.fetch_add(1, Relaxed) == 0 {
         change_state(tables, State::Running, State::Replaced);
     }
-    // The file could not be put back from a signal handler that interrupted a slow path. Its state must do then.
+    // The file could not be put back from a signal handler that interrupted a slow path. There it stays, and only the
+    // state in its header tells of the `exec`.
     if let Some(file) = tables.live_file().filter(|_| !thread::current().is_guarded()) {
         // SAFETY: as the caller promises.
         _ = exclusive::run(|| unsafe { program.may_run() }.then(|| file.withdraw()));
@@ -71,7 +72,8 @@ impl Program {
         Self::At(libc::AT_FDCWD, path)
     }
 
-    /// False for most of the calls that are going to fail, as in a search of PATH. Those need no work on the file.
+    /// Returns false for most of the calls that are going to fail, as in a search of PATH. Those need no work on the
+    /// file.
     unsafe fn may_run(self) -> bool {
         let name = match self {
             Self::At(folder, path) => return is_executable(folder, path),

@@ -102,8 +102,8 @@ fn flush_streams() {
     unsafe { fcloseall() };
 }
 
-/// Is called before the program's exit handlers, which may close stderr. `call` is the program's own call to `exit` or
-/// `quick_exit`, if that is how we came here.
+/// Notes that exit has begun. This is called before the program's exit handlers, which may close stderr. `call` is the
+/// program's own call to `exit` or `quick_exit`, if that is how we came here.
 pub fn begin(call: Option<&Spilled>) {
     let Some(session) = own() else { return };
     // A library's constructor may exit before ours has run.
@@ -120,8 +120,9 @@ pub fn finish(status: c_int, call: &Spilled) -> c_int {
     own().map_or(status, |session| report_once(session, status, ExitPath::Direct(call), false))
 }
 
-/// A second thread that gets here waits for the first, and so does not cut its files short. With `follows_output`, the
-/// program's streams are flushed after our files are written and before what we have to say. Returns the status to exit with.
+/// Writes the final report. A second thread that gets here waits for the first, and so does not cut its files short.
+/// With `follows_output`, the program's streams are flushed after our files are written and before what we have to say.
+/// Returns the status to exit with.
 fn report_once(session: &Session, status: c_int, path: ExitPath, follows_output: bool) -> c_int {
     let log = &session.output.log;
     let blocked = signals::Blocked::all().discarding_timers();

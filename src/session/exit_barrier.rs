@@ -1,5 +1,6 @@
-//! The program's other threads, while one writes the final report. Without us they would be gone by now. As it is they
-//! run on among destroyed objects, so one that crashes or exits meanwhile is held until the process has ended.
+//! Holding back the program's other threads while one writes the final report. Without us they would be gone by now. As
+//! it is they run on among destroyed objects, so one that crashes or exits meanwhile is held until the process has
+//! ended.
 //!
 //! Stopping them all would need a signal, which ends their sleeps early, or `ptrace`, which sandboxes punish.
 
@@ -15,7 +16,7 @@ use crate::sys::{self, process, sandbox};
 const CRASHES: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT];
 const NAP_NANOSECONDS: u32 = 10_000_000;
 const NAPS_FOR_REPORT: u32 = 12_000;
-/// Longer than the rest of an exit takes, unless that needs a lock of the waiting thread's.
+/// This is longer than the rest of an exit takes, unless that needs a lock of the waiting thread's.
 const NAPS_AFTERWARDS: u32 = 100;
 
 const NOBODY: usize = 0;
@@ -57,9 +58,9 @@ impl ExitBarrier {
 
     /// If another thread is reporting, gives it the time to finish and to end the process.
     pub fn wait(&self) {
-        let is_late = || ![NOBODY, DONE, thread::id()].contains(&self.reporter.load(Acquire));
-        if is_late() && !exclusive::is_running() {
-            (0..NAPS_FOR_REPORT).take_while(|_| is_late()).for_each(|_| process::sleep(NAP_NANOSECONDS));
+        let is_another_reporting = || ![NOBODY, DONE, thread::id()].contains(&self.reporter.load(Acquire));
+        if is_another_reporting() && !exclusive::is_running() {
+            (0..NAPS_FOR_REPORT).take_while(|_| is_another_reporting()).for_each(|_| process::sleep(NAP_NANOSECONDS));
             (0..NAPS_AFTERWARDS).for_each(|_| process::sleep(NAP_NANOSECONDS));
         }
     }
@@ -74,7 +75,8 @@ impl ExitBarrier {
         self.for_each_crash(|signal, displaced| _ = displaced.take().and_then(|action| exchange(signal, &action)));
     }
 
-    /// This takes them one at a time, since actions are large and this is the program's stack.
+    /// Visits each crash signal with its displaced action. It takes them one at a time, since actions are large and
+    /// this is the program's stack.
     fn for_each_crash(&self, mut visit: impl FnMut(c_int, &mut Option<libc::sigaction>)) {
         // The lock is only ever found taken in a child, whose parent was changing the actions.
         if let Some(mut all) = self.displaced.try_lock() {
@@ -90,7 +92,8 @@ impl Drop for ExitBarrier {
     }
 }
 
-/// If this returns, the crash happens again, under the program's own action. A child may never get that back.
+/// The handler for a crash during the report. If it returns, the crash happens again, under the program's own action. A
+/// child may never get that back.
 extern "C" fn on_crash(signal: c_int) {
     match own() {
         Some(session) => session.exit_barrier.wait(),

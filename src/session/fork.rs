@@ -1,7 +1,7 @@
 //! Giving a child its own, empty profile.
 //!
-//! The parent takes no lock around `fork`, so it cannot be stalled or deadlocked there. The child instead drops its copy of
-//! the parent's session as a whole, leaking whatever another thread was in the middle of, and makes a new one.
+//! The parent takes no lock around `fork`, so it cannot be stalled or deadlocked there. The child instead drops its
+//! copy of the parent's session as a whole, leaking whatever another thread was in the middle of, and makes a new one.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -17,7 +17,7 @@ use crate::stacks::modules;
 use crate::sys::process;
 use crate::tables::policy;
 
-/// The process must have a session.
+/// Registers the fork handlers. The process must have a session.
 pub fn register() {
     // SAFETY: the handlers stay loaded, and may run at any fork.
     unsafe { libc::pthread_atfork(Some(before_fork), None, Some(in_child)) };
@@ -31,7 +31,8 @@ extern "C" fn before_fork() {
     }
 }
 
-/// The table is made now, because the child may be about to enter a sandbox or give up its privileges.
+/// The child's fork handler. The table is made now, because the child may be about to enter a sandbox or give up its
+/// privileges.
 extern "C" fn in_child() {
     if phase::is_off_for_good() {
         return phase::turn_off();
@@ -58,7 +59,8 @@ pub unsafe fn adopt() -> bool {
         parent.recorder.tables.shared.detach();
         return false;
     }
-    // SAFETY: as the caller promises. What a session takes from the private heap is freed only through `drop_inherited`.
+    // SAFETY: as the caller promises. What a session takes from the private heap is freed only through
+    // `drop_inherited`.
     unsafe { exclusive::recover_after_fork() };
     if !parent.setup.settings.follows_children {
         let_go_of(parent);

@@ -8,7 +8,8 @@ use crate::sys::{self, Errno, Fd, procfs};
 /// How long the dump thread may sleep between two looks.
 pub const LOOK_NANOSECONDS: u64 = 1_000_000_000;
 
-/// Is called by the dump thread. It opens nothing while the program lives, which may count on getting the lowest descriptor.
+/// Ends the process if only the dump thread, which calls this, is left. It opens nothing while the program lives,
+/// because the program may count on getting the lowest descriptor.
 pub fn end_process_if_alone(process: Process) {
     if sys::read_link(c"/proc/self/exe", &mut [0]) != Err(Errno(libc::ENOENT)) || procfs::thread_count() != Some(2) {
         return;

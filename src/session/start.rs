@@ -25,8 +25,8 @@ use crate::tables::filter;
 /// Unlike the phase, this outlives a fork. So it tells a child from a new process.
 static HAS_STARTED: AtomicBool = AtomicBool::new(false);
 
-/// The session, which is begun if this process has none yet. Returns `None` if the process is not profiled, or if the call
-/// is made on behalf of our own start-up.
+/// The session, which is begun if this process has none yet. Returns `None` if the process is not profiled, or if the
+/// call is made on behalf of our own start-up.
 #[inline(always)]
 pub fn get_or_start(hooks: &'static impl Hooks) -> Option<&'static Session> {
     if phase::is_recording() || settle(hooks) {
@@ -59,7 +59,7 @@ pub fn finish_start(hooks: &'static impl Hooks) {
     });
 }
 
-/// Waits until the process is recording or off, and returns which.
+/// Waits until the process is recording or off, and returns whether it is recording.
 #[cold]
 pub(super) fn settle(hooks: &'static dyn Hooks) -> bool {
     let thread = thread::current();

@@ -16,8 +16,9 @@ use crate::settings::Settings;
 use crate::tables::blocks::InheritedBlocks;
 use crate::tables::{Tables, policy};
 
-/// A fork child drops its parent's session, which closes and unmaps what that holds, and makes a new one. So a field
-/// that is added here, or to anything that this owns, starts afresh in a child with no further code.
+/// The state of one process's profile. A fork child drops its parent's session, which closes and unmaps what that
+/// holds, and makes a new one. So a field that is added here, or to anything that this owns, starts afresh in a child
+/// with no further code.
 pub struct Session {
     pub recorder: Recorder,
     pub output: Output,
@@ -25,7 +26,8 @@ pub struct Session {
     pub leak_check: Option<LeakCheck>,
     pub(super) setup: Setup,
     pub(super) exit_barrier: ExitBarrier,
-    /// Several threads may try an `exec` at once, and a library that follows us may turn one call into another.
+    /// How many calls to `exec` are under way. Several threads may try an `exec` at once, and a library that follows us
+    /// may turn one call into another.
     pub(super) execs_under_way: AtomicU32,
     /// How many times this process has called `fork`. It gives each child a seed of its own.
     pub(super) forks: AtomicU64,
@@ -40,13 +42,13 @@ pub(super) struct Setup {
     pub starts_active: bool,
     /// Why the program's allocator is not followed, if it is not.
     pub refusal: Option<&'static str>,
-    /// There is such a reason, and the parent process gives it too.
+    /// Whether there is a refusal, and the parent process reports it too.
     pub parent_already_reported: bool,
 }
 
 impl Session {
-    /// Makes an empty profile, and starts this thread's sampling for it. It runs in an exclusive task, in a process with
-    /// one thread.
+    /// Makes an empty profile, and starts this thread's sampling for it. It runs in an exclusive task, in a process
+    /// with one thread.
     pub(super) fn new(
         setup: Setup,
         output: Output,
@@ -73,7 +75,7 @@ impl Session {
         }
     }
 
-    /// Is called when an allocation has reached one of the ledger's thresholds.
+    /// Dumps a profile if one is due. This is called when an allocation has reached one of the ledger's thresholds.
     #[cold]
     pub fn on_threshold(&self) {
         self.dumps.on_threshold(&self.recorder, &self.output);

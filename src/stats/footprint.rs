@@ -6,7 +6,8 @@ use crate::arch::PAGE;
 use crate::sys::{self, own_memory};
 use crate::tables::filter::FILTER;
 
-/// The pages of our mappings and of the filter that are in memory. One that was only ever read counts, though it is free.
+/// The bytes of our mappings and of the filter that are in memory. A page that was only ever read counts, though it
+/// costs nothing.
 pub fn resident_bytes() -> Option<u64> {
     let filter = FILTER.as_ptr_range();
     let ranges = own_memory::ranges().chain(std::iter::once(filter.start as usize & !(PAGE - 1)..filter.end as usize));

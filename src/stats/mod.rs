@@ -30,7 +30,8 @@ pub fn prepare_for_exit(recorder: &'static Recorder) {
     }
 }
 
-/// Runs in the exclusive task of exit, ahead of the final profile.
+/// Notes the allocator's answer, and prints the statistics if the settings ask for them. It runs in the exclusive task
+/// of exit, ahead of the final profile.
 pub fn at_exit(recorder: &Recorder, output: &Output) {
     let usage = recorder.allocator.answer_at_exit();
     Usage::note(usage, &recorder.tables.shared);
@@ -39,8 +40,8 @@ pub fn at_exit(recorder: &Recorder, output: &Output) {
     }
 }
 
-/// Says the statistics, or with `wants_text` returns them as a string that ends with a NUL, for use outside the task.
-/// A process that is not profiled has no `profile`.
+/// Logs the statistics, or with `wants_text` returns them as a string that ends with a NUL, for use outside the task. A
+/// process that is not profiled has no `profile`.
 pub fn on_request(profile: Option<(&Recorder, &Output)>, wants_text: bool) -> Option<PageVec<u8>> {
     let (recorder, output) = profile.unzip();
     let usage = recorder.and_then(|recorder| recorder.allocator.ask_for_caller(&recorder.tables.shared));

@@ -5,7 +5,7 @@ use std::ffi::{CStr, CString};
 use crate::sys::{self, Errno, Fd, Identity, process};
 
 pub struct Backing {
-    /// The program may have closed it, and given the number to a file of its own.
+    /// The program may have closed this descriptor, and given the number to a file of its own.
     descriptor: Option<i32>,
     identity: Identity,
     /// How to open the file again.
@@ -34,7 +34,7 @@ impl Backing {
     fn keep(file: Fd, path: Option<&'static CStr>, threads: Threads) -> sys::Result<Self> {
         let status = file.status()?;
         let identity = Identity { device: status.st_dev, inode: status.st_ino };
-        let descriptor = Some(out_of_the_way(&file, threads)?.into_number());
+        let descriptor = Some(duplicate_out_of_the_way(&file, threads)?.into_number());
         Ok(Self { descriptor, identity, path, length: status.st_size as u64 })
     }
 
@@ -85,9 +85,9 @@ fn open(path: &CStr) -> sys::Result<Fd> {
 
 /// A copy of `file` under a number that the program is not going to want. If the hard limit allows, that is just past
 /// the soft one, so that the program can open as many files as without us.
-fn out_of_the_way(file: &Fd, threads: Threads) -> sys::Result<Fd> {
+fn duplicate_out_of_the_way(file: &Fd, threads: Threads) -> sys::Result<Fd> {
     let limit = process::limit(libc::RLIMIT_NOFILE)?;
-    // That takes raising the limit for a moment, which another thread could see, or pass on to a child.
+    // Going past the limit means raising the limit for a moment, which another thread could see, or pass on to a child.
     if threads == Threads::One
         && limit.rlim_cur <= Fd::HIGH_NUMBER
         && process::set_limit(libc::RLIMIT_NOFILE, libc::rlimit { rlim_cur: limit.rlim_cur + 1, ..limit }).is_ok()

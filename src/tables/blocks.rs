@@ -19,7 +19,7 @@ const REGION_BITS: u32 = 20;
 type Shard = ProbeTable<Block>;
 type Shards = Box<[Lock<Shard>; SHARD_COUNT]>;
 
-/// From the low bits up: address (48), rate (6), counters (26), size (48).
+/// The record of one live sampled block. From the low bits up: address (48), rate (6), counters (26), size (48).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
 #[repr(C, align(16))]
 pub struct Block(u128);
@@ -142,14 +142,14 @@ impl BlockTable {
         Ok(())
     }
 
-    /// Takes every lock. No other is taken while a shard is held, so nobody who holds one waits for us.
+    /// Takes every lock. No other is taken while a shard is held, so this cannot deadlock.
     pub fn freeze(&self, guard: &Guard) -> FrozenBlocks<'_> {
         let inherited = self.inherited.as_ref().map(|inherited| inherited.0.each_ref().map(|shard| shard.lock(guard)));
         FrozenBlocks { own: self.own.each_ref().map(|shard| shard.lock(guard)), inherited }
     }
 
-    /// Turns a parent's table into what its child inherits. The shards are taken over as they are, so a first fork copies
-    /// nothing. Also returns whether no record was lost.
+    /// Turns a parent's table into what its child inherits. The shards are taken over as they are, so a first fork
+    /// copies nothing. Also returns whether no record was lost.
     ///
     /// # Safety
     /// This must be the only thread of a fork child, and hold no lock.

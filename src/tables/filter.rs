@@ -1,6 +1,7 @@
 //! The counting filter that lets `free` tell, from one byte, that a block has no record.
 //!
-//! It is a static because the stubs read it. A fork child keeps its parent's counts, which only cost it a few slow frees.
+//! It is a static because the stubs read it. A fork child keeps its parent's counts, which only cost it a few slow
+//! frees.
 
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
@@ -8,7 +9,7 @@ use crate::arch::{FILTER_INDEX_BITS, PAGE, filter_index};
 
 /// A count that reaches this stays there, and so never wraps.
 const SATURATED: u8 = 0x7f;
-/// Set for an address whose release matters for another reason than a record.
+/// This bit is set for an address whose release must be seen even though it has no record.
 const WATCHED: u8 = 0x80;
 
 pub static FILTER: [AtomicU8; 1 << FILTER_INDEX_BITS] = [const { AtomicU8::new(0) }; 1 << FILTER_INDEX_BITS];
@@ -16,11 +17,13 @@ pub static FILTER: [AtomicU8; 1 << FILTER_INDEX_BITS] = [const { AtomicU8::new(0
 /// When every block has a record, counting gains nothing and costs two atomic writes.
 static SATURATES_AT_ONCE: AtomicBool = AtomicBool::new(false);
 
+/// Stops counting, for a process that records every block: a byte is saturated by its first one.
 pub fn expect_every_block() {
     SATURATES_AT_ONCE.store(true, Relaxed);
 }
 
-/// Takes the filter's pages now. Samples would touch them one by one, and a steady program would seem to grow for hours.
+/// Takes the filter's pages now. Samples would touch them one by one, and a steady program would seem to grow for
+/// hours.
 #[cold]
 pub fn make_resident() {
     FILTER.iter().step_by(PAGE).for_each(|byte| _ = byte.compare_exchange(0, 0, Relaxed, Relaxed));

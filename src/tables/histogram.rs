@@ -1,5 +1,5 @@
-//! All the blocks that were allocated, by size in powers of two. They must be counted as they come, unlike those in use,
-//! which can be read off the block table.
+//! All the blocks that were allocated, by size in powers of two. They must be counted as they come, unlike those in
+//! use, which can be read off the block table.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 

@@ -43,14 +43,15 @@ struct Stripe {
 /// Keeps a word that all threads write on cache lines of its own.
 #[derive(Default)]
 #[repr(align(128))]
-struct Apart<T>(T);
+struct CachePadded<T>(T);
 
-/// The counters themselves are in the shared table, which each method is given.
+/// Updates the heap counters and tracks the peak. The counters themselves are in the shared table, which each method is
+/// given.
 pub struct Ledger {
     stripes: Box<[Lock<Stripe>; STRIPES]>,
-    live_bytes: Apart<AtomicI64>,
-    peak_bytes: Apart<AtomicI64>,
-    peak_epoch: Apart<AtomicU64>,
+    live_bytes: CachePadded<AtomicI64>,
+    peak_bytes: CachePadded<AtomicI64>,
+    peak_epoch: CachePadded<AtomicU64>,
     has_several_stripes: AtomicBool,
     pub thresholds: Thresholds,
 }
@@ -59,9 +60,9 @@ impl Ledger {
     pub fn new() -> Self {
         Self {
             stripes: Lock::array(|_| Stripe { unsettled: 0, allowance: Allowance::SPENT }),
-            live_bytes: Apart::default(),
-            peak_bytes: Apart::default(),
-            peak_epoch: Apart::default(),
+            live_bytes: CachePadded::default(),
+            peak_bytes: CachePadded::default(),
+            peak_epoch: CachePadded::default(),
             has_several_stripes: AtomicBool::new(false),
             thresholds: Thresholds::unset(),
         }
@@ -122,12 +123,14 @@ impl Ledger {
         self.live_bytes.0.load(Relaxed)
     }
 
-    /// No counter changes while the result lives. Returns `None` if a stripe's lock was abandoned.
+    /// Takes every stripe's lock, so that no counter changes while the result lives. Returns `None` if a stripe's lock
+    /// was abandoned.
     pub fn freeze(&self, guard: &Guard) -> Option<impl Sized> {
         Some(self.stripes.each_ref().map(|stripe| stripe.lock(guard))).filter(|held| held.iter().all(Option::is_some))
     }
 
-    /// A reader could change the stripe's number, and so spoil the figures, but any number leads to a lock.
+    /// The lock of the counters' stripe. A reader could change the stripe's number, and so spoil the figures, but any
+    /// number leads to a lock.
     #[inline(always)]
     fn stripe_of(&self, words: &[AtomicU64; heap::WORDS]) -> &Lock<Stripe> {
         &self.stripes[(words[heap::STACK].load(Relaxed) >> 32) as usize % STRIPES]

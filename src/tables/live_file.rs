@@ -16,13 +16,13 @@ use crate::process::{Process, tree};
 use crate::settings::Settings;
 use crate::sys::{self, Errno, process};
 
-/// Dropping this leaves the file where it is: a fork child drops its parent's.
+/// One process's `.live` file. Dropping this leaves the file where it is: a fork child drops its parent's.
 pub struct LiveFile {
     pub path: &'static CStr,
     process: Process,
-    /// The file was removed for an `exec` that may yet fail.
+    /// Whether the file was removed for an `exec` that may yet fail.
     is_withdrawn: AtomicBool,
-    /// It could not be made again after such an `exec`.
+    /// Whether the file could not be made again after such an `exec`.
     is_lost: AtomicBool,
 }
 
@@ -42,7 +42,7 @@ impl LiveFile {
         Some((file, table))
     }
 
-    /// Has `take` put the table in the file that was just published.
+    /// Calls `take` to put the table in the file that was just published.
     fn fill<T>(
         &self,
         published: sys::Result<()>,
@@ -75,7 +75,8 @@ impl LiveFile {
         }
     }
 
-    /// Undoes [`Self::withdraw`]. A file that has lost its last name cannot get another, so the table moves to a new one.
+    /// Undoes [`Self::withdraw`]. A file that has lost its last name cannot get another, so the table moves to a new
+    /// one.
     pub fn put_back(&self, table: &SharedTable, ledger: &Ledger, log: &Log) {
         if self.is_withdrawn.swap(false, Relaxed) {
             let threads = if process::has_made_threads() { Threads::Several } else { Threads::One };

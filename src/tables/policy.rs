@@ -13,7 +13,7 @@ use crate::sys::process;
 /// How many allocations `auto` records exactly.
 const EXACT_ALLOCATIONS: i32 = 4096;
 
-/// A process that has drawn this many gaps is no short one.
+/// A process that has drawn this many gaps counts as long-running, and its filter is made resident.
 const LONG_RUN_GAPS: u32 = 256;
 
 pub struct Policy {
@@ -54,7 +54,8 @@ impl Policy {
     }
 }
 
-/// Gaps are drawn and spent while sampling is off too: that is how a thread notices when another process turns it on.
+/// Whether sampling is switched on. Gaps are drawn and spent while sampling is off too: that is how a thread notices
+/// when another process turns it on.
 #[inline(always)]
 pub fn is_active(table: &SharedTable) -> bool {
     table.header(Field::Active).load(Relaxed) != 0 && window_end(table).is_none_or(|end| process::now() < end)

@@ -20,17 +20,17 @@ pub trait Slot: Zeroable + Copy {
 
     fn is_vacant(&self) -> bool;
 
-    /// Only its high bits are used.
+    /// The item's hash, of which only the high bits are used.
     fn hash(&self) -> u64;
 }
 
 pub struct ProbeTable<T> {
-    /// Empty, or a power of two of which at most five eighths are taken.
+    /// The number of slots is zero or a power of two, and at most five eighths of them are taken.
     slots: Pages<T>,
     taken: usize,
-    /// Turns a hash into an index.
+    /// Shifting a hash right by this much gives its index.
     shift: u32,
-    /// The other fields are being replaced, and a fork child must not trust them.
+    /// This is set while the other fields are being replaced, when a fork child must not trust them.
     is_torn: bool,
 }
 
@@ -121,7 +121,7 @@ impl<T: Slot> ProbeTable<T> {
         self.slots.iter().filter(|slot| !slot.is_vacant())
     }
 
-    /// While a table is small, moving its items costs more than the memory does.
+    /// Enlarges the table. A small one grows fourfold, because moving its items costs more than the memory does.
     #[cold]
     fn grow(&mut self) -> Result<(), NoMemory> {
         let factor = if size_of_val(&*self.slots) <= 8 * SMALLEST_BYTES { 4 } else { 2 };

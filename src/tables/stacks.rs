@@ -95,7 +95,8 @@ impl StackIndex {
     }
 }
 
-/// The index of every stack in the table. Threads that sample at once keep indexes of their own, so they rarely meet here.
+/// The index of every stack in the table. Threads that sample at once keep indexes of their own, so they rarely meet
+/// here.
 pub struct AllStacks(Lock<StackIndex>);
 
 impl AllStacks {
@@ -109,8 +110,8 @@ impl AllStacks {
         Some(RecordId(self.0.lock(guard)?.intern(stack, table, guard)?.stack))
     }
 
-    /// Like [`StackIndex::get_or_add`], for the one user whose values, never zero, are kept in this index. Most programs
-    /// have no other user, and so pay for one index only.
+    /// Like [`StackIndex::get_or_add`], for the one user whose values, never zero, are kept in this index. Most
+    /// programs have no other user, and so pay for one index only.
     #[inline(always)]
     pub fn get_or_add(
         &self,

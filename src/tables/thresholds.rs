@@ -1,7 +1,8 @@
 //! Noticing when the bytes allocated, or the bytes live, reach a threshold.
 //!
-//! Each stripe of the ledger gets an allowance of bytes within which neither threshold can be reached, and touches what is
-//! shared only when that is spent. So one thread notices at the very allocation, and several up to 64 KiB each later.
+//! Each stripe of the ledger gets an allowance of bytes within which neither threshold can be reached, and touches what
+//! is shared only when that is spent. With one thread, the very allocation that reaches a threshold is noticed. With
+//! several, each may allocate up to 64 KiB more.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -34,19 +35,20 @@ impl Thresholds {
         }
     }
 
-    /// The first call must come before anything is allocated. Until a threshold that was reached is raised, every
-    /// allocation reaches it again.
+    /// Sets both thresholds. The first call must come before anything is allocated. Until a threshold that was reached
+    /// is raised, every allocation reaches it again.
     pub fn set(&self, thresholds: Level) {
         self.allocated_limit.store(thresholds.allocated, Relaxed);
         self.live_limit.store(thresholds.live, Relaxed);
     }
 
-    /// Where things stood when a threshold was last reached.
+    /// The bytes that were allocated and live when a threshold was last reached.
     pub fn reached(&self) -> Level {
         Level { allocated: self.allocated.load(Relaxed), live: self.live_when_reached.load(Relaxed) }
     }
 }
 
+/// The bytes that one stripe may allocate before it has to look at the thresholds again.
 pub struct Allowance {
     left: i64,
     granted: i64,

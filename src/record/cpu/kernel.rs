@@ -13,7 +13,8 @@ pub fn thread_name() -> [u64; 2] {
     name
 }
 
-/// Makes a timer that sends `signal` to `thread`, which is the caller, when its clock reads `first` and then each `period`.
+/// Makes a timer that sends `signal` to `thread`, which is the caller, when its clock reads `first` and then each
+/// `period`.
 pub fn start_timer(thread: u32, signal: i32, first: u64, period: u64) -> Result<i32> {
     let times = libc::itimerspec { it_interval: timespec(period), it_value: timespec(first) };
     let mut id = 0i32;
@@ -34,7 +35,8 @@ pub fn delete_timer(id: i32) {
     _ = unsafe { call(libc::SYS_timer_delete, [id as usize]) };
 }
 
-/// How many more periods had passed when a timer's signal was delivered. The kernel looks at CPU timers only once a tick.
+/// How many more periods had passed when a timer's signal was delivered. The kernel looks at CPU timers only once a
+/// tick.
 pub fn overruns(information: &libc::siginfo_t) -> u64 {
     /// The start of a timer's `siginfo_t`.
     #[repr(C)]

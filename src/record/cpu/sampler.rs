@@ -83,8 +83,8 @@ impl CpuSampler {
 
     /// Ends this thread's sampling. The handler must no longer find its timer.
     ///
-    /// Samples that have come due since the kernel's last tick are all that a short thread has, so they count, though their
-    /// stack is gone.
+    /// Samples that have come due since the kernel's last tick are all that a short thread has, so they count, though
+    /// their stack is gone.
     pub fn end_thread(&self, timer: &'static Timer, tables: &Tables) {
         timer.stop();
         let now = process::read_clock(libc::CLOCK_THREAD_CPUTIME_ID);
@@ -105,7 +105,7 @@ impl CpuSampler {
         process::read_clock(libc::CLOCK_PROCESS_CPUTIME_ID).saturating_sub(self.clock_at_start) / self.period
     }
 
-    /// Stops the timers if a filter that is about to be installed would not let their handler return.
+    /// Stops the timers if a seccomp filter that is about to be installed would not let their handler return.
     pub fn before_sandbox(&self, filter: &Filter, tables: &Tables) {
         if !filter.allows(libc::SYS_rt_sigreturn, [0; 6]) {
             self.pool.stop_before(filter, &Guard::enter());

@@ -17,7 +17,7 @@ use crate::sys::{self, process, setxid};
 const MOST_THREADS: u64 = 1 << 16;
 const NO_ID: i32 = -1;
 
-/// All zeros is valid.
+/// One thread's timer. All zeros is a valid value.
 pub struct Timer {
     /// The function that the thread is to run, or zero for a process's first thread.
     pub routine: AtomicUsize,
@@ -64,7 +64,7 @@ pub(super) fn own() -> Option<&'static Timer> {
     unsafe { libc::pthread_getspecific(ALL.get()?.1).cast::<Timer>().as_ref() }
 }
 
-/// Returns whether it could be done.
+/// Sets or clears this thread's timer. Returns whether that could be done.
 pub(super) fn set_own(timer: Option<&'static Timer>) -> bool {
     let value = timer.map_or(std::ptr::null(), std::ptr::from_ref);
     // SAFETY: the key exists. Beyond the first few keys, libc allocates.
@@ -112,7 +112,8 @@ impl Pool {
         let stop = |timer: &Timer| {
             let arguments = [timer.id.swap(NO_ID, Relaxed) as usize, 0, 0, 0, 0, 0];
             if arguments[0] != NO_ID as usize && filter.others_allow(libc::SYS_timer_delete, arguments) {
-                // SAFETY: timer_delete takes no pointers. `sys::call` would already refuse it on the new filter's behalf.
+                // SAFETY: timer_delete takes no pointers. `sys::call` would already refuse it on the new filter's
+                // behalf.
                 unsafe { arch::syscall(libc::SYS_timer_delete, arguments) };
             }
         };

@@ -71,8 +71,8 @@ impl Workspaces {
 
     /// Charges the stack that a signal interrupted. Signals must be blocked.
     pub fn charge_interrupted(&self, context: &libc::ucontext_t, thread: u32, samples: u64, tables: &Tables) {
-        // This makes the guard below a nested one, which never waits long: the holder of a lock may have been stopped by
-        // a garbage collector, which is now waiting for this thread to take its signal too.
+        // This makes the guard below a nested one, which never waits long: the holder of a lock may have been stopped
+        // by a garbage collector, which is now waiting for this thread to take its signal too.
         let outer = Guard::enter();
         let recorded = self.in_a_workspace(|workspace, guard| {
             if workspace.frames.is_empty() {

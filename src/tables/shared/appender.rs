@@ -11,7 +11,7 @@ use crate::tables::backing::Backing;
 
 pub(super) struct Appender {
     pub backing: Option<Backing>,
-    /// The file could not grow, and the table goes on in private memory.
+    /// Whether the file could not grow, so that the table goes on in private memory.
     pub has_spilled: bool,
     /// The bytes below this may be touched. It is a multiple of the page size.
     pub usable: u64,
@@ -78,7 +78,7 @@ impl Appender {
         Some((used + size_of_val(gap) as u64, self.unused.split_off(..length)?))
     }
 
-    /// Makes at least `length` words unused, in the next chunk if this one has too few.
+    /// Makes room for at least `length` words, in the next chunk if this one has too few.
     #[cold]
     fn make_room(&mut self, table: &SharedTable, length: usize) -> Option<()> {
         let bytes = Some((length * WORD) as u64).filter(|&bytes| bytes <= layout::FIRST_CHUNK_BYTES)?;

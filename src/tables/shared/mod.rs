@@ -40,14 +40,15 @@ impl SharedTable {
         self.words((u64::from(id.0) + 1) * WORD as u64, length, self.used.load(Acquire))
     }
 
-    /// The table's 64 bytes at `index` times that. They never straddle two chunks, so this is quicker than [`Self::payload`].
+    /// The table's 64 bytes at `index` times that. They never straddle two chunks, so this is quicker than
+    /// [`Self::payload`].
     #[inline(always)]
     pub fn cache_line(&self, index: u32) -> Option<&[AtomicU64; 8]> {
         let offset = u64::from(index) * 64;
         if offset + 64 > self.used.load(Acquire) {
             return None;
         }
-        // A chunk ends at a power of two and, but for the first, begins at half of it.
+        // A chunk ends at a power of two and, except for the first, begins at half of it.
         let high_bit = (offset | (layout::FIRST_CHUNK_BYTES - 1)).ilog2();
         let within = offset & (((1 << high_bit) - 1) | (layout::FIRST_CHUNK_BYTES - 1));
         let start = self.chunks.get((high_bit + 1 - layout::FIRST_CHUNK_BYTES.ilog2()) as usize)?.load(Relaxed);
@@ -55,7 +56,8 @@ impl SharedTable {
         Some(unsafe { &*start.byte_add(within as usize).cast() })
     }
 
-    /// `usable` is an offset below which the table may be touched.
+    /// The `length` words at `offset`, if they lie in one chunk and below `usable`, the offset up to which the table
+    /// may be touched.
     #[inline(always)]
     fn words(&self, offset: u64, length: usize, usable: u64) -> Option<&[AtomicU64]> {
         if length == 0 {

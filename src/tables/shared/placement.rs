@@ -68,7 +68,8 @@ impl SharedTable {
         Ok(())
     }
 
-    /// This goes backwards, so that the file's header covers no record before that is there.
+    /// Copies each chunk into `file`, and maps the copy in its place. It goes backwards, so that the file's header
+    /// covers no record before that record is there.
     fn copy_and_remap(&self, file: &sys::Fd, usable: u64) -> sys::Result<()> {
         (0..=layout::chunk_of(usable - 1)).rev().try_for_each(|chunk| {
             let range = layout::chunk_range(chunk);
