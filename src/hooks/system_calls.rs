@@ -104,7 +104,8 @@ fn may_copy() -> bool {
 /// Copies the seccomp filter at `address`, if it can be read. Programs pass a null or bad pointer on purpose, to learn
 /// whether the kernel supports seccomp filters.
 ///
-/// # Safety `address` must be null or point to a `sock_fprog`, unless the kernel can be asked whether it is readable.
+/// # Safety
+/// `address` must be null or point to a `sock_fprog`, unless the kernel can be asked whether it is readable.
 unsafe fn expect_program(address: usize, reach: Reach) -> Option<&'static Filter> {
     let can_read = |start: usize, bytes: usize| {
         let mut pages = (start & !(arch::PAGE - 1)..start.saturating_add(bytes)).step_by(arch::PAGE);

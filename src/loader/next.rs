@@ -19,7 +19,8 @@ pub struct Next<F> {
 impl<F: Copy> Next<F> {
     /// `stand_in`, which may be null, takes the function's place unless [`Self::bind`] has found it.
     ///
-    /// # Safety `F` must be a pointer to a function, through which both the stand-in and any function of this name can
+    /// # Safety
+    /// `F` must be a pointer to a function, through which both the stand-in and any function of this name can
     /// be called.
     pub const unsafe fn new(name: &'static CStr, stand_in: *const ()) -> Self {
         Self { address: AtomicPtr::new(stand_in.cast_mut()), name, function: PhantomData }

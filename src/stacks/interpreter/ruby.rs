@@ -274,7 +274,8 @@ unsafe fn word(object: Value, index: usize) -> usize {
 
 /// The method that a frame runs, or that its block was written in.
 ///
-/// # Safety The rules of [`Ruby::call_in`] apply.
+/// # Safety
+/// The rules of [`Ruby::call_in`] apply.
 unsafe fn method_of(frame: &ControlFrame) -> Option<&MethodEntry> {
     // SAFETY: as the caller promises. The slot holds zero or an internal object, and special variables such as `$~`
     // take its place and keep the old content in their second word.
