@@ -14,6 +14,7 @@ mod profile;
 pub mod proto;
 pub mod read;
 pub mod summary;
+mod synthetic_address;
 pub mod table;
 pub mod text;
 pub mod units;

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::builder::ProfileBuilder;
 use super::error::ReadError;
+use crate::synthetic_address::model_address;
 use crate::{
     Function, FunctionId, Label, LabelValue, Line, Location, LocationId, Mapping, MappingId, Profile, ProfileKind,
     SampleType, proto, types,
@@ -209,7 +210,8 @@ impl Parser<'_> {
             }
         }
         let mapping = (location.mapping_id != 0).then(|| find(&self.mappings, location.mapping_id, "mapping"));
-        let added = Location { address: location.address, mapping: mapping.transpose()?, lines };
+        let address = model_address(location.address, !lines.is_empty());
+        let added = Location { address, mapping: mapping.transpose()?, lines };
         define(&mut self.locations, location.id, self.builder.profile.add_location(added), "location")
     }
 

@@ -6,6 +6,7 @@ use flate2::{Compression, write::GzEncoder};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
+use crate::synthetic_address::stored_address;
 use crate::{Label, LabelValue, Profile, SampleType, proto};
 
 /// The bytes of a `.pb.gz` file.
@@ -78,7 +79,7 @@ fn locations(profile: &Profile) -> Vec<proto::Location> {
     let convert = |(id, location): (u64, &crate::Location)| proto::Location {
         id,
         mapping_id: location.mapping.map_or(0, |mapping| u64::from(mapping.0) + 1),
-        address: location.address,
+        address: stored_address(profile, location),
         line: location.lines.iter().map(line).collect(),
     };
     (1..).zip(&profile.locations).map(convert).collect()
