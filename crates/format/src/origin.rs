@@ -12,6 +12,8 @@ pub struct Origin {
     pub started: Option<u64>,
     /// When the dump was taken, in nanoseconds since 1970.
     pub time: Option<u64>,
+    /// The nanoseconds to write as the profile's duration, in place of the time from `started` to `time`.
+    pub duration: Option<u64>,
     /// The arguments, joined by spaces.
     pub command: Option<String>,
     pub resident_bytes: Option<u64>,
@@ -22,6 +24,12 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// profile.proto's `duration_nanos`, which is zero if it is unknown.
+    pub fn duration_nanos(&self) -> u64 {
+        let elapsed = self.time.zip(self.started).map(|(now, start)| now.saturating_sub(start));
+        self.duration.or(elapsed).unwrap_or(0)
+    }
+
     /// The comments that stand for these fields in profile.proto.
     pub fn comments(&self) -> Vec<String> {
         fn line(key: &str, value: &Option<impl std::fmt::Display>) -> Option<String> {

@@ -20,7 +20,7 @@ pub fn pprof(profile: &Profile) -> Vec<u8> {
         location: locations(profile),
         function: functions(profile, &mut strings),
         time_nanos: origin.time.unwrap_or(0) as i64,
-        duration_nanos: origin.time.zip(origin.started).map_or(0, |(now, start)| now.saturating_sub(start) as i64),
+        duration_nanos: origin.duration_nanos() as i64,
         period_type: profile.period.as_ref().map(|(sample_type, _)| strings.value_type(sample_type)),
         period: profile.period.as_ref().map_or(0, |&(_, period)| period),
         comment: comments.iter().map(|comment| strings.index(comment)).collect(),

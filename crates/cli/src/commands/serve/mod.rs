@@ -1,16 +1,22 @@
 //! `heapprof serve`: a process's profiles over HTTP, where Go's net/http/pprof has them.
 
+mod client;
 mod endpoints;
+mod messages;
+mod server;
+mod windows;
 
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use oxhttp::Server;
+use anyhow::{Context, Result, anyhow};
 
 use self::endpoints::Endpoints;
+use self::server::{Limits, Server};
+use self::windows::MAX_WINDOWS;
 use crate::process::live::Process;
 use crate::util::output;
 use crate::util::signals::{self, BlockedSignals};
@@ -25,8 +31,14 @@ pub struct Arguments {
     listen: SocketAddr,
 }
 
-/// An idle connection is closed after this time, which is longer than scrapers wait between two requests.
-const IDLE_LIMIT: Duration = Duration::from_secs(300);
+/// There are more places than windows, so that requests which wait cannot keep a plain scrape out. All the sockets
+/// together stay well under the usual limit of 1024 descriptors.
+const LIMITS: Limits = Limits {
+    requests: MAX_WINDOWS + 16,
+    pending: 256,
+    request_time: Duration::from_secs(5),
+    response_time: Duration::from_secs(10),
+};
 
 fn parse_address(text: &str) -> Result<SocketAddr, String> {
     if let Ok(port) = text.strip_prefix(':').unwrap_or(text).parse() {
@@ -39,21 +51,26 @@ fn parse_address(text: &str) -> Result<SocketAddr, String> {
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let Arguments { pid, listen } = arguments;
     let signals = BlockedSignals::block(signals::TERMINATION);
-    let endpoints = Arc::new(Endpoints::new(Process::attach(pid)?));
+    let endpoints = Arc::new(Endpoints::new(Process::attach(pid)?)?);
     let failed = || format!("cannot listen on {listen}; choose another address with --listen");
-    // The server does not tell which port it got, so a free one is found first.
-    let address = TcpListener::bind(listen).and_then(|probe| probe.local_addr()).with_context(failed)?;
+    let listener = TcpListener::bind(listen).with_context(failed)?;
+    let address = listener.local_addr().with_context(failed)?;
     let shared = Arc::clone(&endpoints);
-    let server = Server::new(move |request| shared.answer(request)).bind(address);
-    server.with_global_timeout(IDLE_LIMIT).with_max_concurrent_connections(64).spawn().with_context(failed)?;
+    let server = Server::new(listener, LIMITS, Arc::new(move |request, client| shared.answer(request, client)));
+    let server = thread::Builder::new().spawn(|| server.run()).context("cannot start a thread")?;
     output::warn(format_args!("serving process {pid} at http://{address}/debug/pprof/"));
     if !address.ip().is_loopback() {
         output::warn("there is no password: whoever reaches this address can read the profile and switch sampling on");
     }
 
     while !endpoints.process().has_ended() {
+        if server.is_finished() {
+            endpoints.close_windows();
+            let Err(error) = server.join().map_err(|_| anyhow!("the server has stopped"))?;
+            return Err(error).context("cannot wait for connections");
+        }
         if let Some(signal) = signals.next(Duration::from_millis(250)) {
-            endpoints.close_window();
+            endpoints.close_windows();
             signals.deliver(signal.number);
             return Ok(ExitCode::SUCCESS);
         }
