@@ -8,6 +8,8 @@ use crate::table::Apply;
 use crate::value::{self, Expected};
 use crate::{Environment, Naming, Settings, dump_value};
 
+const PROFILING_PREFIXES: [&str; 3] = ["prof", "lg_prof", "experimental_lg_prof"];
+
 /// Applies the profiling keys of `MALLOC_CONF`, unless `PROFILE_CONF` is set or jemalloc is there to read them.
 pub fn malloc_conf(settings: &mut Settings, environment: &dyn Environment) -> Vec<String> {
     let (Some(text), None) =
@@ -16,7 +18,8 @@ pub fn malloc_conf(settings: &mut Settings, environment: &dyn Environment) -> Ve
         return Vec::new();
     };
     let mut items = conf::items(text);
-    items.retain(|Item { key, .. }| key.starts_with(b"prof") || key.starts_with(b"lg_prof") || key == b"stats_print");
+    let is_for_profiling = |key: &[u8]| PROFILING_PREFIXES.iter().any(|prefix| key.starts_with(prefix.as_bytes()));
+    items.retain(|Item { key, .. }| is_for_profiling(key) || key == b"stats_print");
     if items.is_empty() || environment.has_symbol(c"mallctl") {
         return Vec::new();
     }

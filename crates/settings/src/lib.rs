@@ -18,6 +18,7 @@ mod rate;
 mod settings;
 mod sources;
 mod table;
+mod unsupported;
 mod value;
 
 pub use duration::parse_duration;

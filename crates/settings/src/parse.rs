@@ -3,9 +3,9 @@
 use crate::conf::{Item, items};
 use heapprof_format::units::printable;
 
-use crate::Settings;
 use crate::table::{self, Setting, TABLE};
 use crate::value::{self, Expected};
+use crate::{Settings, unsupported};
 
 /// Applies every valid item of `text`. Returns a line for each other one, and the help if that was asked for.
 pub fn apply(settings: &mut Settings, source: &str, text: &[u8]) -> Vec<String> {
@@ -27,6 +27,9 @@ pub fn set(settings: &mut Settings, key: &str, value: &[u8]) {
 
 /// Applies one item. If it is bad, the settings stay as they were, and the error is the line to tell the user.
 pub fn apply_item(settings: &mut Settings, item: &Item) -> Result<(), String> {
+    if let Some(complaint) = unsupported::complaint(&item.key) {
+        return Err(complaint);
+    }
     let shown = |text: &[u8]| printable(&String::from_utf8_lossy(text)).into_owned();
     let Some(Setting { key, default, apply, .. }) = TABLE.iter().find(|setting| setting.key.as_bytes() == item.key)
     else {
