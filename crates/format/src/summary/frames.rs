@@ -1,17 +1,45 @@
 //! Choosing the frames of a stack that are worth printing, and giving each its line of text.
 
+use std::fmt;
+
 use super::interpreters::is_interpreter;
 use crate::units::printable;
-use crate::{Line, LocationId, Profile, Sample, base_name};
+use crate::{Function, Line, LocationId, Profile, Sample, base_name};
 
 /// The most frames that the summary prints of one stack.
 pub const FRAMES_SHOWN: usize = 8;
 
-/// Stands for frames that were left out.
-const ELLIPSIS: &str = "...";
+/// One line of a printed stack. Its texts are safe to print.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ShownFrame {
+    /// A function and its place in the source.
+    Source { function: String, file: String, line: u32 },
+    /// A function that has no line, and its place as `module+0xoffset`.
+    Code { function: String, place: String },
+    /// A function without a place, or a place without a function.
+    Bare(String),
+    /// Stands for frames that were left out.
+    Ellipsis,
+}
 
-/// One line for each frame, inlined ones too, down to `main` or `limit` frames. A script's line is always among them.
+impl fmt::Display for ShownFrame {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Source { function, file, line } => write!(out, "{function} at {file}:{line}"),
+            Self::Code { function, place } => write!(out, "{function} in {place}"),
+            Self::Bare(text) => out.write_str(text),
+            Self::Ellipsis => out.write_str("..."),
+        }
+    }
+}
+
+/// The text of each of [`shown_frames`].
 pub fn frame_names(profile: &Profile, sample: &Sample, limit: usize) -> Vec<String> {
+    shown_frames(profile, sample, limit).iter().map(ShownFrame::to_string).collect()
+}
+
+/// Each frame, inlined ones too, down to `main` or `limit` frames. A script's line is always among them.
+pub fn shown_frames(profile: &Profile, sample: &Sample, limit: usize) -> Vec<ShownFrame> {
     let mut frames = Vec::new();
     let stack = shown_stack(profile, sample);
     let script_depth = stack.iter().position(|&id| is_script_line(profile, id));
@@ -19,12 +47,12 @@ pub fn frame_names(profile: &Profile, sample: &Sample, limit: usize) -> Vec<Stri
         // The native frames inside the script get half of the lines, so that the script's own still fit.
         if script_depth == Some(depth) && frames.len() > limit / 2 + 1 {
             frames.truncate(limit / 2);
-            frames.push(ELLIPSIS.into());
+            frames.push(ShownFrame::Ellipsis);
         }
         if profile[id].lines.is_empty() {
-            frames.push(profile.place_of(id));
+            frames.push(ShownFrame::Bare(printable(&profile.place_of(id)).into()));
         }
-        frames.extend(profile[id].lines.iter().map(|line| frame_name(profile, id, line)));
+        frames.extend(profile[id].lines.iter().map(|line| named_frame(profile, id, line)));
 
         let is_script_ahead = script_depth.is_some_and(|script_depth| script_depth > depth);
         if (frames.len() > limit || is_native_main(profile, id)) && !is_script_ahead {
@@ -33,9 +61,9 @@ pub fn frame_names(profile: &Profile, sample: &Sample, limit: usize) -> Vec<Stri
     }
     if frames.len() > limit {
         frames.truncate(limit);
-        frames.push(ELLIPSIS.into());
+        frames.push(ShownFrame::Ellipsis);
     }
-    frames.iter().map(|frame| printable(frame).into_owned()).collect()
+    frames
 }
 
 /// The sample's stack. If it has a script's frames, the interpreter's own code is left out.
@@ -49,15 +77,16 @@ pub(super) fn shown_stack(profile: &Profile, sample: &Sample) -> Vec<LocationId>
     stack
 }
 
-/// `name at file:line`, or as much of that as is known.
-fn frame_name(profile: &Profile, location: LocationId, line: &Line) -> String {
-    let function = &profile[line.function];
-    if !function.file.is_empty() && line.number != 0 {
-        format!("{} at {}:{}", function.name, base_name(&function.file), line.number)
+/// The function with as much of its place as is known.
+fn named_frame(profile: &Profile, location: LocationId, line: &Line) -> ShownFrame {
+    let Function { name, file, .. } = &profile[line.function];
+    let function = printable(name).into();
+    if !file.is_empty() && line.number != 0 {
+        ShownFrame::Source { function, file: printable(base_name(file)).into(), line: line.number }
     } else if profile[location].address != 0 {
-        format!("{} in {}", function.name, profile.place_of(location))
+        ShownFrame::Code { function, place: printable(&profile.place_of(location)).into() }
     } else {
-        function.name.clone()
+        ShownFrame::Bare(function)
     }
 }
 

@@ -8,7 +8,7 @@ mod resident;
 mod stacks;
 mod wording;
 
-pub use frames::{FRAMES_SHOWN, frame_names};
+pub use frames::{FRAMES_SHOWN, ShownFrame, frame_names, shown_frames};
 pub use interpreters::is_interpreter;
 pub use lines::{Options, lines, printed_locations};
 pub use resident::is_mostly_elsewhere;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use heapprof_format::summary::{frame_names, process_name};
+use heapprof_format::summary::{ShownFrame, process_name, shown_frames};
 use heapprof_format::units::{bytes, printable, tilde};
 use heapprof_format::{Profile, Sample, types};
 
@@ -63,14 +63,14 @@ pub fn lay_out(tracker: &Tracker, layout: &mut Layout) -> Vec<Line> {
 
     lines.push(titles.into());
     for (index, row) in rows.iter().enumerate() {
-        let frames = frame_names(row.profile, row.sample, DETAIL_LINES);
-        let brief_frames: Vec<_> = frames.iter().map(|frame| brief(frame)).collect();
+        let frames = shown_frames(row.profile, row.sample, DETAIL_LINES);
+        let brief_frames: Vec<_> = frames.iter().map(brief).collect();
         let text = format!("{}  {}", row.figures, brief_frames.join(" < "));
         lines.push(Line { text, is_selected: layout.selected == Some(index) });
     }
     if let Some(row) = layout.selected.and_then(|selected| rows.get(selected)).filter(|_| has_detail) {
         lines.push(String::new().into());
-        let frames = frame_names(row.profile, row.sample, layout.height - lines.len() - 1);
+        let frames = shown_frames(row.profile, row.sample, layout.height - lines.len() - 1);
         lines.extend(frames.iter().map(|frame| format!("    {frame}").into()));
     }
     lines.truncate(layout.height);
@@ -78,8 +78,11 @@ pub fn lay_out(tracker: &Tracker, layout: &mut Layout) -> Vec<Line> {
 }
 
 /// Drops the `in module+offset` after a frame's name, so that more callers fit in a row.
-fn brief(frame: &str) -> &str {
-    frame.rsplit_once(" in ").filter(|(_, place)| place.contains("+0x")).map_or(frame, |(name, _)| name)
+fn brief(frame: &ShownFrame) -> String {
+    match frame {
+        ShownFrame::Code { function, .. } => function.clone(),
+        other => other.to_string(),
+    }
 }
 
 fn heading(tracker: &Tracker, width: usize) -> Vec<String> {
