@@ -26,6 +26,8 @@ pub mod types {
     pub const SUPPRESSED_SPACE: &str = "suppressed_space";
     pub const SAMPLES: &str = "samples";
     pub const CPU: &str = "cpu";
+    /// The second count of a differential folded file, less the first.
+    pub const CHANGE: &str = "change";
 }
 
 /// What a profile's samples are of. Whoever builds a profile sets it.

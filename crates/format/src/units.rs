@@ -2,6 +2,17 @@
 
 use std::borrow::Cow;
 
+/// The unit of a count that has a fraction. Its values are [`MILLION`] times the count.
+pub const MILLIONTHS: &str = "millionths";
+pub const MILLION: i64 = 1_000_000;
+
+/// Writes a number of millionths as a decimal, without trailing zeros.
+pub fn decimal(millionths: i64) -> String {
+    let sign = if millionths < 0 { "-" } else { "" };
+    let text = format!("{sign}{}.{:06}", (millionths / MILLION).abs(), (millionths % MILLION).abs());
+    text.trim_end_matches('0').trim_end_matches('.').into()
+}
+
 /// A count with its noun, as in `1 object` and `2 objects`.
 pub fn counted(count: i64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

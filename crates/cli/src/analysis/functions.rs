@@ -47,6 +47,19 @@ pub fn shares<K: Copy + Hash + Eq>(figures: &Figures, key_of: impl Fn(&Site) -> 
 
 /// The figure that percentages are of. It is the total, or with a base the sum of all growth and all shrinkage.
 pub fn whole(figures: &Figures) -> i64 {
-    let by_label = shares(figures, |site| Some(site.label));
-    sum(by_label.iter().map(|(_, share)| share.flat.saturating_abs()))
+    whole_by(figures, |site| site.label)
+}
+
+/// Like [`whole`], for frames that are told apart by `key_of`. Changes cancel only between stacks that have the same
+/// key in every frame, so no key's share can be more than this.
+pub fn whole_by<K: Hash + Eq>(figures: &Figures, key_of: impl Fn(&Site) -> K) -> i64 {
+    if figures.values.iter().all(|&value| value >= 0) {
+        return figures.total();
+    }
+    let mut by_path = FxHashMap::<Vec<K>, i64>::default();
+    for (stack, value) in figures.rows() {
+        let path = stack.iter().map(|&site| key_of(&figures.stacks[site])).collect();
+        add(by_path.entry(path).or_default(), value);
+    }
+    sum(by_path.into_values().map(i64::saturating_abs))
 }

@@ -1,6 +1,6 @@
 //! Formats values in the units that people read.
 
-use heapprof_format::units::{self, shortened, tilde};
+use heapprof_format::units::{self, MILLION, MILLIONTHS, shortened, tilde};
 
 /// A sample type, and what its values stand for.
 pub struct Measure {
@@ -21,9 +21,18 @@ impl Measure {
         self.with_sign(value, if value > 0 { "+" } else { "" })
     }
 
+    /// The value as a bare number in [`Self::shown_unit`], for output that programs read.
+    pub fn number(&self, value: i64) -> serde_json::Value {
+        if self.unit == MILLIONTHS { (value as f64 / MILLION as f64).into() } else { value.into() }
+    }
+
+    pub fn shown_unit(&self) -> &str {
+        if self.unit == MILLIONTHS { "count" } else { &self.unit }
+    }
+
     /// Formats a rate as in `1.5 MiB/s`. `per` is what follows the slash.
     pub fn show_rate(&self, rate: f64, per: &str) -> String {
-        if rate.abs() >= 10.0 {
+        if rate.abs() >= 10.0 || self.unit == MILLIONTHS {
             return format!("{}/{per}", self.with_sign(rate.round() as i64, ""));
         }
         // A small rate gets enough decimals for two significant digits.
@@ -38,6 +47,7 @@ impl Measure {
             "nanoseconds" => duration(value as f64),
             "microseconds" => duration(value as f64 * 1e3),
             "milliseconds" => duration(value as f64 * 1e6),
+            MILLIONTHS => units::decimal(value),
             "count" | "" => value.to_string(),
             unit => format!("{value} {}", shortened(unit, 16)),
         };

@@ -1,6 +1,7 @@
 //! Gathers the stacks of all the dumps of one report into one profile, so that each file's symbols are read once.
 
 use anyhow::Result;
+use heapprof_format::units::{MILLION, MILLIONTHS};
 use heapprof_format::{FunctionIndex, Line, Location, LocationId, Mapping, MappingId, Profile, Sample, SampleType};
 use rustc_hash::FxHashMap;
 
@@ -46,12 +47,18 @@ impl<'a> Pool<'a> {
         self.profile.sample_types.clone_from(&profile.sample_types);
         let with_infos = profile.mappings.iter().zip(MappingInfo::of_mappings(profile));
         let mappings: Vec<_> = with_infos.map(|(mapping, info)| self.intern_mapping(mapping, info)).collect();
-        let columns: Vec<_> = types.iter().map(|sample_type| profile.column(&sample_type.name)).collect();
+        let column_and_factor = |wanted: &SampleType| {
+            let column = profile.column(&wanted.name)?;
+            let needs_scaling = wanted.unit == MILLIONTHS && profile.sample_types[column].unit != MILLIONTHS;
+            Some((column, if needs_scaling { MILLION } else { 1 }))
+        };
+        let columns: Vec<_> = types.iter().map(column_and_factor).collect();
 
         let mut pooled_ids = vec![None; profile.locations.len()];
         let mut by_type = vec![PoolValues::new(); types.len()];
         for sample in &profile.samples {
-            let values = columns.iter().map(|column| column.map_or(0, |column| sample.values[column]));
+            let value_in = |(column, factor): (usize, i64)| sample.values[column].saturating_mul(factor);
+            let values = columns.iter().map(|column| column.map_or(0, value_in));
             if values.clone().all(|value| value == 0) {
                 continue;
             }

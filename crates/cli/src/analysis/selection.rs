@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
-use heapprof_format::units::{self, counted};
+use heapprof_format::units::{self, MILLIONTHS, counted};
 use heapprof_format::{Origin, Profile, SampleType, types};
 
 use super::pool::{Pool, PoolValues};
@@ -43,7 +43,8 @@ pub struct Subject {
 impl Subject {
     pub fn measure(&self, sample_type: &SampleType) -> Measure {
         let SampleType { name, unit } = sample_type.clone();
-        Measure { name, unit, estimated: self.estimated, is_change: self.base.is_some() }
+        let is_change = self.base.is_some() || name == types::CHANGE;
+        Measure { name, unit, estimated: self.estimated, is_change }
     }
 
     /// Records whether a profile of the report is an estimate, and what it warns of.
@@ -69,8 +70,9 @@ impl Selection {
 
     pub fn of_sources(sources: &[PathBuf], base: &[PathBuf], options: &Options, grouping: Grouping) -> Result<Self> {
         let grouping = if options.one_process { Grouping::Together } else { grouping };
-        let dumps = source::load_all(&source::expand(sources)?)?;
-        let base = source::load_all(&source::expand(base)?)?;
+        let mut dumps = source::load_all(&source::expand(sources)?)?;
+        let mut base = source::load_all(&source::expand(base)?)?;
+        share_fractional_unit(dumps.iter_mut().chain(&mut base));
         let name = options.sample_type.clone().unwrap_or_else(|| default_type(&dumps, &base));
         let sample_type = find_type(&dumps, &name, "")?;
         if !base.is_empty() {
@@ -144,6 +146,17 @@ impl Selection {
         let mut latest = self.processes.iter().chain(&self.base).filter_map(|series| series.last());
         let is_old = latest.any(|dump| dump.origin.resident_is_old);
         Some(if is_old { size + WHEN_LAST_NOTED } else { size })
+    }
+}
+
+/// If any dump has counts with fractions, lists the others' whole counts of that name in the same unit, so that they can
+/// be summed and compared. [`Pool::add`] converts the values.
+fn share_fractional_unit<'a>(dumps: impl Iterator<Item = &'a mut Dump>) {
+    let kinds: Vec<_> = dumps.flat_map(|dump| &mut dump.sample_types).collect();
+    let fractional: BTreeSet<_> =
+        kinds.iter().filter(|kind| kind.unit == MILLIONTHS).map(|kind| kind.name.clone()).collect();
+    for kind in kinds.into_iter().filter(|kind| kind.unit == "count" && fractional.contains(&kind.name)) {
+        kind.unit = MILLIONTHS.into();
     }
 }
 

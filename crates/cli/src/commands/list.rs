@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Write;
+use std::fs::File;
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 use std::process::ExitCode;
 
@@ -74,7 +76,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let (mut out, painter) = (terminal::stdout(), Painter::for_stdout());
     writeln!(out, "{}", painter.paint(Colour::Bold, &printable(&figures.headline())))?;
     let mut sources = SourceFiles { folders: &arguments.source_dir, figures: &figures, texts: FxHashMap::default() };
-    let whole = functions::whole(&figures);
+    let whole = functions::whole_by(&figures, |site| (site.label, site.file));
     for listing in &listings {
         print_listing(&mut out, &figures, whole, listing, sources.lines_of(listing.file))?;
     }
@@ -155,7 +157,7 @@ impl SourceFiles<'_> {
         self.texts.entry(file).or_insert_with(|| {
             let recorded = Path::new(&self.figures.stacks[file]);
             let Some((path, modified, bytes)) = candidates(recorded, self.folders).find_map(read_source) else {
-                warn(format_args!("cannot find {}: name its folder with --source-dir", recorded.display()));
+                warn(why_unread(recorded, self.folders));
                 return Vec::new();
             };
             let taken = self.figures.subject.origins.iter().filter_map(|origin| origin.time).max();
@@ -184,4 +186,18 @@ fn read_source(path: PathBuf) -> Option<(PathBuf, u64, Vec<u8>)> {
         path.metadata().ok().filter(|file| file.is_file() && (1..=MAX_SOURCE_BYTES).contains(&file.len()))?;
     let bytes = std::fs::read(&path).ok()?;
     Some((path, time::modified(&metadata), bytes))
+}
+
+/// Says why none of the places for a source file gave its text.
+fn why_unread(recorded: &Path, folders: &[PathBuf]) -> String {
+    let failure = |path: PathBuf| {
+        // Opening a pipe would otherwise wait for a writer.
+        let error = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&path).err()?;
+        let is_absent = matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
+        (!is_absent).then(|| format!("cannot read {}: {error}", path.display()))
+    };
+    candidates(recorded, folders).find_map(failure).unwrap_or_else(|| match folders {
+        [] => format!("cannot find {}: name its folder with --source-dir", recorded.display()),
+        _ => format!("cannot find {}, there or under --source-dir", recorded.display()),
+    })
 }

@@ -55,12 +55,13 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 }
 
 fn as_json(figures: &Figures, rows: &[(Name, Share)]) -> serde_json::Value {
-    let row =
-        |&(name, share): &(Name, Share)| json!({"name": &figures.stacks[name], "flat": share.flat, "cum": share.cum});
+    let (unit, number) = (figures.measure.shown_unit(), |value| figures.measure.number(value));
+    let row = |&(name, Share { flat, cum }): &(Name, Share)| json!({"name": &figures.stacks[name], "flat": number(flat), "cum": number(cum)});
     json!({
         "type": figures.measure.name,
-        "unit": figures.measure.unit,
-        "total": figures.total(),
+        "unit": unit,
+        "total": number(figures.total()),
+        "whole": number(functions::whole(figures)),
         "estimated": figures.measure.estimated,
         "warnings": figures.subject.warnings,
         "rows": rows.iter().map(row).collect::<Vec<_>>(),

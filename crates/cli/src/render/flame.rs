@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use heapprof_format::units::{printable, shortened};
+use heapprof_format::units::{MILLIONTHS, decimal, printable, shortened};
 
 use super::palette;
 use super::text::{markup, without_arguments};
@@ -40,7 +40,8 @@ pub fn folded(figures: &Figures) -> String {
     let mut text = String::new();
     for (path, value) in figures.paths() {
         let names: Vec<_> = path.iter().map(|&name| printable(&figures.stacks[name]).replace(';', ":")).collect();
-        _ = writeln!(text, "{} {value}", names.join(";"));
+        let count = if figures.measure.unit == MILLIONTHS { decimal(value) } else { value.to_string() };
+        _ = writeln!(text, "{} {count}", names.join(";"));
     }
     text
 }

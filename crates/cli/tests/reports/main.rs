@@ -1,6 +1,7 @@
 //! The six reports, end to end, on profiles that real profilers write.
 
 mod bad_input;
+mod folded;
 mod growth;
 mod names;
 mod other_tools;

@@ -22,6 +22,10 @@ fn pages_respond_without_errors_or_requests() {
     succeeds(&scratch, &["report", "after.folded", "--base", "before.folded", "-o", "change.html"]);
     succeeds(&scratch, &["report", "after.folded", "--base", "after.folded", "-o", "empty.html"]);
 
+    write(&scratch, "swap.before", "main;old;fill 1000\nmain;young;fill 10\n");
+    write(&scratch, "swap.after", "main;old;fill 10\nmain;young;fill 1010.5\n");
+    succeeds(&scratch, &["report", "swap.after", "--base", "swap.before", "-o", "swap.html"]);
+
     let steps = repository("crates/cli/tests/reports/browser/steps.mjs");
     scratch.command("node").arg(steps).run().expect_success().expect_stdout("all steps passed");
 }

@@ -24,6 +24,8 @@ pub enum ReadError {
         if *.inflated { " once decompressed" } else { "" }
     )]
     TooLarge { inflated: bool },
+    #[error("there is not enough memory to decompress it")]
+    OutOfMemory,
     #[error("line {line}: {cause}")]
     AtLine { line: usize, cause: String },
     #[error("byte {offset}: {cause}")]

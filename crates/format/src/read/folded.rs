@@ -1,39 +1,108 @@
-//! Folded stacks: `outer;inner;innermost count`, a line each.
+//! Folded stacks: `outer;inner;innermost count`, a line each. `difffolded.pl` writes two counts, before and after.
+
+use rustc_hash::FxHashSet;
 
 use super::builder::ProfileBuilder;
 use super::error::ReadError;
-use super::text;
+use super::folded_count::{self, Count};
+use super::text::{self, TextLine};
 use crate::{Profile, SampleType, types};
+
+const TWO_COUNTS_NOTE: &str = "Every line ends in two numbers, which are read as the counts before and after. If the \
+                               first belongs to the function's name, put a semicolon after it";
+const ONE_LINE_NOTE: &str = "The only line ends in two numbers, and the first is read as part of the function's name";
 
 pub(super) fn recognises(line: &str) -> bool {
     split(line).is_some()
 }
 
+/// Whether this could be the start of a line that is too long to be seen whole.
+pub(super) fn recognises_start(line: &str) -> bool {
+    line.contains(';')
+}
+
 pub(super) fn read(text: &str) -> Result<Profile, ReadError> {
-    let mut builder = ProfileBuilder::default();
-    for line in text::lines(text).filter(|line| !text::is_comment(line.text)) {
-        let (frames, count) = split(line.text).ok_or_else(|| line.expected("`outer;inner COUNT`"))?;
-        let count = whole_number(count).ok_or_else(|| line.error("the count is not a whole number below 2^63"))?;
-        let frames = frames.rsplit(';').map(str::trim).filter(|name| !name.is_empty());
-        let stack: Result<_, _> = frames.map(|name| builder.named(name)).collect();
-        stack.and_then(|stack| builder.add_sample(stack, vec![count])).map_err(|cause| line.error(cause))?;
+    let lines = || text::lines(text).filter(|line| !text::is_comment(line.text));
+    let mut notes = Vec::new();
+    let mut has_two_counts = has_two_counts(lines);
+    if has_two_counts {
+        has_two_counts = lines().nth(1).is_some();
+        notes.push(if has_two_counts { TWO_COUNTS_NOTE } else { ONE_LINE_NOTE }.to_owned());
     }
-    Ok(Profile { sample_types: vec![SampleType::new(types::SAMPLES, "count")], ..builder.profile })
+
+    let mut builder = ProfileBuilder::default();
+    let mut counts = Vec::new();
+    for line in lines() {
+        let (frames, count) = frames_and_count(line, has_two_counts)?;
+        let stack: Result<_, _> = names(frames).rev().map(|name| builder.named(name)).collect();
+        let added = stack.and_then(|stack| builder.add_sample(stack, vec![0]));
+        added.and_then(|()| builder.charge_memory(size_of::<Count>())).map_err(|cause| line.error(cause))?;
+        counts.push(count);
+    }
+    let written_counts = || lines().filter_map(|line| Some((line, split(line.text)?.1)));
+    notes.extend(folded_count::check_for_grouping(written_counts)?);
+
+    let mut profile = builder.profile;
+    let scale = folded_count::Scale::fitting(&counts);
+    for (sample, &count) in profile.samples.iter_mut().zip(&counts) {
+        sample.values[0] = scale.value_of(count);
+    }
+    notes.extend(scale.note_on_rounding(&counts));
+    profile.sample_types =
+        vec![SampleType::new(if has_two_counts { types::CHANGE } else { types::SAMPLES }, scale.unit())];
+    profile.coverage.notes = notes;
+    Ok(profile)
+}
+
+/// Returns a line's frames, and its count or the change between its two counts.
+fn frames_and_count(line: TextLine<'_>, has_two_counts: bool) -> Result<(&str, Count), ReadError> {
+    let take_count = |text| {
+        let (rest, count) = split(text).ok_or_else(|| line.expected("`outer;inner COUNT`"))?;
+        Ok::<_, ReadError>((rest, Count::parse(count).ok_or_else(|| line.error("the count is not below 2^63"))?))
+    };
+    let (rest, last) = take_count(line.text)?;
+    if !has_two_counts {
+        return Ok((rest, last));
+    }
+    let (frames, first) = take_count(rest)?;
+    Ok((frames, last - first))
+}
+
+/// Whether the lines have two counts each. A function's name can end in a number too, as `worker 2` does, so all lines
+/// must look the part, and nothing in the file may suggest such names.
+fn has_two_counts<'a, Lines: Iterator<Item = TextLine<'a>>>(lines: impl Fn() -> Lines) -> bool {
+    let (mut stacks, mut names_if_one_count) = (FxHashSet::default(), FxHashSet::default());
+    let mut has_numbered_leaf = false;
+    for line in lines() {
+        let Some((rest, _)) = split_plain(line.text) else { return false };
+        let Some((frames, _)) = split_plain(rest) else { return false };
+        // A differential file lists each stack once, whereas `worker 1` and `worker 2` would now be the same.
+        if frames.ends_with(';') || !stacks.insert(frames) {
+            return false;
+        }
+        names_if_one_count.extend(names(rest).next_back());
+        has_numbered_leaf |= split_plain(frames).is_some();
+    }
+    let callers = || stacks.iter().flat_map(|frames| names(frames).rev().skip(1));
+    let is_also_a_caller = callers().any(|name| names_if_one_count.contains(name));
+    // Some profilers end every frame in its line number. Two counts would then make three numbers.
+    let are_callers_numbered = callers().next().is_some() && callers().all(|name| split_plain(name).is_some());
+    let has_line_numbers = are_callers_numbered && !has_numbered_leaf;
+    !is_also_a_caller && !has_line_numbers
+}
+
+/// The names of a stack's frames, outermost first.
+fn names(frames: &str) -> impl DoubleEndedIterator<Item = &str> {
+    frames.split(';').map(str::trim).filter(|name| !name.is_empty())
 }
 
 /// Splits a line into its frames and its count. Returns `None` unless the last word looks like a number.
 fn split(line: &str) -> Option<(&str, &str)> {
     let (frames, count) = line.rsplit_once(char::is_whitespace)?;
-    let digits = count.strip_prefix(['-', '+']).unwrap_or(count);
-    let is_number = digits.starts_with(|c: char| c.is_ascii_digit()) && digits.parse::<f64>().is_ok();
-    is_number.then_some((frames, count))
+    folded_count::is_number(count).then_some((frames.trim_end(), count))
 }
 
-/// Parses a count. Scripts that sum in floating point write `12.0`, which is accepted.
-/// In `12.000` the point might group thousands, so that is refused.
-fn whole_number(count: &str) -> Option<i64> {
-    match count.split_once('.') {
-        None => count.parse().ok(),
-        Some((whole, zeros)) => whole.parse().ok().filter(|_| zeros.len() != 3 && zeros.bytes().all(|b| b == b'0')),
-    }
+/// Like [`split`], for a number as `difffolded.pl` writes it, with no sign and no leading zero.
+fn split_plain(line: &str) -> Option<(&str, &str)> {
+    split(line).filter(|(_, count)| !matches!(count.as_bytes(), [b'+' | b'-', ..] | [b'0', b'0'..=b'9', ..]))
 }

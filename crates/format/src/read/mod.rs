@@ -4,6 +4,7 @@ mod builder;
 mod cpu_binary;
 mod error;
 mod folded;
+mod folded_count;
 mod heap_text;
 mod jemalloc;
 mod maps;
@@ -61,7 +62,7 @@ pub fn recognise(head: &[u8]) -> Result<Format, ReadError> {
     let format = recognise_plain(&start);
     // The head of a longer file always looks cut short, so only a whole file can blame its compression.
     let is_whole_file = head.len() < HEAD_BYTES;
-    if format.is_err() && is_whole_file {
+    if format.is_err() && (is_whole_file || matches!(inflated, Err(ReadError::OutOfMemory))) {
         inflated?;
     }
     format
@@ -104,8 +105,13 @@ fn recognise_plain(head: &[u8]) -> Result<Format, ReadError> {
         }
         _ => {}
     }
+    let is_whole_file = head.len() < HEAD_BYTES;
     let head = decode(head);
-    let mut lines = text::lines(&head).map(|line| line.text.trim()).filter(|line| !text::is_comment(line));
+    let mut lines = text::lines(&head).filter(|line| !text::is_comment(line.text)).peekable();
+    if !is_whole_file && lines.peek().is_some_and(|line| line.unfinished && folded::recognises_start(line.text)) {
+        return Ok(Format::Folded);
+    }
+    let mut lines = lines.map(|line| line.text.trim());
     match lines.next() {
         None if head.trim().is_empty() => Err(ReadError::Empty),
         Some(line) if line.starts_with(jemalloc::HEADER) => Ok(Format::Jemalloc),
@@ -121,6 +127,7 @@ fn inflate(bytes: &[u8], limit: usize, out: &mut Vec<u8>) -> Result<(), ReadErro
     let mut rest = bytes;
     let outcome = MultiGzDecoder::new(&mut rest).take(limit as u64).read_to_end(out);
     outcome.map(drop).map_err(|error| match error.kind() {
+        ErrorKind::OutOfMemory => ReadError::OutOfMemory,
         ErrorKind::UnexpectedEof => ReadError::at_byte(bytes.len(), "the compressed data is cut short"),
         _ => ReadError::at_byte(bytes.len() - rest.len(), format!("the compressed data is damaged ({error})")),
     })

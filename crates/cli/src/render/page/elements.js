@@ -32,7 +32,9 @@ function showTime(nanoseconds) {
 }
 
 function showValue(value, unit) {
-  const count = value.toLocaleString("en-US") + (unit === "count" ? "" : ` ${unit}`);
+  const count = unit === "millionths"
+    ? (value / 1e6).toLocaleString("en-US", { maximumFractionDigits: 6 })
+    : value.toLocaleString("en-US") + (unit === "count" ? "" : ` ${unit}`);
   const amount = unit === "bytes" ? showBytes(value) : unit === "nanoseconds" ? showTime(value) : count;
   return (data.estimated ? "~" : "") + (data.isChange && value > 0 ? "+" : "") + amount;
 }

@@ -3,11 +3,11 @@
 /** More rows would make the page slow. Searching and sorting reach the rest. */
 const rowsShown = 300;
 
-function valueCells(view, value) {
+function valueCells(view, value, whole = view.whole) {
   const direction = data.isChange && value ? (value > 0 ? "grew" : "shrank") : "";
   return [
     element("td", { className: `amount ${direction}` }, value ? view.show(value) : "0"),
-    element("td", { className: "share" }, showShare(value, view.whole)),
+    element("td", { className: "share" }, showShare(value, whole)),
   ];
 }
 
@@ -47,7 +47,8 @@ function drawNeighbours({ view, chosen }, onChoose) {
   if (!chosen) return byId("neighbours").replaceChildren();
   const { callers, lines, callees } = view.around(chosen);
   const link = ([entry, value]) => functionRow(entry, valueCells(view, value), onChoose);
-  const line = ([place, value]) => element("tr", {}, ...valueCells(view, value), element("td", { className: "code" }, place));
+  const line = ([place, value]) =>
+    element("tr", {}, ...valueCells(view, value, view.wholeOfLines), element("td", { className: "code" }, place));
   const part = (id, title, pairs, row) =>
     pairs.length ? [element("h3", {}, title), element("table", { id }, ...pairs.slice(0, rowsShown).map(row))] : [];
   byId("neighbours").replaceChildren(

@@ -82,7 +82,7 @@ impl Page {
             "facts": self.facts(),
             "warnings": subject.warnings,
             "estimated": subject.estimated,
-            "isChange": subject.base.is_some(),
+            "isChange": self.columns.iter().any(|(measure, _)| measure.is_change),
             "byLine": self.by_line,
             "shownType": self.shown_type,
             "names": stacks.names().iter().map(|name| printable(name)).collect::<Vec<_>>(),

@@ -50,7 +50,29 @@ class View {
       }
     });
     this.functions = [...this.byName.values()].filter((entry) => entry.flat || entry.cum);
-    this.whole = this.functions.reduce((sum, entry) => sum + Math.abs(entry.flat), 0);
+    this.whole = this.wholeBy((site) => this.functionOfSite[site].name);
+  }
+
+  /** The figure that shares are of. Growth and shrinkage cancel only between stacks with the same key in every frame. */
+  wholeBy(keyOf) {
+    if (this.type.values.every((value) => value >= 0)) return this.type.total;
+    const numbers = new Map();
+    const numberOfSite = sites.map((_, site) => {
+      const key = keyOf(site);
+      if (!numbers.has(key)) numbers.set(key, numbers.size);
+      return numbers.get(key);
+    });
+    const byPath = new Map();
+    this.eachStack((path, value) => {
+      const key = path.map((site) => numberOfSite[site]).join();
+      byPath.set(key, (byPath.get(key) ?? 0) + value);
+    });
+    return [...byPath.values()].reduce((sum, value) => sum + Math.abs(value), 0);
+  }
+
+  /** The lines of a function can change by more than the function does, so their shares have a whole of their own. */
+  get wholeOfLines() {
+    return (this.knownWholeOfLines ??= this.wholeBy((site) => `${sites[site].name} ${sites[site].line ? sites[site].place : ""}`));
   }
 
   eachStack(visit) {

@@ -59,6 +59,10 @@ try {
   const [grew, shrank] = [await colour("img"), await colour("vanished")];
   assert.ok(grew[0] > grew[2] + 40 && shrank[2] > shrank[0] + 40);
 
+  await page.open("swap.html");
+  assert.deepEqual(await page.query("#functions tbody tr", "young", ([row]) => [...row.cells].map((cell) => cell.textContent)),
+    ["0", "0.0%", "+1,000.5", "50.3%", "young"]);
+
   await page.open("empty.html");
   assert.deepEqual(await page.texts("#flame"), ["Nothing to show under samples."]);
 
