@@ -27,7 +27,7 @@ pub fn write_files(
     profile.merge_equal_samples();
     let samples = profile.column(types::SAMPLES).map_or(0, |column| profile.total(column)) as u64;
     // Most of a script's children end before their first sample.
-    if samples == 0 && !process.is_first {
+    if samples == 0 && !process.is_first && profile.coverage.warnings().is_empty() {
         return Vec::new();
     }
     let missing = expected.saturating_sub(samples + profile.coverage.dropped_samples);

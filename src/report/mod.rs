@@ -57,7 +57,14 @@ impl Report<'_> {
                 Ok(tree::shorten(path.to_bytes()))
             }
             (Err(failure), None) if failure.may_be_confinement() => {
-                Err(format!("{failure}; `heapprof run` collects the profiles of processes that cannot write their own"))
+                let settings = self.recorder.settings;
+                // `heapprof run` always sets `persist`, so whoever has it set needs other advice than to use that.
+                let advice = match settings.given_value("persist") {
+                    None => "`heapprof run` collects the profiles of processes that cannot write their own",
+                    Some(_) if !settings.persists => "with persist:true, a table that reads as a profile is kept",
+                    Some(_) => "the folder must be there for this process, also in a chroot, and writable by its user",
+                };
+                Err(format!("{failure}; {advice}"))
             }
             (Err(failure), None) => Err(failure.to_string()),
             (Err(failure), Some(live_file)) => {

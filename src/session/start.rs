@@ -170,9 +170,12 @@ fn say_once_in_tree(lines: &[String], log: &Log) {
 /// Go's runtime leaves by a system call of its own, so now is the only time to say why nothing will follow.
 fn warn_of_unseen_exit(Session { setup: Setup { settings, .. }, output, .. }: &Session) {
     if output.process.is_first && !settings.persists && settings.writes_final && environment::is_go_program() {
-        output
-            .log
-            .say("A Go program exits without libc, so there will be no summary; `heapprof run` collects its C heap");
+        // `heapprof run` always sets `persist`, so whoever has turned it off may be using that already.
+        let advice = match settings.given_value("persist") {
+            None => "`heapprof run` collects its C heap",
+            Some(_) => "persist:true keeps a table of its C heap",
+        };
+        output.log.say(&format!("A Go program exits without libc, so there will be no summary; {advice}"));
     }
 }
 

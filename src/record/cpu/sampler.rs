@@ -116,7 +116,7 @@ impl CpuSampler {
     fn note_missed_thread(&self, tables: &Tables) {
         if !self.has_missed_a_thread.swap(true, Relaxed) {
             let note = b"Some threads lack CPU samples: a sandbox or `ulimit -i` left no timer for them";
-            tables.shared.append_text(TextKey::Note, note, &Guard::enter());
+            tables.shared.append_text(TextKey::CpuNote, note, &Guard::enter());
         }
     }
 }

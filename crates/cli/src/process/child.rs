@@ -4,6 +4,7 @@
 
 use std::io::{self, ErrorKind};
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus};
 use std::time::Duration;
 
@@ -48,7 +49,16 @@ impl Children {
         match command.spawn() {
             Ok(child) => Ok(Self { signals, first: child.id(), asked_to_end: None }),
             Err(error) => {
-                output::warn(format_args!("cannot run {}: {error}", command.get_program().display()));
+                let program = Path::new(command.get_program());
+                // The kernel gives the same error for a missing interpreter as for a missing program.
+                let is_there = program.components().count() > 1 && program.is_file();
+                let cause = match error.kind() {
+                    ErrorKind::NotFound if is_there => {
+                        "its loader, or the interpreter on its #! line, is missing".into()
+                    }
+                    _ => error.to_string(),
+                };
+                output::warn(format_args!("cannot run {}: {cause}", program.display()));
                 Err(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
             }
         }

@@ -1,5 +1,6 @@
 //! Small utilities that know nothing of profiles. They import no other layer.
 
+mod memory;
 pub mod output;
 pub mod progress;
 pub mod signals;

@@ -33,7 +33,11 @@ impl CpuCounters {
             kind: ProfileKind::Cpu,
             sample_types: vec![SampleType::new(types::SAMPLES, "count"), time.clone()],
             period: Some((time, period as i64)),
-            coverage: Coverage { dropped_samples: header.get(Field::DroppedCpuSamples), ..Coverage::default() },
+            coverage: Coverage {
+                dropped_samples: header.get(Field::DroppedCpuSamples),
+                notes: definitions.cpu_notes.clone(),
+                ..Coverage::default()
+            },
             ..self.0.finish(definitions)
         })
     }

@@ -11,6 +11,7 @@ use crate::{Coverage, Function, Label, Line, Location, LocationId, Mapping, Mapp
 #[derive(Default)]
 pub(super) struct Definitions<'a> {
     pub coverage: Coverage,
+    pub cpu_notes: Vec<String>,
     pub prefix: Option<Vec<u8>>,
     /// The frames of each stack, in the order of the stacks' ids.
     pub stacks: Vec<(RecordId, Payload<'a>)>,
@@ -49,6 +50,7 @@ impl Definitions<'_> {
             _ if key == TextKey::Command as u64 => self.origin.command = Some(payload.take_text()?),
             _ if key == TextKey::Unfollowed as u64 => self.coverage.unfollowed = Some(payload.take_text()?),
             _ if key == TextKey::Note as u64 => self.coverage.notes.push(payload.take_text()?),
+            _ if key == TextKey::CpuNote as u64 => self.cpu_notes.push(payload.take_text()?),
             _ if key == TextKey::Prefix as u64 => self.prefix = Some(payload.take_bytes()?.into()),
             _ => {}
         }

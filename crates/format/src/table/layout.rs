@@ -139,10 +139,12 @@ pub enum TextKey {
     Command = 2,
     /// Why the program's allocator was not followed.
     Unfollowed = 3,
-    /// A sentence for whoever reads the profile.
+    /// A sentence for whoever reads the heap profile.
     Note = 4,
     /// The absolute prefix of the program's profile files.
     Prefix = 5,
+    /// A sentence for whoever reads the CPU profile.
+    CpuNote = 6,
 }
 
 /// The first word of a record: 8 bits of kind, 24 of payload length in words, and 32 of checksum.

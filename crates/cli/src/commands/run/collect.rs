@@ -16,6 +16,7 @@ use heapprof_settings::Settings;
 use heapprof_symbols::final_profile;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::absence::Remains;
 use super::destination::Destination;
 use super::profiled::{EndState, ProfiledProcess};
 use crate::process::live::Process;
@@ -53,31 +54,42 @@ struct Collector<'a> {
     finished: FxHashSet<(u32, Option<u64>)>,
     /// The lines to print. They are held back while the progress bar is up.
     messages: Vec<String>,
+    remains: Remains,
 }
 
 /// Returns the run's processes, and prints the first one's summary if it had no chance to. A file that cannot be read
-/// is reported, and left in place.
-pub fn collect(destination: &Destination, settings: &Settings, outcome: &WaitOutcome) -> Result<Vec<ProfiledProcess>> {
+/// is reported, and left in place. Also returns what else the first process left.
+pub fn collect(
+    destination: &Destination,
+    settings: &Settings,
+    outcome: &WaitOutcome,
+) -> Result<(Vec<ProfiledProcess>, Remains)> {
     let mut files = destination.new_files()?;
     // Tables come last, so that it is known by then which processes wrote their own final profiles.
     files.sort_by_key(|path| is_table(path));
     let (dump_files, mut symbolizer) = (DumpFiles::under(&destination.prefix()), Symbolizer::default());
     // The warnings are dropped: whoever reads the profiles is told about missing symbols then.
     symbolizer.keep_warnings();
-    let (finished, messages) = Default::default();
-    let mut collector = Collector { destination, settings, outcome, dump_files, symbolizer, finished, messages };
+    let (finished, messages, remains) = Default::default();
+    let mut collector =
+        Collector { destination, settings, outcome, dump_files, symbolizer, finished, messages, remains };
     let progress = Progress::start("Collecting profiles", files.len());
     let mut processes = Vec::new();
     for path in &files {
         progress.advance("");
         match collector.process_of(path) {
             Ok(process) => processes.extend(process),
-            Err(error) => collector.messages.push(format!("A profile is missing: {error:#}")),
+            Err(error) => {
+                collector.messages.push(format!("A profile is missing: {error:#}"));
+                if DumpName::of(path).is_some_and(|name| name.pid == Some(outcome.first)) {
+                    collector.remains = Remains::Unreadable;
+                }
+            }
         }
     }
     drop(progress);
     collector.messages.iter().for_each(say);
-    Ok(processes)
+    Ok((processes, collector.remains))
 }
 
 impl Collector<'_> {
@@ -101,6 +113,9 @@ impl Collector<'_> {
         let state = snapshot.header.state();
         // A process that has changed user may be able to write its profile, but not to remove its table.
         let has_profile = [snapshot.heap().origin.started, None].iter().any(|&at| self.finished.contains(&(pid, at)));
+        if state == State::Replaced && pid == self.outcome.first && self.remains == Remains::Nothing {
+            self.remains = Remains::ReplacedTable;
+        }
         if state == State::Replaced || state == State::Exited && has_profile {
             _ = fs::remove_file(path);
             return Ok(None);
@@ -135,6 +150,8 @@ impl Collector<'_> {
         let has_printed = state == State::Exited && end == EndState::Exited;
         if pid == self.outcome.first && !has_printed && self.settings.prints_summary {
             self.summarize(&mut heap, end, &written);
+            let warnings = cpu.iter().flat_map(|cpu| cpu.coverage.warnings());
+            self.messages.extend(warnings.map(|warning| format!("CPU profile: {warning}")));
         }
         Ok(Some(ProfiledProcess::of(&heap, pid, end, written.heap)))
     }
@@ -185,7 +202,7 @@ impl Collector<'_> {
             return Ok(Written::default());
         }
         let mut files = self.settings.format.encode(heap);
-        let cpu = cpu.filter(|cpu| !cpu.samples.is_empty()).map(write::pprof);
+        let cpu = cpu.filter(|cpu| !cpu.samples.is_empty() || !cpu.coverage.warnings().is_empty()).map(write::pprof);
         if end == EndState::Running {
             let heap_files = files.len();
             files.extend(cpu.map(|bytes| (CPU_PPROF, bytes)));

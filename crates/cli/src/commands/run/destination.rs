@@ -3,15 +3,20 @@
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, Permissions};
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use rustix::process::{Resource, getrlimit};
 
 use crate::process::library::is_root;
 
 const DEFAULT_STEM: &str = "heapprof";
+
+/// The room that a process's table takes at the start.
+const SMALLEST_TABLE_BYTES: usize = 64 << 10;
 
 pub struct Destination {
     /// The folder as the user would name it, which may be relative.
@@ -45,6 +50,19 @@ impl Destination {
         }
         let earlier_files = names_in(folder).with_context(unusable)?.collect();
         Ok(Self { folder: folder.components().collect(), stem: stem.into(), earlier_files, made_with })
+    }
+
+    /// Checks that a process could write its files now. A full disk still lets empty files be made.
+    pub fn check_room(&self) -> io::Result<()> {
+        // Writing past this limit would raise SIGXFSZ.
+        if let Some(limit) = getrlimit(Resource::Fsize).current.filter(|&limit| limit < SMALLEST_TABLE_BYTES as u64) {
+            return Err(io::Error::other(format!("`ulimit -f` allows a file only {limit} bytes")));
+        }
+        tempfile::tempfile_in(&self.folder)?.write_all(&vec![0; SMALLEST_TABLE_BYTES])
+    }
+
+    pub fn absolute_folder(&self) -> PathBuf {
+        std::path::absolute(&self.folder).unwrap_or_else(|_| self.folder.clone())
     }
 
     pub fn prefix(&self) -> PathBuf {
@@ -96,6 +114,6 @@ impl Drop for Destination {
     }
 }
 
-fn names_in(folder: &Path) -> std::io::Result<impl Iterator<Item = OsString> + use<>> {
+fn names_in(folder: &Path) -> io::Result<impl Iterator<Item = OsString> + use<>> {
     Ok(fs::read_dir(folder)?.map_while(Result::ok).map(|entry| entry.file_name()))
 }

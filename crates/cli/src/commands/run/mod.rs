@@ -1,5 +1,6 @@
 //! `heapprof run`: profiles a command and its descendants, however they end.
 
+mod absence;
 mod collect;
 mod daemons;
 mod destination;
@@ -21,6 +22,7 @@ use heapprof_format::units::printable;
 use heapprof_settings::Format;
 use rustc_hash::FxHashMap;
 
+use self::absence::Remains;
 use self::collect::{WaitOutcome, collect};
 use self::daemons::{adopt_orphans, wait_for_daemons};
 use self::destination::Destination;
@@ -50,10 +52,6 @@ pub struct Arguments {
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
 }
-
-const NO_PROFILE: &str = "The command's own process left no profile. If it went on to another program, that one may be \
-                          static or setuid, or lack LD_PRELOAD or the right to write the profile";
-const KILLED_WITHOUT_TABLE: &str = "The command was killed, and with persist:false that leaves no profile";
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let library = library::path()?;
@@ -86,13 +84,12 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 
     let outcome = WaitOutcome { first: first.pid, statuses, all_ended };
     // The command's status matters more than our trouble with its profiles.
-    let processes = collect(&destination, &settings, &outcome)
+    let (processes, remains) = collect(&destination, &settings, &outcome)
         .inspect_err(|error| say(format_args!("{error:#}")))
-        .unwrap_or_default();
+        .unwrap_or((Vec::new(), Remains::Unreadable));
     let expects_profile = obstacle.is_none() && settings.is_enabled && settings.writes_final;
     if expects_profile && processes.iter().all(|process| process.pid != first.pid) {
-        let lacked_table = first.status.code().is_none() && !settings.persists;
-        say(if lacked_table { KILLED_WITHOUT_TABLE } else { NO_PROFILE });
+        absence::explain(remains, first.status, &settings, &destination, &library).into_iter().for_each(say);
     }
     report(&processes, first.pid, &destination);
     let fails = settings.fails_on_leak && !leak_gate::passes(&processes, first.pid);

@@ -11,6 +11,7 @@ use heapprof_format::procfs::Stat;
 use heapprof_format::table::Snapshot;
 
 use super::table::Table;
+use crate::process::library;
 use crate::util::time::now;
 
 /// A process that is younger than this may not have loaded the library yet.
@@ -84,13 +85,17 @@ impl Process {
         self.pid
     }
 
+    /// A failure to look, as when descriptors have run out, does not count as the end.
     pub fn has_ended(&self) -> bool {
-        let Ok(mut threads) = fs::read_dir(self.path("task")) else { return true };
-        // A zombie's threads are listed until its parent has waited for it.
-        threads.all(|thread| {
-            let stat = thread.and_then(|thread| fs::read(thread.path().join("stat"))).unwrap_or_default();
-            matches!(Stat::parse(&stat).and_then(Stat::state), None | Some(b'Z' | b'X'))
-        })
+        let has_thread_ended = |thread: io::Result<fs::DirEntry>| {
+            match thread.and_then(|thread| fs::read(thread.path().join("stat"))) {
+                // A zombie's threads are listed until its parent has waited for it.
+                Ok(stat) => matches!(Stat::parse(&stat).and_then(Stat::state), None | Some(b'Z' | b'X')),
+                Err(error) => is_gone(&error),
+            }
+        };
+        fs::read_dir(self.path("task"))
+            .map_or_else(|error| is_gone(&error), |mut threads| threads.all(has_thread_ended))
     }
 
     /// The path of one of the process's files. It goes through our descriptor, which the kernel ties to the process and
@@ -121,6 +126,13 @@ impl ThreadView {
     /// The value of one line of `status`.
     pub fn field(&self, name: &str) -> Option<&str> {
         self.status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
+    }
+
+    /// Whether the process was started with the library in LD_PRELOAD.
+    pub fn was_asked_to_preload(&self) -> bool {
+        let environment = fs::read(self.folder.join("environ")).unwrap_or_default();
+        let mut lists = environment.split(|&byte| byte == 0).filter_map(|entry| entry.strip_prefix(b"LD_PRELOAD="));
+        lists.any(|list| String::from_utf8_lossy(list).contains(library::FILE_NAME))
     }
 
     /// What `getpid` returns in the process, which differs from our number for it when it is in a container.

@@ -94,6 +94,10 @@ impl Table {
                 "{process} is not profiled: it has loaded the library but keeps no table, as with prof:false or \
                  children:false"
             ),
+            None if view.was_asked_to_preload() => bail!(
+                "{process} is not profiled: LD_PRELOAD names the library, but it was not loaded. The program may be \
+                 static or setuid, or unable to reach that file"
+            ),
             None => bail!("{process} is not profiled: start it with `heapprof run`, or with LD_PRELOAD=libheapprof.so"),
         }
     }
