@@ -9,9 +9,10 @@ use super::glibc_heap::{self, GlibcHeap};
 use super::graph::Graph;
 use super::index::Index;
 use super::mappings::Mappings;
-use super::memory::{Memory, WORD};
+use super::memory::Memory;
 use super::obstacle::Obstacle;
 use super::ranges::{Ranges, large_table};
+use super::reader::{Reader, WORD};
 use super::realloc_barrier::ReallocBarrier;
 use super::runtime::Runtime;
 use super::stacks;
@@ -68,12 +69,17 @@ pub fn take(
 
     let index = Index::new(copy_blocks(&records)?)?;
     let graph = Graph::new(index.blocks.len())?;
-    let Mappings { written, module_data, program_break, main_stack } = Mappings::read()?;
-    let mut memory = Memory::open(written, stop.own_id)?;
+    let Mappings { written, module_data, has_protected_pages, program_break, main_stack } = Mappings::read()?;
+    let reader = Reader::open(stop.own_id, has_protected_pages)?;
+    let mut memory = Memory::new(&reader, written)?;
     let heap = GlibcHeap::find(&mut memory, program_break, runtime)?;
     let has_unseen_calls = !is_redirected && glibc_heap::is_called_directly(&mut memory, &module_data, runtime)?;
-    let blind_spot =
-        stop.running_thread().map(Obstacle::RunningThread).or(has_unseen_calls.then_some(Obstacle::UnseenCalls));
+    let blind_spot = match stop.running_thread() {
+        Some(thread) => Some(Obstacle::RunningThread(thread)),
+        None if has_unseen_calls => Some(Obstacle::UnseenCalls),
+        None if has_protected_pages && !reader.sees_protected_pages() => Some(Obstacle::ProtectedPages),
+        None => None,
+    };
 
     let mut excluded = Ranges::EMPTY;
     heap.exclude(&mut excluded, has_all_blocks)?;
@@ -83,15 +89,16 @@ pub fn take(
     own_memory::ranges().try_for_each(|range| excluded.add(range))?;
     excluded.sort();
 
-    let mut reading = Reading { memory, heap, excluded, has_all_blocks, index: &index, graph };
+    let mut reading = Reading { reader: &reader, memory, heap, excluded, has_all_blocks, index: &index, graph };
     reading.add_roots(stop.registers())?;
     reading.add_variables()?;
     let is_all_glibc = reading.read_all()?;
     let doubt = match () {
-        _ if is_redirected || !is_all_glibc => {
+        _ if is_redirected || !runtime.has_glibc_malloc() => {
             Some("only glibc's malloc has free memory that can be told from the program's")
         }
         _ if !has_all_blocks => Some("not every block was recorded"),
+        _ if !is_all_glibc || !reading.heap.is_whole => Some("part of glibc's heap is not laid out as expected"),
         _ if !own_memory::is_complete() => Some("heapprof has too many mappings to tell them from the program's"),
         _ => None,
     };
@@ -108,7 +115,8 @@ fn copy_blocks(records: &FrozenBlocks) -> Result<Pages<Block>, Obstacle> {
 }
 
 struct Reading<'a> {
-    memory: Memory,
+    reader: &'a Reader,
+    memory: Memory<'a>,
     heap: GlibcHeap,
     /// Memory that is not a root, although it lies in no block.
     excluded: Ranges,
@@ -119,7 +127,7 @@ struct Reading<'a> {
 
 impl Reading<'_> {
     fn add_roots(&mut self, words: &[usize]) -> Result<(), Obstacle> {
-        add_roots(self.index, &mut self.graph, words)
+        add_roots(self.index, self.reader, &mut self.graph, words)
     }
 
     /// Adds the environment variables as roots. Their list may be our copy, into which `putenv` puts the program's
@@ -141,8 +149,8 @@ impl Reading<'_> {
             self.read_between_blocks(read_to..start)?;
             let room = self.heap.room(&mut self.memory, start, size);
             let end = start + room.unwrap_or(size);
-            let Self { memory, index, graph, .. } = self;
-            memory.scan(start..end, |_, words| index.each_target(words, |target| graph.add_pointer(target)))?;
+            let Self { reader, memory, index, graph, .. } = self;
+            memory.scan(start..end, |_, words| index.each_target(words, reader, |target| graph.add_pointer(target)))?;
             graph.end_block();
             (read_to, is_all_glibc) = (read_to.max(end), is_all_glibc && room.is_some());
         }
@@ -151,16 +159,16 @@ impl Reading<'_> {
     }
 
     fn read_between_blocks(&mut self, gap: Range<usize>) -> Result<(), Obstacle> {
-        let Self { memory, index, graph, excluded, .. } = self;
+        let Self { reader, memory, index, graph, excluded, .. } = self;
         let parts =
             if self.has_all_blocks && !gap.is_empty() { self.heap.outside_chunks(memory, gap) } else { [gap, 0..0] };
         let mut roots = parts.into_iter().flat_map(|part| excluded.gaps_in(part));
-        roots.try_for_each(|range| memory.scan(range, |_, words| add_roots(index, graph, words)))
+        roots.try_for_each(|range| memory.scan(range, |_, words| add_roots(index, reader, graph, words)))
     }
 }
 
-fn add_roots(index: &Index, graph: &mut Graph, words: &[usize]) -> Result<(), Obstacle> {
-    index.each_target(words, |target| {
+fn add_roots(index: &Index, reader: &Reader, graph: &mut Graph, words: &[usize]) -> Result<(), Obstacle> {
+    index.each_target(words, reader, |target| {
         graph.add_root(target);
         Ok(())
     })

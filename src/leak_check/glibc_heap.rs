@@ -1,25 +1,24 @@
 //! Telling the memory of glibc's malloc from the program's. Its free chunks are full of stale pointers.
 //!
-//! A chunk begins two words before its block, and has its size in the second. The first is the last word of the block
-//! before. Whatever does not look as it should is left to count as a root, which can only hide a leak.
+//! Whatever does not look as it should is left to count as a root, which can only hide a leak.
 
 #![allow(unsafe_code)]
 
 use std::ops::Range;
 
-use super::memory::{Memory, WORD};
+use super::chunks::{self, FLAGS, FOLLOWS_USED_CHUNK, HEADER, IN_OTHER_ARENA, IS_MAPPED, SMALLEST_CHUNK};
+use super::memory::Memory;
 use super::obstacle::Obstacle;
 use super::ranges::Ranges;
+use super::reader::WORD;
 use super::runtime::Runtime;
 use crate::arch::PAGE;
 
-const HEADER: usize = 2 * WORD;
-const SMALLEST_CHUNK: usize = 4 * WORD;
-const FLAGS: usize = 7;
-const IS_MAPPED: usize = 2;
-const IN_OTHER_ARENA: usize = 4;
-/// The heaps of the other arenas lie at multiples of their greatest size.
+/// The usual greatest size of a heap of the other arenas.
 const HEAP_BYTES: usize = 64 << 20;
+/// Heaps lie at multiples of their greatest size. With `glibc.malloc.hugetlb` that is four huge pages, and at least this.
+const HEAP_ALIGNMENT: usize = 8 << 20;
+const BINS: usize = 127;
 
 /// Zeroes `part` of a new block, which still has the pointers of the blocks that were there before.
 ///
@@ -50,24 +49,55 @@ pub(super) struct GlibcHeap {
     main_lists: Range<usize>,
     /// The main heap, which `brk` gave. It is empty if glibc has not used it.
     program_break: Range<usize>,
+    /// The mappings that the main arena has in place of that: with `glibc.malloc.hugetlb`, or once `brk` has failed.
+    main_segments: Ranges,
     other_heaps: Ranges,
+    /// Whether as much memory was found as the main arena says that it has.
+    pub is_whole: bool,
 }
 
 impl GlibcHeap {
     pub fn find(memory: &mut Memory, program_break: Range<usize>, runtime: &Runtime) -> Result<Self, Obstacle> {
         let main_lists = find_main_lists(memory, runtime)?;
         let (mut other_heaps, mut from) = (Ranges::EMPTY, 0);
-        while let Some(start) = memory.next_written(from).map(|address| address.next_multiple_of(HEAP_BYTES)) {
-            other_heaps.add(start..start + heap_bytes(memory, start).unwrap_or(0))?;
-            from = start + PAGE;
+        while let Some(start) = memory.next_written(from).map(|address| address.next_multiple_of(HEAP_ALIGNMENT)) {
+            let bytes = heap_bytes(memory, start).unwrap_or(0);
+            other_heaps.add(start..start + bytes)?;
+            from = start + bytes.max(PAGE);
         }
-        Ok(Self { program_break: if main_lists.is_empty() { 0..0 } else { program_break }, main_lists, other_heaps })
+        let program_break = if main_lists.is_empty() { 0..0 } else { program_break };
+        let mut heap = Self { main_lists, program_break, main_segments: Ranges::EMPTY, other_heaps, is_whole: true };
+        heap.find_main_segments(memory)?;
+        Ok(heap)
     }
 
-    /// Adds the main arena's lists, which are never roots. If every block has a record, it adds the other arenas' heaps
-    /// too.
+    /// glibc keeps no list of these, so every written page is tried as the start of one.
+    fn find_main_segments(&mut self, memory: &mut Memory) -> Result<(), Obstacle> {
+        // The top chunk comes two words before the bins. After the bins come a bitmap of two words, two links, the
+        // number of threads, and then how many bytes the arena has.
+        let bins_end = self.main_lists.end;
+        let Some([_, _, _, _, _, arena_bytes @ (1..)]) = memory.peek(bins_end) else { return Ok(()) };
+        let Some([top]) = memory.peek(bins_end - (2 * BINS + 2) * WORD) else { return Ok(()) };
+        if self.program_break.contains(&top) && arena_bytes <= self.program_break.len() {
+            return Ok(());
+        }
+        let (mut found_bytes, mut from) = (self.program_break.len(), 0);
+        while let Some(start) = memory.next_written(from) {
+            let is_known = self.program_break.contains(&start) || self.other_heaps.contains(start);
+            let end = if is_known { None } else { chunks::end_of_segment(start, top, |address| memory.word(address)) };
+            let segment = start..end.unwrap_or(start);
+            (found_bytes, from) = (found_bytes + segment.len(), segment.end.max(start + PAGE));
+            self.main_segments.add(segment)?;
+        }
+        self.is_whole = found_bytes >= arena_bytes;
+        Ok(())
+    }
+
+    /// Adds the main arena's lists, which are never roots. If every block has a record, it also adds the mappings that
+    /// hold nothing but chunks.
     pub fn exclude(&self, excluded: &mut Ranges, has_all_blocks: bool) -> Result<(), Obstacle> {
-        self.other_heaps.iter().filter(|_| has_all_blocks).try_for_each(|heap| excluded.add(heap))?;
+        let mappings = self.other_heaps.iter().chain(self.main_segments.iter());
+        mappings.filter(|_| has_all_blocks).try_for_each(|mapping| excluded.add(mapping))?;
         excluded.add(self.main_lists.clone())
     }
 
@@ -78,9 +108,9 @@ impl GlibcHeap {
         let word = memory.word(block.checked_sub(WORD).filter(|_| block.is_multiple_of(HEADER))?)?;
         let bytes = word & !FLAGS;
         let room = match word & (IS_MAPPED | IN_OTHER_ARENA) {
-            0 if self.program_break.contains(&block) => bytes.checked_sub(WORD),
+            0 if self.program_break.contains(&block) || self.main_segments.contains(block) => bytes.checked_sub(WORD),
             IN_OTHER_ARENA if self.other_heaps.contains(block) => bytes.checked_sub(WORD),
-            IS_MAPPED if (block - HEADER).wrapping_add(bytes).is_multiple_of(PAGE) => bytes.checked_sub(HEADER),
+            IS_MAPPED => chunks::room_of_mapped_chunk(block, bytes),
             _ => None,
         }?;
         // An aligned block that has a mapping of its own keeps all that is left of it.
@@ -98,7 +128,7 @@ impl GlibcHeap {
         let mut chunk = if gap.start <= heap.start { heap.start } else { gap.start / HEADER * HEADER };
         let end = heap.end.min(gap.end - HEADER);
         while chunk < end {
-            let bytes = memory.word(chunk + WORD).unwrap_or(0) & !1;
+            let bytes = memory.word(chunk + WORD).unwrap_or(0) & !FOLLOWS_USED_CHUNK;
             if !bytes.is_multiple_of(HEADER) || !(SMALLEST_CHUNK..=end - chunk).contains(&bytes) {
                 break;
             }
@@ -116,7 +146,7 @@ pub(super) fn is_called_directly(
 ) -> Result<bool, Obstacle> {
     let functions = runtime.core_functions;
     let mut is_found = false;
-    for data in module_data.iter().filter(|_| functions.iter().all(|function| runtime.libc.contains(function))) {
+    for data in module_data.iter().filter(|_| runtime.has_glibc_malloc()) {
         memory.scan(data, |start, words| {
             let is_foreign = |address| !runtime.own_module.contains(&address) && !runtime.libc.contains(&address);
             is_found |= (start..).step_by(WORD).zip(words).any(|(at, word)| functions.contains(word) && is_foreign(at));
@@ -130,7 +160,6 @@ pub(super) fn is_called_directly(
 /// and the last bin is never used. Before the bins come the top chunk and the last remainder, and before those, in most
 /// versions, ten lists of small chunks.
 fn find_main_lists(memory: &mut Memory, runtime: &Runtime) -> Result<Range<usize>, Obstacle> {
-    const BINS: usize = 127;
     const FAST_BINS: usize = 10;
     let (mut end, mut previous) = (0, 0);
     memory.scan(runtime.libc.clone(), |start, words| {
@@ -156,9 +185,10 @@ fn find_main_lists(memory: &mut Memory, runtime: &Runtime) -> Result<Range<usize
 /// its first heap.
 fn heap_bytes(memory: &Memory, start: usize) -> Option<usize> {
     let [arena, previous, bytes, most_bytes] = memory.peek(start)?;
-    let has_arena = (4 * WORD..=8 * WORD).contains(&(arena % HEAP_BYTES));
-    let is_linked =
-        previous.is_multiple_of(HEAP_BYTES) && (previous == 0) == (arena / HEAP_BYTES == start / HEAP_BYTES);
-    let has_size = (bytes | most_bytes).is_multiple_of(PAGE) && 0 < bytes && (bytes..=HEAP_BYTES).contains(&most_bytes);
+    let offset = arena % HEAP_ALIGNMENT;
+    let has_arena = (4 * WORD..=8 * WORD).contains(&offset);
+    let is_linked = previous.is_multiple_of(HEAP_ALIGNMENT) && (previous == 0) == (arena - offset == start);
+    let fits = most_bytes.checked_next_power_of_two().is_some_and(|alignment| start.is_multiple_of(alignment));
+    let has_size = (bytes | most_bytes).is_multiple_of(PAGE) && 0 < bytes && bytes <= most_bytes && fits;
     (has_arena && is_linked && has_size).then_some(most_bytes)
 }

@@ -4,6 +4,7 @@ use bytemuck::Zeroable;
 
 use super::obstacle::Obstacle;
 use super::ranges::push;
+use super::reader::{Reader, WORD};
 use crate::sys::{PageVec, Pages};
 use crate::tables::blocks::Block;
 
@@ -60,11 +61,27 @@ impl Index {
     pub fn each_target(
         &self,
         words: &[usize],
+        reader: &Reader,
         mut visit: impl FnMut(BlockId) -> Result<(), Obstacle>,
     ) -> Result<(), Obstacle> {
         let Some((first, last)) = self.spans.first().zip(self.spans.last()) else { return Ok(()) };
-        let all = first.start..last.end;
-        words.iter().filter(|word| all.contains(word)).filter_map(|&word| self.find(word)).try_for_each(&mut visit)
+        let (all, mut previous) = (first.start..=last.end, None);
+        for &word in words.iter().filter(|word| all.contains(word)) {
+            previous = self.find(word).or_else(|| self.empty_array_at(word, previous, reader));
+            previous.map_or(Ok(()), &mut visit)?;
+        }
+        Ok(())
+    }
+
+    /// For a type with a destructor, `new T[0]` returns the address just past a block that has only the count of zero.
+    ///
+    /// Looking at the count takes a system call. The end of a full vector spares us that, since it follows a pointer to
+    /// the same block, which is `previous`.
+    #[inline(never)]
+    fn empty_array_at(&self, address: usize, previous: Option<BlockId>, reader: &Reader) -> Option<BlockId> {
+        let id = self.find(address - 1)?;
+        let has_room_for_count_only = self.blocks[id as usize].size() == WORD as u64;
+        (previous == Some(id) || has_room_for_count_only && reader.word(address - WORD) == Some(0)).then_some(id)
     }
 
     #[inline]

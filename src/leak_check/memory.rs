@@ -1,61 +1,28 @@
-//! Reading the program's memory through the kernel, which reports a page that has gone as an error and not as a fault.
-
-#![allow(unsafe_code)]
+//! Reading the pages that the program has written, through a window that moves up through memory.
 
 use std::ops::Range;
 
 use super::obstacle::Obstacle;
 use super::ranges::Ranges;
+use super::reader::{Reader, WORD};
 use crate::arch::PAGE;
-use crate::sys::{self, Fd, Pages};
+use crate::sys::Pages;
 
-pub const WORD: usize = size_of::<usize>();
 const WINDOW_BYTES: usize = 128 << 10;
 
-enum Reader {
-    /// `process_vm_readv`, with this thread's id.
-    Call(u32),
-    File(Fd),
-}
-
-pub struct Memory {
-    reader: Reader,
+pub struct Memory<'a> {
+    reader: &'a Reader,
     written: Ranges,
     /// A copy of `window`, so that reading in address order takes few system calls.
     copy: Pages<usize>,
     window: Range<usize>,
 }
 
-impl Reader {
-    /// Returns how many words it read. It stops at the first page that cannot be read.
-    fn read(&self, address: usize, words: &mut [usize]) -> usize {
-        let (local, remote) = ([words.as_mut_ptr() as usize, size_of_val(words)], [address, size_of_val(words)]);
-        // SAFETY: the kernel writes only to `words`. Each pair has the layout of an `iovec`.
-        let read = unsafe {
-            match self {
-                Self::Call(thread) => sys::call(
-                    libc::SYS_process_vm_readv,
-                    [*thread as usize, &raw const local as usize, 1, &raw const remote as usize, 1, 0],
-                ),
-                Self::File(file) => sys::call(libc::SYS_pread64, [file.number() as usize, local[0], local[1], address]),
-            }
-        };
-        read.unwrap_or(0) / WORD
-    }
-
-    fn works(&self) -> bool {
-        static PROBE: usize = 0;
-        self.read(&raw const PROBE as usize, &mut [1]) == 1
-    }
-}
-
-impl Memory {
-    /// Finds a way to read memory that works here. Only what is in `written` will ever be read.
-    pub fn open(written: Ranges, thread: u32) -> Result<Self, Obstacle> {
-        let file = || Fd::open(c"/proc/thread-self/mem", libc::O_RDONLY, 0).ok().map(Reader::File);
-        let reader = Some(Reader::Call(thread)).filter(Reader::works).or_else(|| file().filter(Reader::works));
+impl<'a> Memory<'a> {
+    /// Only what is in `written` will ever be read.
+    pub fn new(reader: &'a Reader, written: Ranges) -> Result<Self, Obstacle> {
         let copy = Pages::new(WINDOW_BYTES / WORD).ok_or(Obstacle::NoMemory)?;
-        Ok(Self { reader: reader.ok_or(Obstacle::UnreadableMemory)?, written, copy, window: 0..0 })
+        Ok(Self { reader, written, copy, window: 0..0 })
     }
 
     /// Reads a few words from any written address, without moving the window.

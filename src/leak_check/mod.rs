@@ -5,6 +5,7 @@
 
 mod census;
 mod check;
+mod chunks;
 mod exit_path;
 pub mod glibc_heap;
 mod graph;
@@ -12,10 +13,14 @@ mod index;
 mod mappings;
 mod memory;
 mod obstacle;
+mod page_map;
 pub mod quarantine;
 mod ranges;
+mod reader;
 mod realloc_barrier;
 mod runtime;
+mod smaps;
+mod sparse;
 mod stacks;
 mod suppressions;
 mod threads;

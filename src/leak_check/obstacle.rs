@@ -6,6 +6,7 @@ pub enum Obstacle {
     NoMemory,
     NoProc,
     UnreadableMemory,
+    ProtectedPages,
     RunningThread(u32),
     UnseenCalls,
 }
@@ -16,6 +17,9 @@ impl std::fmt::Display for Obstacle {
             Self::NoMemory => write!(out, "there was not enough memory for it"),
             Self::NoProc => write!(out, "the process cannot read its own files in /proc"),
             Self::UnreadableMemory => write!(out, "neither process_vm_readv nor /proc/self/mem is allowed"),
+            Self::ProtectedPages => {
+                write!(out, "the program has made pages unreadable, and may not read them through /proc/self/mem")
+            }
             Self::UnseenCalls => write!(
                 out,
                 "a library calls glibc's allocator directly, as with RTLD_DEEPBIND, and may hold or have freed any block"

@@ -39,6 +39,11 @@ impl Runtime {
         }
     }
 
+    /// Whether the next allocator is glibc's own.
+    pub fn has_glibc_malloc(&self) -> bool {
+        self.core_functions.iter().all(|function| self.libc.contains(function))
+    }
+
     /// How many bytes of a block the program may use, or zero if that is not known.
     ///
     /// # Safety

@@ -4,9 +4,10 @@
 
 use std::ops::Range;
 
-use super::memory::{Memory, WORD};
+use super::memory::Memory;
 use super::obstacle::Obstacle;
 use super::ranges::Ranges;
+use super::reader::WORD;
 use super::runtime::Runtime;
 use super::threads::Thread;
 use crate::arch::PAGE;

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::*};
 use super::list::{ThreadList, wait_until};
 use crate::arch::{self, Registers};
 use crate::base::exclusive;
-use crate::leak_check::memory::WORD;
 use crate::leak_check::obstacle::Obstacle;
+use crate::leak_check::reader::WORD;
 use crate::sys::setxid::{self, Sender};
 use crate::sys::{self, process};
 

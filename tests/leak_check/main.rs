@@ -1,5 +1,7 @@
 //! `leak_check`, `prof_leak_error` and `suppressions`, with valgrind as the judge wherever it can be one.
 
+mod address_space;
+
 use std::path::PathBuf;
 
 use heapprof_format::{Profile, types};
@@ -26,7 +28,11 @@ impl Program {
     }
 
     fn check(&self, conf: &str, arguments: &[&str]) -> Checked {
-        let outcome = self.scratch.profiled(&self.path, &format!("leak_check:true,{conf}")).args(arguments).run();
+        self.finish(self.scratch.profiled(&self.path, &format!("leak_check:true,{conf}")).args(arguments).run())
+    }
+
+    /// Reads the profiles of a run that has ended, and removes them.
+    fn finish(&self, outcome: Outcome) -> Checked {
         let take = |path: &PathBuf| (read_profile(path), std::fs::remove_file(path).unwrap()).0;
         let mut profiles: Vec<_> = self.scratch.files(".pb.gz").iter().map(take).collect();
         profiles.sort_by_key(|profile| profile.origin.started);
