@@ -159,15 +159,17 @@ pub(super) fn abandon() {
     }
 }
 
-/// Lets a fork child run tasks, though another thread of its parent may have been in one.
+/// Lets a fork child run tasks, though another thread of its parent may have been in one. Returns whether the private heap
+/// and the values on it are as a finished task left them.
 ///
 /// # Safety
-/// This must be the child's only thread. What the parent took from the private heap must never be freed or grown.
-pub unsafe fn recover_after_fork() {
-    RUNNER.store(0, Relaxed);
+/// No other thread of the child may have begun a task. If the result is false, what the parent took from the private heap
+/// must never be freed or grown.
+pub unsafe fn recover_after_fork() -> bool {
+    let was_idle = RUNNER.swap(0, Relaxed) == 0;
     WAITING.store(0, Relaxed);
     // SAFETY: as the caller promises.
-    unsafe { super::private_heap::recover_after_fork() };
+    unsafe { super::private_heap::recover_after_fork() && was_idle }
 }
 
 #[cfg(test)]

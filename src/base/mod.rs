@@ -1,4 +1,4 @@
-//! What the higher layers are is built from: a thread's state, locks, exclusive tasks with their heap, the sampler's
+//! What the higher layers are built from: a thread's state, locks, exclusive tasks with their heap, the sampler's
 //! arithmetic, and the description of a hooked allocator function. Nothing here knows of a profile.
 
 pub mod entry;

@@ -14,7 +14,7 @@ use crate::{arch, sys};
 /// Exclusive tasks take turns, so only a panic elsewhere can ever find this locked.
 static HEAP: SpinMutex<Dlmalloc<Kernel>> = SpinMutex::new(Dlmalloc::new_with_allocator(Kernel));
 
-/// This is set during [`drop_inherited`].
+/// This is set during [`drop_without_freeing`].
 static IGNORES_FREES: AtomicBool = AtomicBool::new(false);
 
 #[cfg_attr(not(test), global_allocator)]
@@ -57,24 +57,28 @@ pub fn trim() {
     unsafe { HEAP.lock().trim(0) };
 }
 
-/// Drops a value that a fork child got from its parent, but frees none of its blocks: they may belong to a heap that
-/// [`recover_after_fork`] has given up. It must be called in an exclusive task.
-pub fn drop_inherited<T>(value: T) {
+/// Drops a value, but frees none of its blocks. A fork child does this with what another thread of its parent may have
+/// been changing, and with what lies in a heap that has been given up. It must be called in an exclusive task.
+pub fn drop_without_freeing<T>(value: T) {
     IGNORES_FREES.store(true, Relaxed);
     drop(value);
     IGNORES_FREES.store(false, Relaxed);
 }
 
-/// In a fork child, starts a new heap if another thread of the parent was changing this one.
+/// In a fork child, starts a new heap if another thread of the parent was changing this one. Returns whether the
+/// old one is still in use.
 ///
 /// # Safety
-/// This must be the process's only thread. What was allocated before the fork must never be freed or grown.
-pub(super) unsafe fn recover_after_fork() {
-    if HEAP.is_locked() {
+/// This must be the process's only thread. If the result is false, what was allocated before the fork must never be
+/// freed or grown.
+pub(super) unsafe fn recover_after_fork() -> bool {
+    let is_intact = !HEAP.is_locked();
+    if !is_intact {
         // SAFETY: the holder does not exist in this process.
         unsafe { HEAP.force_unlock() };
         *HEAP.lock() = Dlmalloc::new_with_allocator(Kernel);
     }
+    is_intact
 }
 
 struct Kernel;

@@ -63,7 +63,10 @@ impl LeakCheck {
         // SAFETY: as the caller promises.
         let (blocks, is_whole) = unsafe { tables.blocks.bequeath() };
         let has_unrecorded_blocks = !is_whole || self.has_unrecorded_blocks(tables);
-        (Self::with(self.runtime, self.patterns, self.is_redirected, has_unrecorded_blocks), blocks)
+        let check = Self::with(self.runtime, self.patterns, self.is_redirected, has_unrecorded_blocks);
+        // A child that an exit handler forks is inside the same call.
+        check.exit_call.store(self.exit_call.load(Relaxed), Relaxed);
+        (check, blocks)
     }
 
     fn with(

@@ -14,7 +14,7 @@ use spin::mutex::SpinMutex;
 use super::publish::{c_path, in_folders};
 use crate::base::exclusive;
 use crate::process::{Process, tree};
-use crate::settings::Settings;
+use crate::settings::{self, Settings};
 use crate::sys::{Fd, signals};
 
 /// How long a full pipe may hold up the program.
@@ -40,6 +40,14 @@ impl Log {
         let mut log = Self::to_stderr();
         log.path = settings.log.as_ref().map(|pattern| tree::resolve(&with_pid(pattern, process.pid))).map(c_path);
         log
+    }
+
+    /// Says a short line in a process that has no log of its own, because it is not profiled or could not start.
+    pub fn say_without_session(line: std::fmt::Arguments) {
+        let to_file = |settings| exclusive::run(|| Self::new(settings, Process::current()).say_briefly(line)).ok();
+        if settings::get().filter(|settings| settings.log.is_some()).and_then(to_file).is_none() {
+            Self::to_stderr().say_briefly(line);
+        }
     }
 
     /// Copies stderr, because exit has begun and the program's handlers may close it. A copy that was held all along

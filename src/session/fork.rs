@@ -11,7 +11,7 @@ use super::state::{Session, Setup};
 use crate::base::sampler::scramble;
 use crate::base::thread::{self, Guard};
 use crate::base::{exclusive, private_heap};
-use crate::output::Output;
+use crate::output::{Log, Output};
 use crate::process::{Process, phase};
 use crate::stacks::modules;
 use crate::sys::process;
@@ -50,7 +50,8 @@ extern "C" fn in_child() {
 /// Replaces the parent's session. Returns whether the child is profiled.
 ///
 /// # Safety
-/// This must be the only thread of a child whose parent had a session, and it must have claimed the start.
+/// This thread must have claimed the start in a child whose parent had a session. Any thread that the child has made
+/// since then counts as absent: it can hold no lock of ours, because it cannot get a session before this returns.
 pub unsafe fn adopt() -> bool {
     // SAFETY: as the caller promises.
     let parent = unsafe { current::last_installed() };
@@ -59,15 +60,20 @@ pub unsafe fn adopt() -> bool {
         parent.recorder.tables.shared.detach();
         return false;
     }
-    // SAFETY: as the caller promises. What a session takes from the private heap is freed only through
-    // `drop_inherited`.
-    unsafe { exclusive::recover_after_fork() };
-    if !parent.setup.settings.follows_children {
-        let_go_of(parent);
-        return false;
+    // SAFETY: as the caller promises. The result decides below whether the parent's blocks are freed.
+    let is_heap_intact = unsafe { exclusive::recover_after_fork() };
+    let mut is_parent_dropped = false;
+    if parent.setup.settings.follows_children {
+        // SAFETY: as the caller promises, and the thread is in no slow path.
+        match exclusive::run(|| unsafe { replace_session(is_heap_intact, &mut is_parent_dropped) }) {
+            Ok(()) => return true,
+            Err(failure) => Log::say_without_session(format_args!("Cannot profile this child process: {failure}")),
+        }
     }
-    // SAFETY: as the caller promises, and the thread is in no slow path.
-    exclusive::run(|| unsafe { replace_session() }).is_ok()
+    if !is_parent_dropped {
+        let_go_of(parent);
+    }
+    false
 }
 
 /// Gives up what other processes, or the program, could notice. The rest stays, unused.
@@ -80,7 +86,7 @@ fn let_go_of(parent: &Session) {
 
 /// # Safety
 /// The rules of [`adopt`] apply, and the thread must hold no lock.
-unsafe fn replace_session() {
+unsafe fn replace_session(is_heap_intact: bool, is_parent_dropped: &mut bool) {
     // A child that ran no fork handler may have allocated on its parent's countdown.
     let has_missed_allocations = thread::current().gap.is_drawn();
     let process = Process::current_child();
@@ -90,7 +96,13 @@ unsafe fn replace_session() {
         let (setup, allocator) = (setup_of_child(&parent, process), parent.recorder.allocator.for_child());
         let (leak_check, blocks) =
             parent.leak_check.as_ref().map(|check| check.for_child(&mut parent.recorder.tables)).unzip();
-        private_heap::drop_inherited(parent);
+        *is_parent_dropped = true;
+        // What this frees is just what the new session needs, so a child can be profiled at its memory limit.
+        if is_heap_intact {
+            drop(parent)
+        } else {
+            private_heap::drop_without_freeing(parent)
+        }
         let session =
             current::install(Session::new(setup, Output::new(setup.settings, process), allocator, leak_check, blocks));
         modules::carry_over_fork(&session.recorder.tables.shared, &Guard::enter());

@@ -85,7 +85,8 @@ fn begin(hooks: &'static dyn Hooks) {
     }
     let begin_session = || match HAS_STARTED.swap(true, AcqRel) {
         false => start_program(hooks),
-        // SAFETY: only a child finds the phase unset after a start. Unless that left profiling off, it made a session.
+        // SAFETY: this thread has claimed the start. Only a child finds the phase unset after an earlier one, which made
+        // a session unless it left profiling off.
         true => !phase::is_off_for_good() && unsafe { fork::adopt() },
     };
     match sys::keeping_errno(|| thread::current().own_work(begin_session)) {
@@ -117,7 +118,7 @@ fn start_program(hooks: &'static dyn Hooks) -> bool {
         is_wanted.then(|| start_session(settings, hooks, next, output)).is_some()
     });
     started.unwrap_or_else(|failure| {
-        Log::to_stderr().say_briefly(format_args!("Cannot start profiling: {failure}"));
+        Log::say_without_session(format_args!("Cannot start profiling: {failure}"));
         false
     })
 }
@@ -182,11 +183,12 @@ fn warn_of_unseen_exit(Session { setup: Setup { settings, .. }, output, .. }: &S
 /// A panic ends only the exclusive task that it is in. Anywhere else it may have left a table half changed, so it ends
 /// the profile. Either way it is caught before it reaches the program.
 fn on_panic(panic: &PanicHookInfo) {
-    let (session, stderr) = (current(), Log::to_stderr());
-    let log = session.map_or(&stderr, |session| &session.output.log);
-    log.say_briefly(format_args!("Internal error: {panic}"));
-    if session.is_some() && !exclusive::is_running() {
+    let Some(Session { output, .. }) = current() else {
+        return Log::say_without_session(format_args!("Internal error: {panic}"));
+    };
+    output.log.say_briefly(format_args!("Internal error: {panic}"));
+    if !exclusive::is_running() {
         phase::turn_off();
-        log.say_briefly(format_args!("Profiling has stopped, and there will be no summary"));
+        output.log.say_briefly(format_args!("Profiling has stopped, and there will be no summary"));
     }
 }

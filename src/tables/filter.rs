@@ -26,7 +26,11 @@ pub fn expect_every_block() {
 /// hours.
 #[cold]
 pub fn make_resident() {
-    FILTER.iter().step_by(PAGE).for_each(|byte| _ = byte.compare_exchange(0, 0, Relaxed, Relaxed));
+    /// A fork child inherits this, and so goes on sharing the pages with its parent.
+    static IS_RESIDENT: AtomicBool = AtomicBool::new(false);
+    if !IS_RESIDENT.swap(true, Relaxed) {
+        FILTER.iter().step_by(PAGE).for_each(|byte| _ = byte.compare_exchange(0, 0, Relaxed, Relaxed));
+    }
 }
 
 /// What the filter says about an address.
