@@ -20,6 +20,7 @@ use crate::sys::{self, Errno, process};
 pub struct LiveFile {
     pub path: &'static CStr,
     process: Process,
+    holds_descriptor: bool,
     /// Whether the file was removed for an `exec` that may yet fail.
     is_withdrawn: AtomicBool,
     /// Whether the file could not be made again after such an `exec`.
@@ -37,7 +38,13 @@ impl LiveFile {
         };
         let (path, published) = (0..u32::MAX).find_map(attempt)?;
         let path = Box::leak(path.into_boxed_c_str());
-        let file = Self { path, process, is_withdrawn: AtomicBool::new(false), is_lost: AtomicBool::new(false) };
+        let file = Self {
+            path,
+            process,
+            holds_descriptor: settings.holds_descriptor,
+            is_withdrawn: AtomicBool::new(false),
+            is_lost: AtomicBool::new(false),
+        };
         let table = file.fill(published, Threads::One, log, SharedTable::in_file)?;
         Some((file, table))
     }
@@ -85,6 +92,9 @@ impl LiveFile {
                 table.move_to(backing, || ledger.freeze(guard), guard)
             };
             self.fill(publish_empty(self.path, self.process), threads, log, move_table);
+            if !self.holds_descriptor {
+                table.close_descriptor(&Guard::enter());
+            }
         }
     }
 }

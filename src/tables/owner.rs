@@ -33,20 +33,26 @@ pub struct Tables {
 impl Tables {
     /// Makes empty tables, which say whose they are. The process must have one thread.
     pub fn new(settings: &Settings, process: Process, log: &Log, inherited: Option<InheritedBlocks>) -> Self {
+        // These come first: running out of private heap ends the task, and would leave a file behind.
+        let (blocks, ledger, histogram) =
+            (BlockTable::new(inherited), Ledger::new(), settings.prints_stats.then(Histogram::new));
         let persisted = settings.persists.then(|| LiveFile::create(settings, process, log)).flatten();
         let (live_file, shared) = persisted.unzip();
         // Without a file only other processes lose out, and the command tells them why.
         let in_memory = || Backing::in_memory(Threads::One).and_then(SharedTable::in_file).ok();
         let shared = shared.or_else(in_memory).unwrap_or_else(SharedTable::unshared);
+        if !settings.holds_descriptor {
+            shared.close_descriptor(&Guard::enter());
+        }
         describe_process(&shared, settings, process);
         Self {
             policy: Policy::new(settings.rate, &shared),
             shared,
             live_file,
             stacks: AllStacks::new(),
-            blocks: BlockTable::new(inherited),
-            ledger: Ledger::new(),
-            histogram: settings.prints_stats.then(Histogram::new),
+            blocks,
+            ledger,
+            histogram,
         }
     }
 

@@ -34,6 +34,7 @@ pub struct Settings {
     pub children_print: bool,
     pub launcher_shows_stacks: bool,
     pub persists: bool,
+    pub holds_descriptor: bool,
     pub scope: Scope,
     pub checks_leaks: bool,
     pub fails_on_leak: bool,

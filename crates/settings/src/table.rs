@@ -58,6 +58,8 @@ pub static TABLE: &[Setting] = &[
     setting!("dump_signal" = "off", signal: dump_value::signal, "dump on this signal, by name or number"),
     setting!("persist" = "false", persists: value::flag,
         "keep the table in `<prefix>.<pid>.<seq>.live`, which outlives a crash or SIGKILL"),
+    setting!("descriptor" = "true", holds_descriptor: value::flag,
+        "false holds no descriptor, for a program that minds one; `heapprof` then reads the table through `/proc/PID/mem`"),
     setting!("scope" = "all", scope: value::choice(&[("all", Scope::All), ("explicit", Scope::Explicit)]),
         "`explicit` records only calls to `heapprof_malloc` and its siblings"),
     setting!("leak_check" = "false", checks_leaks: value::flag, "record every block, whatever `lg_prof_sample` says, and sort what is left at exit into lost and reachable"),
