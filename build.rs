@@ -3,7 +3,7 @@
 fn main() {
     println!("cargo::rerun-if-changed=csrc");
     cc::Build::new()
-        .files(["csrc/thread_state.c", "csrc/operator_new.c", "csrc/program_conf.c"])
+        .files(["csrc/early_strings.c", "csrc/thread_state.c", "csrc/operator_new.c", "csrc/program_conf.c"])
         .flags(["-fexceptions", "-fvisibility=hidden", "-Wall", "-Wextra"])
         .compile("heapprof_c");
     // Hooks and exit handlers point into the library for as long as the process lives.

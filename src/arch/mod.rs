@@ -17,8 +17,8 @@ pub(crate) use processor::{
     abi::{AUDIT_ARCH, Caller, KeptRegisters, PAGE, RED_ZONE, Stub},
     // What only single instructions can do.
     machine::{
-        abandon_stack, clone_onto, return_from_signal, run_on_stack, syscall, thread_control_block, thread_state,
-        with_registers,
+        abandon_stack, clone_onto, resolve_ifunc, return_from_signal, run_on_stack, syscall, thread_control_block,
+        thread_state, with_registers,
     },
     // The code in front of each hook.
     stubs::{

@@ -12,6 +12,8 @@ pub const DT_NEEDED: usize = 1;
 const DT_HASH: usize = 4;
 const DT_STRTAB: usize = 5;
 const DT_SYMTAB: usize = 6;
+const DT_STRSZ: usize = 10;
+pub const DT_SONAME: usize = 14;
 const DT_GNU_HASH: usize = 0x6fff_fef5;
 
 #[derive(Clone, Copy)]
@@ -20,6 +22,7 @@ pub struct Dynamic<'loaded> {
     entries: *const [usize; 2],
     symbols: *const Elf64_Sym,
     strings: *const c_char,
+    string_bytes: usize,
     /// This is null if the module has only the older kind of hash table.
     gnu_hash: *const u32,
     module: PhantomData<Image<'loaded>>,
@@ -35,11 +38,21 @@ impl<'loaded> Dynamic<'loaded> {
     /// # Safety
     /// `entries` must be null, or the dynamic section of a module with this bias that stays loaded during `'loaded`.
     pub unsafe fn at(entries: *const [usize; 2], bias: usize) -> Option<Self> {
-        use std::ptr::null;
-        let bare = Self { bias, entries, symbols: null(), strings: null(), gnu_hash: null(), module: PhantomData };
-        let table = |tag| if entries.is_null() { None } else { bare.address(tag) };
-        let (symbols, strings) = (table(DT_SYMTAB)? as _, table(DT_STRTAB)? as _);
-        Some(Self { symbols, strings, gnu_hash: table(DT_GNU_HASH).unwrap_or(0) as _, ..bare })
+        if entries.is_null() {
+            return None;
+        }
+        let (symbols, strings, gnu_hash) = (std::ptr::null(), std::ptr::null(), std::ptr::null());
+        let mut dynamic = Self { bias, entries, symbols, strings, string_bytes: 0, gnu_hash, module: PhantomData };
+        for [tag, value] in dynamic.entries() {
+            match tag {
+                DT_SYMTAB => dynamic.symbols = dynamic.relocated(value) as _,
+                DT_STRTAB => dynamic.strings = dynamic.relocated(value) as _,
+                DT_STRSZ => dynamic.string_bytes = value,
+                DT_GNU_HASH => dynamic.gnu_hash = dynamic.relocated(value) as _,
+                _ => {}
+            }
+        }
+        (!dynamic.symbols.is_null() && !dynamic.strings.is_null()).then_some(dynamic)
     }
 
     /// Whether this is heapprof's own module.
@@ -50,23 +63,34 @@ impl<'loaded> Dynamic<'loaded> {
         self.entries == &raw const _DYNAMIC
     }
 
-    pub fn values(self, wanted: usize) -> impl Iterator<Item = usize> {
+    fn entries(self) -> impl Iterator<Item = [usize; 2]> {
         // SAFETY: the section ends with a zero tag.
-        let entries = (0..).map(move |index| unsafe { *self.entries.add(index) }).take_while(|&[tag, _]| tag != 0);
-        entries.filter(move |&[tag, _]| tag == wanted).map(|[_, value]| value)
+        (0..).map(move |index| unsafe { *self.entries.add(index) }).take_while(|&[tag, _]| tag != 0)
     }
 
-    /// The address that the entry with this tag gives. The loader has turned the entry into an address, unless the
-    /// section is read-only.
+    pub fn values(self, wanted: usize) -> impl Iterator<Item = usize> {
+        self.entries().filter(move |&[tag, _]| tag == wanted).map(|[_, value]| value)
+    }
+
     pub fn address(self, tag: usize) -> Option<usize> {
-        self.values(tag).next().map(|value| if value < self.bias { value.wrapping_add(self.bias) } else { value })
+        self.values(tag).next().map(|value| self.relocated(value))
     }
 
-    /// # Safety
-    /// The offset must come from one of the module's tables.
-    pub unsafe fn string(self, offset: usize) -> &'loaded [u8] {
-        // SAFETY: as the caller promises.
-        unsafe { CStr::from_ptr(self.strings.add(offset)) }.to_bytes()
+    /// The loader has turned an entry into an address, unless the section is read-only.
+    fn relocated(self, value: usize) -> usize {
+        if value < self.bias { value.wrapping_add(self.bias) } else { value }
+    }
+
+    /// Where the module's definition of `name` is, and whether that is only a function which picks the real one.
+    pub fn address_of(self, name: &[u8]) -> Option<(usize, bool)> {
+        let symbol = self.definition(name)?;
+        Some((self.bias.wrapping_add(symbol.st_value as usize), symbol.st_info & 0xf == elf::STT_GNU_IFUNC.0))
+    }
+
+    /// The string at `offset` in the module's table of strings, or an empty one if that lies outside the table.
+    pub fn string(self, offset: usize) -> &'loaded [u8] {
+        // SAFETY: the table has that many bytes, and its last one is a NUL.
+        if offset < self.string_bytes { unsafe { CStr::from_ptr(self.strings.add(offset)) }.to_bytes() } else { b"" }
     }
 
     /// # Safety

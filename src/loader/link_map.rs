@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use findshlibs::{Segment, SharedLibrary, TargetSharedLibrary};
 use spin::Once;
 
-use super::dynamic::{DT_NEEDED, Dynamic};
+use super::dynamic::{DT_NEEDED, DT_SONAME, Dynamic};
 use super::image::Image;
 use super::symbols;
 
@@ -57,15 +57,27 @@ pub fn code_around(address: usize) -> Range<usize> {
 
 /// Whether a loaded module names a library that begins with `prefix` among those it needs. Takes the loader's lock.
 pub fn is_needed(prefix: &[u8]) -> bool {
-    // SAFETY: the offsets are from the module's own section.
-    let needs_it =
-        |module: Dynamic| module.values(DT_NEEDED).any(|at| unsafe { module.string(at) }.starts_with(prefix));
+    let needs_it = |module: Dynamic| module.values(DT_NEEDED).any(|at| module.string(at).starts_with(prefix));
     any_dynamic_section(needs_it)
 }
 
 /// Asks about the dynamic section of each module in order, until `test` is true. The loader's lock is held meanwhile,
 /// so no other thread can unload one.
 pub(super) fn any_dynamic_section(mut test: impl FnMut(Dynamic) -> bool) -> bool {
+    // SAFETY: the loader changes its list only under that lock.
+    with_loader_lock(|| unsafe { dynamic_sections() }.any(&mut test))
+}
+
+/// libc's dynamic section. This calls nothing, so it works before anything else does.
+pub(super) fn libc() -> Option<Dynamic<'static>> {
+    let is_libc = |module: &Dynamic| module.values(DT_SONAME).any(|at| module.string(at) == b"libc.so.6");
+    // SAFETY: the modules up to libc were loaded with the program, and so stay on the list.
+    unsafe { dynamic_sections() }.find(is_libc)
+}
+
+/// # Safety
+/// The modules that are visited must stay loaded during `'loaded`.
+unsafe fn dynamic_sections<'loaded>() -> impl Iterator<Item = Dynamic<'loaded>> {
     #[repr(C)]
     struct Rendezvous {
         version: c_int,
@@ -74,13 +86,11 @@ pub(super) fn any_dynamic_section(mut test: impl FnMut(Dynamic) -> bool) -> bool
     unsafe extern "C" {
         static _r_debug: Rendezvous;
     }
-    with_loader_lock(|| {
-        // SAFETY: the loader changes its list only under that lock.
-        unsafe {
-            let modules = std::iter::successors(_r_debug.first.as_ref(), |module| module.next.as_ref());
-            modules.filter_map(|module| Dynamic::at(module.dynamic, module.bias)).any(&mut test)
-        }
-    })
+    // SAFETY: as the caller promises.
+    unsafe {
+        let modules = std::iter::successors(_r_debug.first.as_ref(), |module| module.next.as_ref());
+        modules.filter_map(|module| Dynamic::at(module.dynamic, module.bias))
+    }
 }
 
 /// Runs `job` under the loader's lock. `dl_iterate_phdr` holds the lock of the list while it calls back, and that is

@@ -5,6 +5,7 @@
 mod dynamic;
 pub mod glibc;
 mod image;
+pub mod libc_imports;
 pub mod link_map;
 mod module;
 pub mod next;

@@ -60,8 +60,7 @@ impl<'loaded> Module<'loaded> {
 
     /// The name of one of this module's symbols.
     pub fn name_of(&self, symbol: &Symbol) -> &'loaded [u8] {
-        // SAFETY: the offset is from the module's own table.
-        unsafe { self.dynamic.string(symbol.st_name as usize) }
+        self.dynamic.string(symbol.st_name as usize)
     }
 
     /// The place in memory of what a symbol describes.

@@ -14,9 +14,9 @@ use super::{dump_signal, last_thread};
 use crate::allocator::Pace;
 use crate::base::{exclusive, thread};
 use crate::dumps::Reason;
-use crate::loader::glibc;
+use crate::loader::{glibc, libc_imports};
 use crate::output::Log;
-use crate::sys::{self, Errno, process, sandbox, signals};
+use crate::sys::{self, Errno, process, sandbox, setxid, signals};
 
 /// The size of the thread's stack. It is mostly for the program's thread-local storage, since dumps run on the stack of
 /// exclusive tasks.
@@ -74,15 +74,17 @@ fn spawn_or_say(log: &Log) {
 
 /// Creates the thread. It inherits the exclusive task's mask, and so takes no signal from its first instruction on.
 fn spawn(stack_bytes: Option<usize>) -> sys::Result<()> {
+    let create = libc_imports::pthread_create().ok_or(Errno(libc::ENOSYS))?;
     let (mut attributes, mut id) = (MaybeUninit::uninit(), 0);
     // SAFETY: the attributes are initialised before use, and the thread takes no argument.
     let status = unsafe {
         libc::pthread_attr_init(attributes.as_mut_ptr());
         _ = stack_bytes.map(|bytes| libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), bytes));
-        let status = libc::pthread_create(&mut id, attributes.as_ptr(), main, std::ptr::null_mut());
+        let status = create(&mut id, attributes.as_ptr(), main, std::ptr::null_mut());
         libc::pthread_attr_destroy(attributes.as_mut_ptr());
         status
     };
+    setxid::keep_handler();
     if status == 0 { Ok(()) } else { Err(Errno(status)) }
 }
 

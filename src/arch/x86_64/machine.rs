@@ -168,3 +168,12 @@ pub unsafe extern "C" fn clone_onto(
         exit = const libc::SYS_exit,
     )
 }
+
+/// Asks the resolver of an `STT_GNU_IFUNC` symbol for the function that suits this processor.
+///
+/// # Safety
+/// Such a resolver must be at that address, in a module that has been relocated.
+pub unsafe fn resolve_ifunc(resolver: usize) -> usize {
+    // SAFETY: as the caller promises. On x86-64 a resolver takes no arguments.
+    unsafe { std::mem::transmute::<usize, extern "C" fn() -> usize>(resolver)() }
+}

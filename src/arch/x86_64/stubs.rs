@@ -197,13 +197,20 @@ macro_rules! prefixing_stub {
     };
 }
 
-/// Lets `csrc/` call a Rust function by `$name`, which `no_mangle` would also export from the library.
+/// Defines `$name` for the library's own code alone, as a jump to a function or `through` a word. `no_mangle` would also
+/// export it.
 macro_rules! hidden_alias {
-    ($name:literal, $target:path) => {
+    ($name:expr, through $word:path) => {
+        $crate::arch::hidden_alias!(@ $name, "jmp qword ptr [rip + {target}]", $word);
+    };
+    ($name:expr, $target:path) => {
+        $crate::arch::hidden_alias!(@ $name, "jmp {target}", $target);
+    };
+    (@ $name:expr, $jump:literal, $target:path) => {
         std::arch::global_asm!(
             ".pushsection .text",
-            concat!(".globl ", $name, "; .hidden ", $name, "; ", $name, ":"),
-            ".cfi_startproc", "jmp {target}", ".cfi_endproc",
+            concat!(".globl ", $name, "; .hidden ", $name, "; .type ", $name, ", @function; ", $name, ":"),
+            ".cfi_startproc", $jump, ".cfi_endproc",
             ".popsection",
             target = sym $target,
         );

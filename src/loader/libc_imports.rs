@@ -1,0 +1,78 @@
+//! Binds our calls into libc to libc's own definitions.
+//!
+//! The loader would bind them to the first definition in the process, and a program may define any of these names: to
+//! trace `mmap`, or to check `memcpy`. Its function could then allocate or take a lock in the middle of our slow path. So
+//! each name is defined here, hidden, as a jump through a word that [`bind`] fills. The linker sends every call in the
+//! library to that jump, those of std and of other crates too. `tests/imports_from_libc.rs` lists what is left to the loader.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+use super::link_map;
+use crate::arch;
+
+unsafe extern "C" {
+    // These are in `csrc/early_strings.c`.
+    fn heapprof_early_memmove();
+    fn heapprof_early_memset();
+    fn heapprof_early_memcmp();
+    fn heapprof_early_strlen();
+}
+
+/// The function after `or` does the job until [`bind`] has run.
+macro_rules! imports {
+    ($($name:ident $(or $early:ident)?),+ $(,)?) => {
+        #[allow(non_upper_case_globals)]
+        mod words {
+            use super::*;
+            $(pub static $name: AtomicPtr<()> = AtomicPtr::new(imports!(@first $($early)?));)+
+        }
+        // A test binary's other code calls libc without ever binding these.
+        $(#[cfg(not(test))] arch::hidden_alias!(stringify!($name), through words::$name);)+
+        static IMPORTS: &[(&str, &AtomicPtr<()>)] = &[$((concat!(stringify!($name), "\0"), &words::$name)),+];
+    };
+    (@first) => { std::ptr::null_mut() };
+    (@first $early:ident) => { $early as *mut () };
+}
+
+imports! {
+    // The compiler calls these on its own.
+    memcpy or heapprof_early_memmove, memmove or heapprof_early_memmove, memset or heapprof_early_memset,
+    memcmp or heapprof_early_memcmp, bcmp or heapprof_early_memcmp, strlen or heapprof_early_strlen,
+    // The library calls these, itself or through memmap2, findshlibs and the crate of settings.
+    __cxa_at_quick_exit, __cxa_thread_atexit_impl, __fpending, __libc_current_sigrtmax, __libc_current_sigrtmin,
+    __register_atfork, chdir, clone, close, dl_iterate_phdr, dladdr, dup2, fcloseall, fork, getauxval, mmap64, mremap,
+    munmap, on_exit, open, pthread_attr_destroy, pthread_attr_init, pthread_attr_setstacksize, pthread_getspecific,
+    pthread_key_create, pthread_setspecific, setsid, sigaction, strerrordesc_np, strnlen, sysconf,
+    // std needs these for parts that we link but do not use, such as printing a backtrace.
+    __xpg_strerror_r, abort, fstat64, getcwd, getenv, gettid, lseek64, open64, pthread_key_delete, read, readlink,
+    realpath, stat64, statx, write, writev,
+}
+
+/// libc's own `pthread_create`. We export that name, so it cannot be hidden like the others.
+static PTHREAD_CREATE: AtomicPtr<()> = AtomicPtr::new(std::ptr::null_mut());
+
+type Routine = extern "C" fn(*mut c_void) -> *mut c_void;
+type CreateThread =
+    unsafe extern "C" fn(*mut libc::pthread_t, *const libc::pthread_attr_t, Routine, *mut c_void) -> c_int;
+
+/// Looks each name up in libc. This must come before any call to one of them that has no early stand-in.
+pub fn bind() {
+    let libc = link_map::libc();
+    for (name, word) in IMPORTS.iter().chain([&("pthread_create\0", &PTHREAD_CREATE)]) {
+        let address = match libc.and_then(|libc| libc.address_of(&name.as_bytes()[..name.len() - 1])) {
+            // SAFETY: the symbol is a resolver, which may run once libc has been relocated.
+            Some((resolver, true)) => unsafe { arch::resolve_ifunc(resolver) },
+            Some((address, false)) => address,
+            // SAFETY: the name ends with a NUL. The loader finds the function in a libc that goes by another name.
+            None => unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr().cast()) as usize },
+        };
+        word.store(address as *mut (), Relaxed);
+    }
+}
+
+/// Returns `None` before [`bind`].
+pub fn pthread_create() -> Option<CreateThread> {
+    // SAFETY: the word is null, or the address of that function.
+    unsafe { std::mem::transmute::<*mut (), Option<CreateThread>>(PTHREAD_CREATE.load(Relaxed)) }
+}
