@@ -10,7 +10,8 @@ use crate::{Profile, SampleType, types};
 
 const TWO_COUNTS_NOTE: &str = "Every line ends in two numbers, which are read as the counts before and after. If the \
                                first belongs to the function's name, put a semicolon after it";
-const ONE_LINE_NOTE: &str = "The only line ends in two numbers, and the first is read as part of the function's name";
+const NUMBERED_NAMES_NOTE: &str =
+    "Every line ends in two numbers, and the first is read as part of the function's name";
 
 pub(super) fn recognises(line: &str) -> bool {
     split(line).is_some()
@@ -24,10 +25,10 @@ pub(super) fn recognises_start(line: &str) -> bool {
 pub(super) fn read(text: &str) -> Result<Profile, ReadError> {
     let lines = || text::lines(text).filter(|line| !text::is_comment(line.text));
     let mut notes = Vec::new();
-    let mut has_two_counts = has_two_counts(lines);
-    if has_two_counts {
-        has_two_counts = lines().nth(1).is_some();
-        notes.push(if has_two_counts { TWO_COUNTS_NOTE } else { ONE_LINE_NOTE }.to_owned());
+    let ends_in_two_numbers = lines().all(|line| split_two(line.text).is_some());
+    let has_two_counts = ends_in_two_numbers && !has_numbered_names(lines().filter_map(|line| split_two(line.text)));
+    if ends_in_two_numbers {
+        notes.push(if has_two_counts { TWO_COUNTS_NOTE } else { NUMBERED_NAMES_NOTE }.to_owned());
     }
 
     let mut builder = ProfileBuilder::default();
@@ -68,27 +69,36 @@ fn frames_and_count(line: TextLine<'_>, has_two_counts: bool) -> Result<(&str, C
     Ok((frames, last - first))
 }
 
-/// Whether the lines have two counts each. A function's name can end in a number too, as `worker 2` does, so all lines
-/// must look the part, and nothing in the file may suggest such names.
-fn has_two_counts<'a, Lines: Iterator<Item = TextLine<'a>>>(lines: impl Fn() -> Lines) -> bool {
-    let (mut stacks, mut names_if_one_count) = (FxHashSet::default(), FxHashSet::default());
-    let mut has_numbered_leaf = false;
-    for line in lines() {
-        let Some((rest, _)) = split_plain(line.text) else { return false };
-        let Some((frames, _)) = split_plain(rest) else { return false };
+/// A line that ends in two numbers, read in both ways.
+struct TwoReadings<'a> {
+    frames_if_one_count: &'a str,
+    frames_if_two_counts: &'a str,
+}
+
+/// Returns `None` unless the line could have two counts. A number that stands alone after a semicolon is a frame.
+fn split_two(line: &str) -> Option<TwoReadings<'_>> {
+    let (frames_if_one_count, _) = split_plain(line)?;
+    let (frames_if_two_counts, _) = split_plain(frames_if_one_count)?;
+    (!frames_if_two_counts.ends_with(';')).then_some(TwoReadings { frames_if_one_count, frames_if_two_counts })
+}
+
+/// Whether anything suggests that the first of each line's two numbers ends a function's name, as in `worker 2`.
+fn has_numbered_names<'a>(lines: impl Iterator<Item = TwoReadings<'a>>) -> bool {
+    let (mut stacks, mut numbered_leaves) = (FxHashSet::default(), FxHashSet::default());
+    for line in lines {
         // A differential file lists each stack once, whereas `worker 1` and `worker 2` would now be the same.
-        if frames.ends_with(';') || !stacks.insert(frames) {
-            return false;
+        if !stacks.insert(line.frames_if_two_counts) {
+            return true;
         }
-        names_if_one_count.extend(names(rest).next_back());
-        has_numbered_leaf |= split_plain(frames).is_some();
+        numbered_leaves.extend(names(line.frames_if_one_count).next_back());
     }
     let callers = || stacks.iter().flat_map(|frames| names(frames).rev().skip(1));
-    let is_also_a_caller = callers().any(|name| names_if_one_count.contains(name));
+    let is_leaf_also_a_caller = callers().any(|name| numbered_leaves.contains(name));
     // Some profilers end every frame in its line number. Two counts would then make three numbers.
     let are_callers_numbered = callers().next().is_some() && callers().all(|name| split_plain(name).is_some());
-    let has_line_numbers = are_callers_numbered && !has_numbered_leaf;
-    !is_also_a_caller && !has_line_numbers
+    let has_three_numbers = stacks.iter().any(|frames| split_plain(frames).is_some());
+    // One line is too little to tell by, and one count is the usual form.
+    stacks.len() < 2 || is_leaf_also_a_caller || (are_callers_numbered && !has_three_numbers)
 }
 
 /// The names of a stack's frames, outermost first.
