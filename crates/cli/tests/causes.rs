@@ -60,6 +60,17 @@ fn a_report_under_a_tight_limit_blames_memory() {
 }
 
 #[test]
+fn names_that_are_missing_under_a_tight_limit_are_blamed_on_memory() {
+    let scratch = Scratch::new();
+    let program = compile(&scratch, "holder");
+    scratch.profiled(&program, "").run().expect_success();
+    fs::File::options().write(true).open(&program).unwrap().set_len(1 << 30).unwrap();
+    let mut limited = scratch.command("prlimit");
+    limited.arg("--as=500000000").arg(command()).arg("top").arg(scratch.file(".pb.gz"));
+    limited.run().expect_success().expect_stderr(&format!("out of memory: cannot map {}", program.display()));
+}
+
+#[test]
 fn a_script_without_its_interpreter_is_not_called_missing() {
     let scratch = Scratch::new();
     fs::write(scratch.join("text"), "#!/no/such/shell\n").unwrap();

@@ -1,9 +1,11 @@
 //! Searches for a mapping's file and for its separate debug file.
 
 use std::ffi::OsStr;
+use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Once;
 
 use heapprof_format::Mapping;
 use heapprof_symbols::Elf;
@@ -11,6 +13,7 @@ use heapprof_symbols::Elf;
 use super::MappingInfo;
 use super::debuginfod::{Artifact, Debuginfod};
 use super::elf_file::ElfFile;
+use crate::util::output::warn;
 
 const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
 
@@ -87,7 +90,14 @@ pub fn build_id_of(mapping: &Mapping) -> Option<&str> {
 }
 
 fn open(path: PathBuf) -> Option<Rc<ElfFile>> {
-    ElfFile::open(&path).ok().map(Rc::new)
+    static OUT_OF_MEMORY: Once = Once::new();
+    let file = ElfFile::open(&path);
+    // The search goes on as if the file were not there, and its own advice would then mislead.
+    if file.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory) {
+        let advice = "raise `ulimit -v` before trying any other remedy for missing names";
+        OUT_OF_MEMORY.call_once(|| warn(format_args!("out of memory: cannot map {}: {advice}", path.display())));
+    }
+    file.ok().map(Rc::new)
 }
 
 /// Appends `path` to `folder`, even if `path` is absolute.
