@@ -1,11 +1,13 @@
 """What heapprof costs apart from its calls: start-up, the exit report, memory, large tables, dumps and its extras."""
 
 import os
+import re
 import statistics
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import harness
 from harness import BARE, NO_REPORT, Profiler, Workload
@@ -65,6 +67,27 @@ def scale_rows() -> Iterator[list[str]]:
         yield [f"{count:,} {label}", *(f"{total / count:.0f}" for total in each)]
 
 
+def table_and_peak_before_exit(command: Sequence[str], conf: str) -> tuple[int, int]:
+    """The table is all the shared memory that the process has."""
+    variables = {**os.environ, **harness.heapprof(conf).variables}
+    with subprocess.Popen([*command, "wait"], env=variables, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdout is not None and process.stdout.readline() == b"ready\n"
+        kibibytes = dict(re.findall(r"(\w+):\s+(\d+) kB", Path(f"/proc/{process.pid}/status").read_text()))
+        process.kill()
+    return int(kibibytes["RssShmem"]) * 1024, int(kibibytes["VmHWM"]) * 1024
+
+
+def exit_rows() -> Iterator[list[str]]:
+    program = harness.compiled(harness.WORKLOADS / "scale.c")
+    for kind, frames in [("stacks", 25), ("shallow", 7)]:
+        workload = Workload(kind, [program, kind, "2000000"])
+        for conf in ("lg_prof_sample:0", "leak_check:true"):
+            table, before_exit = table_and_peak_before_exit(workload.command, conf)
+            with_exit = harness.usage(workload, harness.heapprof(conf)).peak_bytes
+            peaks = [f"{harness.mebibytes(peak)} ({peak / table:.2f})" for peak in (before_exit, with_exit)]
+            yield [f"{frames} frames, `{conf}`", harness.mebibytes(table), *peaks]
+
+
 def extra_rows() -> Iterator[list[str]]:
     for name, workload, without, with_it in [
         ("Ruby frames, on ruby", harness.ruby(), "interpreter:false", "interpreter:true"),
@@ -81,4 +104,6 @@ if __name__ == "__main__":
     harness.print_table("Peak resident memory added, at default settings", ["Workload", "Added"], memory_rows())
     heading = ["Live, at `lg_prof_sample:0`", "Bytes each", "Instructions each", "Nanoseconds each"]
     harness.print_table("Large tables", heading, scale_rows())
+    heading = ["2,000,000 stacks, a block each", "Table", "Peak before exit (/ table)", "Peak with exit (/ table)"]
+    harness.print_table("The whole process's resident memory", heading, exit_rows())
     harness.print_table("Extras", ["What", "CPU time / without"], extra_rows())

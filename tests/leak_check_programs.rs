@@ -35,8 +35,8 @@ fn expect_no_false_leak(command: &[&str]) -> i64 {
     let profile = read_profile(&scratch.file(".pb.gz"));
     assert!(profile.column(types::LOST_SPACE).is_some() && profile.coverage.warnings().is_empty());
     let mut found = Losses::new();
-    for leak in summary::leaks(&profile) {
-        add(&mut found, leak.sample.stack.iter().map(|&id| profile[id].address), leak.objects);
+    for leak in summary::leaks(&profile, &profile.samples) {
+        add(&mut found, profile.samples[leak.index].stack.iter().map(|&id| profile[id].address), leak.objects);
     }
     for (calls, blocks) in &found {
         assert!(

@@ -2,22 +2,24 @@
 
 mod growth;
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use heapprof_format::file_name::DumpKind;
-use heapprof_format::{Profile, write};
+use heapprof_format::write::Encoding;
 
 use self::growth::Growth;
 use crate::allocator::Usage;
 use crate::base::exclusive::{self, Failure};
 use crate::base::{private_heap, thread};
+use crate::output::Output;
+use crate::output::dump_files::{self, WriteFailure};
 use crate::output::replace::replace;
-use crate::output::{Output, dump_files};
 use crate::record::Recorder;
 use crate::settings::Format;
 use crate::sys::{self, Errno};
+use crate::tables::shared::Snapshot;
 
 #[derive(Clone, Copy)]
 pub enum Reason {
@@ -57,11 +59,9 @@ impl Dumps {
     /// `heapprof_dump`. A failure is the caller's to report.
     pub fn on_request(&self, path: Option<&CStr>, recorder: &Recorder, output: &Output) -> sys::Result<()> {
         let usage = recorder.allocator.ask_for_caller(&recorder.tables.shared);
-        let write = |profile: &Profile| match path {
-            Some(path) => write_to_path(profile, path, recorder.settings.format),
-            None => {
-                output.files.write(profile, self.next_kind(Reason::Manual)).map(drop).map_err(|failure| failure.error)
-            }
+        let write = |snapshot: &Snapshot| match path {
+            Some(path) => write_to_path(snapshot, path, recorder.settings.format),
+            None => self.write_next(snapshot, Reason::Manual, output).map(drop).map_err(|failure| failure.error),
         };
         match exclusive::run(|| self.with_profile(usage, recorder, output, write)) {
             Ok(Some(written)) => written,
@@ -106,8 +106,8 @@ impl Dumps {
         if self.is_closed.load(Relaxed) {
             return;
         }
-        self.with_profile(usage, recorder, output, |profile| {
-            if let Err(failure) = output.files.write(profile, self.next_kind(reason))
+        self.with_profile(usage, recorder, output, |snapshot| {
+            if let Err(failure) = self.write_next(snapshot, reason, output)
                 && let Some(tally) = self.count_failure()
             {
                 output.log.say(&format!("{failure}{tally}"));
@@ -120,7 +120,7 @@ impl Dumps {
         usage: Option<Usage>,
         recorder: &Recorder,
         output: &Output,
-        job: impl FnOnce(&Profile) -> T,
+        job: impl FnOnce(&Snapshot) -> T,
     ) -> Option<T> {
         if self.is_unreadable.load(Relaxed) {
             return None;
@@ -131,11 +131,15 @@ impl Dumps {
         Usage::note(None, &recorder.tables.shared);
         self.is_unreadable.store(snapshot.is_none(), Relaxed);
         let result = snapshot.map(|mut snapshot| {
-            heapprof_symbols::trim_allocator_frames(snapshot.heap_mut());
-            job(snapshot.heap())
+            heapprof_symbols::trim_allocator_frames(&mut snapshot.heap, &mut snapshot.heap_samples);
+            job(&snapshot)
         });
         private_heap::trim();
         result
+    }
+
+    fn write_next(&self, snapshot: &Snapshot, reason: Reason, output: &Output) -> Result<CString, WriteFailure> {
+        output.files.write(&snapshot.heap, &snapshot.heap_samples, self.next_kind(reason))
     }
 
     fn next_kind(&self, reason: Reason) -> DumpKind {
@@ -159,7 +163,8 @@ impl Dumps {
 }
 
 /// The extension picks the format. Without a known one it is the text that every reader knows, unless `format` forbids.
-fn write_to_path(profile: &Profile, path: &CStr, format: Format) -> sys::Result<()> {
+fn write_to_path(snapshot: &Snapshot, path: &CStr, format: Format) -> sys::Result<()> {
     let is_pprof = Format::of_path(path.to_bytes()).unwrap_or(format) == Format::Pprof;
-    replace(path, &if is_pprof { write::pprof(profile) } else { write::heap(profile) }, dump_files::MODE)
+    let encoding = if is_pprof { Encoding::Pprof } else { Encoding::HeapText };
+    replace(path, &dump_files::encoded(encoding, &snapshot.heap, &snapshot.heap_samples), dump_files::MODE)
 }

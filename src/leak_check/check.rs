@@ -5,7 +5,6 @@
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use heapprof_format::table::Snapshot;
 use heapprof_format::table::layout::Field;
 
 use super::census::{self, Census, Completeness};
@@ -21,6 +20,7 @@ use crate::output::Log;
 use crate::settings::{Scope, Settings};
 use crate::tables::Tables;
 use crate::tables::blocks::InheritedBlocks;
+use crate::tables::shared::Snapshot;
 
 pub struct LeakCheck {
     pub runtime: &'static Runtime,

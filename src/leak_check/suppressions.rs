@@ -2,8 +2,9 @@
 
 use std::ffi::CString;
 
+use heapprof_format::table::PackedColumn;
 use heapprof_format::units::printable;
-use heapprof_format::{LocationId, Profile, text};
+use heapprof_format::{LocationId, Profile, Samples, text};
 
 use crate::base::exclusive;
 use crate::process::tree;
@@ -81,16 +82,36 @@ fn matches(pattern: &str, name: &str) -> bool {
     pieces.fold(rest, |rest, piece| Some(rest?.split_once(piece)?.1)).is_some()
 }
 
-/// Returns for each sample the first pattern that matches its innermost matching frame. Only the frames of the samples
+/// Returns a function from a sample to the first pattern that matches its innermost matching frame. Only the frames of the samples
 /// in `is_wanted` are looked at.
-pub fn match_samples(patterns: &[String], profile: &Profile, is_wanted: &[bool]) -> Vec<Option<usize>> {
-    if patterns.is_empty() {
-        return vec![None; is_wanted.len()];
+pub fn match_samples<S: Samples>(
+    patterns: &[String],
+    profile: &Profile,
+    samples: &S,
+    is_wanted: &[bool],
+) -> impl Fn(usize) -> Option<usize> + use<S> {
+    // Each number is a pattern's index plus one, so that a sample without a match takes no room.
+    let mut matched = PackedColumn::default();
+    if !patterns.is_empty() {
+        let wanted = || (0..is_wanted.len()).filter(|&sample| is_wanted[sample]);
+        let found = match_locations(patterns, profile, wanted().flat_map(|sample| samples.stack(sample)));
+        for sample in wanted() {
+            let pattern = samples.stack(sample).find_map(|location| found[location.index()]);
+            matched.set(sample, pattern.map_or(0, |pattern| pattern as u64 + 1));
+        }
     }
-    let wanted = profile.samples.iter().zip(is_wanted).filter(|&(_, &is_wanted)| is_wanted);
-    let mut locations: Vec<_> = wanted.flat_map(|(sample, _)| sample.stack.iter().copied()).collect();
-    locations.sort_unstable();
-    locations.dedup();
+    move |sample| (matched.get(sample) as usize).checked_sub(1)
+}
+
+/// Returns for each location of the profile the first pattern that matches it, if it is one of `wanted`.
+fn match_locations(
+    patterns: &[String],
+    profile: &Profile,
+    wanted: impl Iterator<Item = LocationId>,
+) -> Vec<Option<usize>> {
+    let mut is_wanted = vec![false; profile.locations.len()];
+    wanted.for_each(|location| is_wanted[location.index()] = true);
+    let locations: Vec<_> = (0..is_wanted.len() as u32).map(LocationId).filter(|id| is_wanted[id.index()]).collect();
     // Source lines are added to a copy, so that the profile that is written does not depend on the suppressions.
     let mut named = Profile {
         locations: profile.locations.clone(),
@@ -104,7 +125,7 @@ pub fn match_samples(patterns: &[String], profile: &Profile, is_wanted: &[bool])
     for location in locations {
         found[location.index()] = match_location(patterns, &named, location);
     }
-    profile.samples.iter().map(|sample| sample.stack.iter().find_map(|location| found[location.index()])).collect()
+    found
 }
 
 fn match_location(patterns: &[String], profile: &Profile, location: LocationId) -> Option<usize> {

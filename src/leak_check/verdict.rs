@@ -1,14 +1,14 @@
 //! From the graph of blocks to the figures of each stack.
 
-use heapprof_format::table::Snapshot;
-use heapprof_format::{LeakCheckShortfall, Profile, SampleType, Suppressed, types};
+use heapprof_format::table::PackedColumn;
+use heapprof_format::{LeakCheckShortfall, SampleType, Samples, Suppressed, types};
 
 use super::census::{Census, NO_COUNTERS};
 use super::graph::State;
 use super::obstacle::Obstacle;
 use super::suppressions;
 use crate::tables::blocks::Block;
-use crate::tables::shared::SharedTable;
+use crate::tables::shared::{SharedTable, Snapshot};
 
 /// The sample types that a check adds. Each pair is a type for objects, then one for bytes.
 const COLUMNS: [[&str; 2]; 4] = [
@@ -22,8 +22,8 @@ const INDIRECT: usize = 1;
 const REACHABLE: usize = 2;
 const SUPPRESSED: usize = 3;
 
-/// Objects and bytes, for each of [`COLUMNS`].
-type Figures = [[i64; 2]; COLUMNS.len()];
+/// The objects and the bytes of each sample, for each of [`COLUMNS`].
+type Figures = [[PackedColumn; 2]; COLUMNS.len()];
 
 /// Adds the check's sample types, or says why there are none. Returns whether anything is lost.
 pub fn add(
@@ -32,47 +32,46 @@ pub fn add(
     snapshot: &mut Snapshot,
     table: &SharedTable,
 ) -> bool {
-    if snapshot.heap().coverage.unfollowed.is_some() {
+    if snapshot.heap.coverage.unfollowed.is_some() {
         return false;
     }
     census.and_then(|census| judge(census, patterns, snapshot, table)).unwrap_or_else(|obstacle| {
-        snapshot.heap_mut().coverage.leak_check = Some(LeakCheckShortfall::NoResult(obstacle.to_string()));
+        snapshot.heap.coverage.leak_check = Some(LeakCheckShortfall::NoResult(obstacle.to_string()));
         false
     })
 }
 
 fn judge(census: Census, patterns: &[String], snapshot: &mut Snapshot, table: &SharedTable) -> Result<bool, Obstacle> {
     let Census { blocks, mut graph, doubt, blind_spot, resident_bytes } = census;
-    let stacks = std::mem::take(&mut snapshot.heap_stacks);
-    let profile = snapshot.heap_mut();
+    let (profile, samples) = (&mut snapshot.heap, &snapshot.heap_samples);
     profile.origin.resident_bytes = resident_bytes;
-    let is_runtime = heapprof_symbols::runtime_samples(profile);
+    let is_runtime = heapprof_symbols::runtime_samples(profile, samples);
     let mut last = (NO_COUNTERS, None);
     let mut sample_of = |block: &Block| {
         let counters = block.counters();
         if counters != last.0 {
             let stack = Some(counters).filter(|&counters| counters != NO_COUNTERS).and_then(|found| found.stack(table));
-            last = (counters, stack.and_then(|stack| stacks.binary_search(&stack).ok()));
+            last = (counters, stack.and_then(|stack| samples.index_of(stack)));
         }
         last.1.filter(|&sample| !is_runtime[sample])
     };
 
     graph.spread(|state| state == State::REACHABLE);
-    let mut has_loss = vec![false; profile.samples.len()];
+    let mut has_loss = vec![false; samples.sample_count()];
     for (block, state) in blocks.iter().zip(graph.states()).filter(|(_, state)| **state == State::UNREACHED) {
         match sample_of(block) {
             Some(sample) => has_loss[sample] = true,
             None => *state = State::UNCOUNTED,
         }
     }
-    let matched = suppressions::match_samples(patterns, profile, &has_loss);
+    let matched = suppressions::match_samples(patterns, profile, samples, &has_loss);
     for (block, state) in blocks.iter().zip(graph.states()).filter(|(_, state)| **state == State::UNREACHED) {
-        *state = sample_of(block).and_then(|sample| matched[sample]).map_or(*state, State::suppressed);
+        *state = sample_of(block).and_then(&matched).map_or(*state, State::suppressed);
     }
     graph.spread(|state| state.pattern().is_some());
     graph.sort_the_lost();
 
-    let mut figures = vec![Figures::default(); profile.samples.len()];
+    let mut figures = Figures::default();
     let mut hidden: Vec<_> = patterns.iter().map(|pattern| Suppressed::nothing(pattern)).collect();
     for (block, &mut state) in blocks.iter().zip(graph.states()) {
         let Some(sample) = sample_of(block) else { continue };
@@ -83,8 +82,8 @@ fn judge(census: Census, patterns: &[String], snapshot: &mut Snapshot, table: &S
             _ => &[SUPPRESSED],
         };
         for &column in columns {
-            figures[sample][column][0] += 1;
-            figures[sample][column][1] += block.size() as i64;
+            figures[column][0].add(sample, 1);
+            figures[column][1].add(sample, block.size());
         }
         if let Some(pattern) = state.pattern() {
             hidden[pattern].objects += 1;
@@ -92,22 +91,21 @@ fn judge(census: Census, patterns: &[String], snapshot: &mut Snapshot, table: &S
         }
     }
 
-    let is_any_lost = figures.iter().any(|figures| figures[LOST][0] > 0);
+    let is_any_lost = (0..samples.sample_count()).any(|sample| figures[LOST][0].get(sample) > 0);
     if let Some(obstacle) = blind_spot.filter(|_| is_any_lost) {
         return Err(obstacle);
     }
-    add_columns(profile, &figures);
     profile.coverage.suppressed = hidden;
     profile.coverage.leak_check = doubt.map(|doubt| LeakCheckShortfall::LowerBound(doubt.to_string()));
+    add_columns(snapshot, figures);
     Ok(is_any_lost)
 }
 
-fn add_columns(profile: &mut Profile, figures: &[Figures]) {
+fn add_columns(snapshot: &mut Snapshot, figures: Figures) {
+    let profile = &mut snapshot.heap;
     for [objects, space] in COLUMNS {
         profile.sample_types.extend([SampleType::new(objects, "count"), SampleType::new(space, "bytes")]);
     }
     profile.default_type = Some(types::LOST_SPACE.into());
-    for (sample, figures) in profile.samples.iter_mut().zip(figures) {
-        sample.values.extend(figures.as_flattened());
-    }
+    figures.into_iter().flatten().for_each(|column| snapshot.heap_samples.push_column(column));
 }

@@ -6,10 +6,12 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use heapprof_format::file_name::DumpKind;
 use heapprof_format::numbering::{self, Prefix};
-use heapprof_format::{Profile, write};
+use heapprof_format::write::Encoding;
+use heapprof_format::{Profile, Samples};
 
 use super::publish::{Existing, c_path, publish};
 use super::replace::replace;
+use super::stream::Contents;
 use crate::process::{Process, tree};
 use crate::settings::{Naming, Settings};
 use crate::sys::{self, Errno};
@@ -48,8 +50,9 @@ impl DumpFiles {
     }
 
     /// Writes each format that the settings ask for. Returns the path of the richest.
-    pub fn write(&self, profile: &Profile, kind: DumpKind) -> Result<CString, WriteFailure> {
-        let contents = self.settings.format.encode(profile);
+    pub fn write(&self, profile: &Profile, samples: &impl Samples, kind: DumpKind) -> Result<CString, WriteFailure> {
+        let file = |&encoding: &Encoding| (encoding.extension(), encoded(encoding, profile, samples));
+        let contents: Vec<_> = self.settings.format.encodings().iter().map(file).collect();
         if self.settings.naming == Naming::Gperftools {
             return self.write_as_gperftools(&contents);
         }
@@ -62,18 +65,18 @@ impl DumpFiles {
     }
 
     pub fn write_final_cpu(&self, profile: &Profile) -> Result<CString, WriteFailure> {
-        numbering::write_final_cpu(self, self.process.pid, &write::pprof(profile))
+        numbering::write_final_cpu(self, self.process.pid, &*encoded(Encoding::Pprof, profile, &profile.samples))
     }
 
     /// Writes `<prefix>.0001.heap` onwards, with `_<pid>` after the prefix in descendants. These replace an earlier
     /// run's files.
-    fn write_as_gperftools(&self, contents: &[(&str, Vec<u8>)]) -> Result<CString, WriteFailure> {
+    fn write_as_gperftools(&self, contents: &[(&str, Box<Contents>)]) -> Result<CString, WriteFailure> {
         let process = if self.process.is_first { String::new() } else { format!("_{}", self.process.pid) };
         let sequence = self.next_sequence.fetch_add(1, Relaxed).wrapping_add(1);
         let path = |extension: &str| self.path(&format!("{process}.{sequence:04}.{extension}"));
-        for (extension, bytes) in contents {
+        for (extension, file) in contents {
             let path = path(extension);
-            replace(&path, bytes, MODE).map_err(|error| WriteFailure { path, error })?;
+            replace(&path, file, MODE).map_err(|error| WriteFailure { path, error })?;
         }
         Ok(path(contents[0].0))
     }
@@ -83,7 +86,11 @@ impl DumpFiles {
     }
 }
 
-impl Prefix for DumpFiles {
+pub fn encoded<'a>(encoding: Encoding, profile: &'a Profile, samples: &'a impl Samples) -> Box<Contents<'a>> {
+    Box::new(move |out| encoding.write(profile, samples, out))
+}
+
+impl<'a> Prefix<Contents<'a>> for DumpFiles {
     type Path = CString;
     type Error = WriteFailure;
 
@@ -91,9 +98,9 @@ impl Prefix for DumpFiles {
         sys::exists(&self.path(suffix))
     }
 
-    fn create(&self, suffix: &str, bytes: &[u8]) -> Result<Option<CString>, WriteFailure> {
+    fn create(&self, suffix: &str, contents: &Contents<'a>) -> Result<Option<CString>, WriteFailure> {
         let path = self.path(suffix);
-        match publish(&path, bytes, MODE, Existing::Keep) {
+        match publish(&path, contents, MODE, Existing::Keep) {
             Ok(()) => Ok(Some(path)),
             Err(Errno(libc::EEXIST)) => Ok(None),
             Err(error) => Err(WriteFailure { path, error }),

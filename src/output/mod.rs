@@ -5,6 +5,7 @@ mod log;
 mod owner;
 pub mod publish;
 pub mod replace;
+mod stream;
 
 pub use log::Log;
 pub use owner::Output;

@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, CString};
 
+use super::stream::{CheckedFd, Contents};
 use crate::base::exclusive;
 use crate::process::tree;
 use crate::sys::{self, Errno, Fd, process};
@@ -24,32 +25,44 @@ pub fn handle_of(file: &Fd) -> CString {
     c_path(format!("/proc/thread-self/fd/{}", file.number()))
 }
 
-/// Writes `bytes` as `path`, and makes any folders that are missing.
-pub fn publish(path: &CStr, bytes: &[u8], mode: u32, existing: Existing) -> sys::Result<()> {
+/// Writes `contents` as `path`, and makes any folders that are missing.
+pub fn publish(path: &CStr, contents: &Contents, mode: u32, existing: Existing) -> sys::Result<()> {
     // A file without a name leaves nothing behind, even if we are killed while writing it.
     if existing == Existing::Keep
         && let Ok(file) = in_folders(path, || Fd::open(&folder_of(path), libc::O_TMPFILE | libc::O_WRONLY, mode))
     {
-        let linked = exclusive::owning(file, |file| file.write_all(bytes).map(|()| sys::link(&handle_of(file), path)))?;
+        let linked = exclusive::owning(CheckedFd::new(file), |file| {
+            file.write(contents).map(|()| file.with(|file| sys::link(&handle_of(file), path)))
+        })?;
         if let settled @ (Ok(()) | Err(Errno(libc::EEXIST))) = linked {
             return settled;
         }
     }
-    through_temporary_name(path, bytes, mode, existing)
+    through_temporary_name(path, contents, mode, existing)
 }
 
-fn through_temporary_name(path: &CStr, bytes: &[u8], mode: u32, existing: Existing) -> sys::Result<()> {
+fn through_temporary_name(path: &CStr, contents: &Contents, mode: u32, existing: Existing) -> sys::Result<()> {
     let name = format!("/.heapprof-{}-{}.tmp", process::id().unwrap_or(0), process::now());
     let temporary = c_path([folder_of(path).to_bytes(), name.as_bytes()].concat());
     let file = in_folders(path, || Fd::open(&temporary, libc::O_WRONLY | libc::O_CREAT | libc::O_EXCL, mode))?;
-    let published = file.write_all(bytes).and_then(|()| match existing {
-        Existing::Replace => sys::rename(&temporary, path),
-        // Not every file system has links.
-        Existing::Keep => sys::link(&temporary, path)
-            .or_else(|_| if sys::exists(path) { Err(Errno(libc::EEXIST)) } else { sys::rename(&temporary, path) }),
-    });
-    _ = sys::unlink(&temporary);
-    published
+    exclusive::owning((CheckedFd::new(file), TemporaryName(&temporary)), |(file, _)| {
+        file.write(contents)?;
+        match existing {
+            Existing::Replace => sys::rename(&temporary, path),
+            // Not every file system has links.
+            Existing::Keep => sys::link(&temporary, path)
+                .or_else(|_| if sys::exists(path) { Err(Errno(libc::EEXIST)) } else { sys::rename(&temporary, path) }),
+        }
+    })
+}
+
+/// A name that is removed when this is dropped.
+struct TemporaryName<'a>(&'a CStr);
+
+impl Drop for TemporaryName<'_> {
+    fn drop(&mut self) {
+        _ = sys::unlink(self.0);
+    }
 }
 
 fn folder_of(path: &CStr) -> CString {

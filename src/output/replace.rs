@@ -3,24 +3,34 @@
 use std::ffi::{CStr, CString};
 
 use super::publish::{Existing, handle_of, publish};
+use super::stream::{CheckedFd, Contents, stream};
 use crate::base::exclusive;
 use crate::sys::{self, Errno, Fd};
 
 /// How long a pipe may stay full before its reader is given up on.
 const PATIENCE_MILLISECONDS: usize = 10_000;
 
-pub fn replace(path: &CStr, bytes: &[u8], mode: u32) -> sys::Result<()> {
+pub fn replace(path: &CStr, contents: &Contents, mode: u32) -> sys::Result<()> {
     if let Some(descriptor) = descriptor_named(path) {
         // Opening it again would fail for a socket, and write over the program's output in a file.
-        return Fd::borrowing(descriptor, |stream| stream.write_patiently(bytes, PATIENCE_MILLISECONDS));
+        return Fd::borrowing(descriptor, |file| {
+            stream(contents, &|bytes| file.write_patiently(bytes, PATIENCE_MILLISECONDS))
+        });
     }
     match kind(path, 0) {
         Err(error) if path.is_empty() => Err(error),
-        Err(_) => publish(path, bytes, mode, Existing::Replace),
-        Ok(libc::S_IFREG) => publish(&behind_links(path)?, bytes, mode, Existing::Replace),
-        // Without O_NONBLOCK, a FIFO that nobody reads would hang the program.
-        Ok(_) => Fd::open(path, libc::O_WRONLY | libc::O_NONBLOCK, 0)?.write_patiently(bytes, PATIENCE_MILLISECONDS),
+        Err(_) => publish(path, contents, mode, Existing::Replace),
+        Ok(libc::S_IFREG) => publish(&behind_links(path)?, contents, mode, Existing::Replace),
+        Ok(_) => write_to_device(path, contents),
     }
+}
+
+fn write_to_device(path: &CStr, contents: &Contents) -> sys::Result<()> {
+    // Without O_NONBLOCK, a FIFO that nobody reads would hang the program.
+    let device = CheckedFd::new(Fd::open(path, libc::O_WRONLY | libc::O_NONBLOCK, 0)?);
+    exclusive::owning(device, |device| {
+        stream(contents, &|bytes| device.with(|file| file.write_patiently(bytes, PATIENCE_MILLISECONDS)))
+    })
 }
 
 fn kind(path: &CStr, flags: i32) -> sys::Result<u32> {

@@ -1,23 +1,24 @@
 //! Reading the tables into profiles. It runs in an exclusive task.
 
-use heapprof_format::table::{Snapshot, TableError};
+use heapprof_format::table::TableError;
 
 use super::names;
 use super::recorder::Recorder;
 use crate::output::Log;
+use crate::tables::shared::Snapshot;
 
 impl Recorder {
     /// The tables as they are now, without names.
-    pub fn snapshot(&self) -> Result<Snapshot, TableError> {
+    pub fn snapshot(&self) -> Result<Snapshot<'_>, TableError> {
         self.tables.note_resident_size();
         self.tables.shared.snapshot()
     }
 
     /// The tables as they are now, with function names in the heap profile. Its samples are not merged yet, and still
     /// have the allocator's frames. If the tables cannot be read, this says why.
-    pub fn named_snapshot(&self, log: &Log) -> Option<Snapshot> {
+    pub fn named_snapshot(&self, log: &Log) -> Option<Snapshot<'_>> {
         let mut snapshot = self.snapshot().inspect_err(|error| log.say(&format!("No profile: {error}"))).ok()?;
-        names::add_symbols(snapshot.heap_mut());
+        names::add_symbols(&mut snapshot.heap);
         Some(snapshot)
     }
 }

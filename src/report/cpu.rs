@@ -71,7 +71,7 @@ fn write_binary(profile: &Profile, path: &[u8], process: Process) -> Option<Resu
         path.extend(format!("_{}", process.pid).bytes());
     }
     let path = c_path(path);
-    Some(match replace(&path, &write::cpu_binary(profile), MODE) {
+    Some(match replace(&path, &|out| out.write_all(&write::cpu_binary(profile)), MODE) {
         Ok(()) => Ok(path),
         Err(error) => Err(WriteFailure { path, error }),
     })

@@ -3,13 +3,14 @@
 mod cpu;
 
 use heapprof_format::file_name::DumpKind;
-use heapprof_format::{Profile, ProfileKind, summary};
+use heapprof_format::{Profile, Samples, summary};
 use heapprof_symbols::final_profile;
 
 use crate::leak_check::{ExitPath, LeakCheck};
 use crate::output::Output;
 use crate::process::tree;
 use crate::record::{Recorder, names};
+use crate::tables::shared::Snapshot;
 
 pub struct Report<'a> {
     pub recorder: &'a Recorder,
@@ -27,20 +28,21 @@ impl Report<'_> {
         {
             return tables.note_resident_size();
         }
+        tables.make_room_for_report();
         let census = self.leak_check.map(|check| (check, check.take_census(path, tables)));
         let Some(mut snapshot) = self.recorder.named_snapshot(log) else { return };
         if let Some((check, census)) = census {
             check.add_verdict(census, &mut snapshot, tables);
         }
-        let (cpu, mut profile) = (snapshot.take(ProfileKind::Cpu), snapshot.into_heap());
+        let Snapshot { cpu, heap: mut profile, heap_samples: mut samples, .. } = snapshot;
         let write_cpu = |(cpu, (expected, period))| cpu::write_files(cpu, expected, period, settings, self.output);
         let cpu_lines = cpu.zip(cpu_clock).map(write_cpu);
-        final_profile::finish(&mut profile);
+        final_profile::finish(&mut profile, &mut samples);
 
-        let written = settings.writes_final.then(|| self.write_final(&profile));
+        let written = settings.writes_final.then(|| self.write_final(&profile, &samples));
         let is_quiet = !settings.children_print && !process.is_first;
         if settings.prints_summary && !is_quiet {
-            self.print_summary(profile, written.as_ref().and_then(|written| written.as_deref().ok()));
+            self.print_summary(profile, samples, written.as_ref().and_then(|written| written.as_deref().ok()));
         }
         // A table that is kept has lost nothing.
         if let Some(Err(message)) = written.filter(|_| !is_quiet || tables.live_file().is_none()) {
@@ -50,8 +52,8 @@ impl Report<'_> {
     }
 
     /// Returns the file to send the reader to, or else what to say.
-    fn write_final(&self, profile: &Profile) -> Result<String, String> {
-        match (self.output.files.write(profile, DumpKind::Final), self.recorder.tables.live_file()) {
+    fn write_final(&self, profile: &Profile, samples: &impl Samples) -> Result<String, String> {
+        match (self.output.files.write(profile, samples, DumpKind::Final), self.recorder.tables.live_file()) {
             (Ok(path), live_file) => {
                 live_file.inspect(|file| file.remove());
                 Ok(tree::shorten(path.to_bytes()))
@@ -74,15 +76,15 @@ impl Report<'_> {
         }
     }
 
-    fn print_summary(&self, mut profile: Profile, detail: Option<&str>) {
+    fn print_summary(&self, mut profile: Profile, mut samples: impl Samples, detail: Option<&str>) {
         let (settings, is_first) = (self.recorder.settings, self.output.process.is_first);
-        let has_news = !summary::leaks(&profile).is_empty() || !profile.coverage.warnings().is_empty();
+        let has_news = summary::leaks(&profile, &samples).next().is_some() || !profile.coverage.warnings().is_empty();
         if !is_first && (!has_news || self.parent_already_reported) {
             return;
         }
         let shows_stacks = is_first && (settings.launcher_shows_stacks || !tree::is_launcher());
         let top = if shows_stacks { settings.stacks_shown } else { 0 };
         let options = summary::Options { top, ending: "exited", detail };
-        self.output.log.say_lines(&final_profile::summarize(&mut profile, &options, names::add_lines));
+        self.output.log.say_lines(&final_profile::summarize(&mut profile, &mut samples, &options, names::add_lines));
     }
 }

@@ -3,7 +3,7 @@
 mod footprint;
 mod sizes;
 
-use heapprof_format::table::Snapshot;
+use heapprof_format::Samples;
 use heapprof_format::table::layout::Field;
 use heapprof_format::units::{bytes, counted, printable};
 use heapprof_format::{summary, types};
@@ -16,6 +16,7 @@ use crate::record::Recorder;
 use crate::settings::{self, Settings};
 use crate::sys::{PageVec, procfs};
 use crate::tables::policy;
+use crate::tables::shared::Snapshot;
 
 const LINE_WIDTH: usize = 100;
 
@@ -81,9 +82,10 @@ fn lines(recorder: Option<&Recorder>, usage: Option<Usage>) -> Vec<String> {
 }
 
 fn figures(recorder: &Recorder, snapshot: &Snapshot, usage: Option<Usage>, own: Option<u64>) -> Vec<String> {
-    let (header, heap) = (&snapshot.header, snapshot.heap());
+    let (header, heap) = (&snapshot.header, &snapshot.heap);
+    let samples = &snapshot.heap_samples;
     let about = if heap.coverage.estimated { "~" } else { "" };
-    let total = |name, noun| format!("{about}{}", counted(heap.column(name).map_or(0, |at| heap.total(at)), noun));
+    let total = |name, noun| format!("{about}{}", counted(heap.column(name).map_or(0, |at| samples.total(at)), noun));
     let size = |count: u64| bytes(count as i64);
     let rate = match header.get(Field::SamplePeriod) {
         0 | 1 => "every allocation".into(),
@@ -105,7 +107,7 @@ fn figures(recorder: &Recorder, snapshot: &Snapshot, usage: Option<Usage>, own: 
         ("Dropped samples", heap.coverage.dropped_samples.to_string()),
         (
             "Stacks",
-            format!("{}; {} cut short", heap.samples.len(), counted(header.get(Field::ShortStacks) as i64, "walk")),
+            format!("{}; {} cut short", samples.sample_count(), counted(header.get(Field::ShortStacks) as i64, "walk")),
         ),
         ("Next allocator", format!("{}; {answer}", recorder.allocator.allocator_name)),
         ("Resident size", heap.origin.resident_bytes.map_or("unknown".into(), size)),

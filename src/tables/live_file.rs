@@ -104,5 +104,5 @@ fn publish_empty(path: &CStr, process: Process) -> sys::Result<()> {
     for (field, value) in shared::EMPTY_HEADER.into_iter().chain([(Field::Pid, process.pid.into())]) {
         header[field.byte_offset() as usize..][..WORD].copy_from_slice(&value.to_le_bytes());
     }
-    publish(path, &header, 0o600, Existing::Keep)
+    publish(path, &|out| out.write_all(&header), 0o600, Existing::Keep)
 }

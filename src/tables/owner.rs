@@ -61,6 +61,15 @@ impl Tables {
         self.live_file.as_ref().filter(|file| !file.is_lost())
     }
 
+    /// Makes room for the final report of a large table: the index of stacks is about as large as what the report needs.
+    /// Threads that still run may then record a stack twice, so the report has to merge equal ones.
+    pub fn make_room_for_report(&self) {
+        const LARGE_TABLE_BYTES: u64 = 4 << 20;
+        if self.shared.header(Field::Used).load(Relaxed) >= LARGE_TABLE_BYTES {
+            self.stacks.forget_all(&Guard::enter());
+        }
+    }
+
     /// Notes the time and the resident size in the shared table.
     pub fn note_resident_size(&self) {
         self.shared.header(Field::ResidentBytes).store(procfs::resident_bytes().unwrap_or(0), Relaxed);

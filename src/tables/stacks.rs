@@ -104,6 +104,13 @@ impl AllStacks {
         Self(Lock::new(StackIndex::EMPTY))
     }
 
+    /// Gives the index's memory back. A stack that is sampled again then gets a second record, with counters of its own.
+    pub fn forget_all(&self, guard: &Guard) {
+        // The pages are unmapped after the lock is released, since that takes a while.
+        let index = self.0.lock(guard).map(|mut index| std::mem::replace(&mut *index, StackIndex::EMPTY));
+        drop(index);
+    }
+
     /// The record of `stack`, which is added if it is new.
     #[inline(always)]
     pub fn record_of(&self, stack: Stack, table: &SharedTable, guard: &Guard) -> Option<RecordId> {

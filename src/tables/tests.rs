@@ -62,7 +62,7 @@ proptest! {
     ) {
         let table = SharedTable::unshared();
         let model = run(&operations, &table);
-        let profile = table.snapshot().unwrap().into_heap();
+        let profile = table.snapshot().unwrap().into_snapshot().into_heap();
         let row = |sample: &heapprof_format::Sample| {
             (sample.stack.iter().map(|&id| profile[id].address).collect(), sample.values.clone().try_into().unwrap())
         };

@@ -1,27 +1,31 @@
 //! Writes profiles under the next free numbered name, so that none replaces another. The caller supplies the I/O.
 
+use std::borrow::Borrow;
+
 use crate::file_name::{self, DumpKind};
 
 /// The files whose paths begin with one prefix. Each is known by its suffix, which is the rest of its name.
-pub trait Prefix {
+///
+/// `Contents` is what a file is made from: its bytes, or something that can write them.
+pub trait Prefix<Contents: ?Sized = [u8]> {
     type Path;
     type Error;
 
     fn exists(&self, suffix: &str) -> bool;
 
     /// Writes a new file, whole or not at all, and returns its path. Returns `None` if the name is taken.
-    fn create(&self, suffix: &str, bytes: &[u8]) -> Result<Option<Self::Path>, Self::Error>;
+    fn create(&self, suffix: &str, contents: &Contents) -> Result<Option<Self::Path>, Self::Error>;
 }
 
 /// Writes the files of one dump, each given with its extension, under this sequence number, and returns their paths.
 ///
 /// Returns `None` if the number is taken. The caller then tries its next one.
-pub fn try_write_dump<P: Prefix>(
+pub fn try_write_dump<C: ?Sized, P: Prefix<C>>(
     prefix: &P,
     pid: u32,
     sequence: u32,
     kind: DumpKind,
-    files: &[(&str, Vec<u8>)],
+    files: &[(&str, impl Borrow<C>)],
 ) -> Result<Option<Vec<P::Path>>, P::Error> {
     let suffix = |extension| file_name::dump_suffix(pid, sequence, kind, extension);
     // Readers take two files that differ only in extension for one dump, so both names must be free.
@@ -29,18 +33,18 @@ pub fn try_write_dump<P: Prefix>(
         return Ok(None);
     }
     let mut paths = Vec::new();
-    for (extension, bytes) in files {
-        let Some(path) = prefix.create(&suffix(extension), bytes)? else { return Ok(None) };
+    for (extension, contents) in files {
+        let Some(path) = prefix.create(&suffix(extension), contents.borrow())? else { return Ok(None) };
         paths.push(path);
     }
     Ok(Some(paths))
 }
 
 /// Writes a process's final CPU profile, and returns its path. Containers repeat pids, so a taken name gets a number.
-pub fn write_final_cpu<P: Prefix>(prefix: &P, pid: u32, bytes: &[u8]) -> Result<P::Path, P::Error> {
+pub fn write_final_cpu<C: ?Sized, P: Prefix<C>>(prefix: &P, pid: u32, contents: &C) -> Result<P::Path, P::Error> {
     let mut attempt = 0;
     loop {
-        if let Some(path) = prefix.create(&file_name::cpu_suffix(pid, attempt), bytes)? {
+        if let Some(path) = prefix.create(&file_name::cpu_suffix(pid, attempt), contents)? {
             return Ok(path);
         }
         attempt += 1;
@@ -70,7 +74,7 @@ mod tests {
     #[test]
     fn a_number_is_taken_by_a_file_of_either_format() {
         let folder = RefCell::new(BTreeSet::from([".7.0.f.heap".to_owned()]));
-        let write = |sequence| try_write_dump(&folder, 7, sequence, DumpKind::Final, &[(file_name::PPROF, vec![])]);
+        let write = |sequence| try_write_dump(&folder, 7, sequence, DumpKind::Final, &[(file_name::PPROF, [])]);
         assert_eq!(write(0), Ok(None));
         assert_eq!(write(1), Ok(Some(vec![".7.1.f.pb.gz".into()])));
         assert_eq!(folder.borrow().len(), 2);
@@ -79,7 +83,7 @@ mod tests {
     #[test]
     fn a_second_cpu_profile_of_a_pid_gets_a_number() {
         let folder = RefCell::new(BTreeSet::new());
-        assert_eq!(write_final_cpu(&folder, 7, &[]), Ok(".7.cpu.pb.gz".into()));
-        assert_eq!(write_final_cpu(&folder, 7, &[]), Ok(".7.1.cpu.pb.gz".into()));
+        assert_eq!(write_final_cpu(&folder, 7, &[][..]), Ok(".7.cpu.pb.gz".into()));
+        assert_eq!(write_final_cpu(&folder, 7, &[][..]), Ok(".7.1.cpu.pb.gz".into()));
     }
 }

@@ -1,11 +1,8 @@
 //! The one profile model. Its words are pprof's: a sample is a stack of locations, and a location lies in a mapping.
 
-use std::collections::hash_map::Entry;
 use std::ops::{Index, IndexMut};
 
-use rustc_hash::FxHashMap;
-
-use crate::{Coverage, Origin};
+use crate::{Coverage, Origin, Samples};
 
 /// The names of the sample types that heapprof writes.
 pub mod types {
@@ -49,6 +46,7 @@ pub struct Profile {
     pub sample_types: Vec<SampleType>,
     /// The name of the type that reports show unless told otherwise. If this is `None`, they show the last.
     pub default_type: Option<String>,
+    /// This is empty in the heap profile of a [`View`](crate::table::View), whose samples stay in the table.
     pub samples: Vec<Sample>,
     pub locations: Vec<Location>,
     pub functions: Vec<Function>,
@@ -199,7 +197,7 @@ impl Profile {
     }
 
     pub fn total(&self, column: usize) -> i64 {
-        self.samples.iter().fold(0, |sum, sample| sum.saturating_add(sample.values[column]))
+        self.samples.total(column)
     }
 
     pub fn mapping_of(&self, location: LocationId) -> Option<&Mapping> {
@@ -222,24 +220,14 @@ impl Profile {
 
     /// Sums the samples that have the same stack and labels, keeping the order of first appearance.
     pub fn merge_equal_samples(&mut self) {
-        let mut first = FxHashMap::default();
-        first.reserve(self.samples.len());
-        let mut repeats = Vec::new();
-        for (index, sample) in self.samples.iter().enumerate() {
-            match first.entry((&sample.stack, &sample.labels)) {
-                Entry::Occupied(earlier) => repeats.push((index, *earlier.get())),
-                Entry::Vacant(slot) => _ = slot.insert(index),
-            }
-        }
-        drop(first);
-        for &(repeat, earlier) in &repeats {
-            let values = std::mem::take(&mut self.samples[repeat].values);
-            for (sum, value) in self.samples[earlier].values.iter_mut().zip(values) {
-                *sum = sum.saturating_add(value);
-            }
-        }
-        if !repeats.is_empty() {
-            self.samples.retain(|sample| !sample.values.is_empty());
-        }
+        self.samples.merge_equal();
+    }
+
+    /// Lends the profile and its samples apart, to a function that changes both and takes any kind of [`Samples`].
+    pub fn with_samples_apart<T>(&mut self, job: impl FnOnce(&mut Self, &mut Vec<Sample>) -> T) -> T {
+        let mut samples = std::mem::take(&mut self.samples);
+        let result = job(self, &mut samples);
+        self.samples = samples;
+        result
     }
 }

@@ -71,7 +71,9 @@ fn every_final_profile_gives_the_summary_that_its_release_printed() {
     for recording in ["sampled", "exact", "checked", "lower-bound", "unchecked", "ruby"] {
         let file = file_of(recording, ".f.pb.gz");
         let ending = if recording == "unchecked" { "was killed by SIGKILL" } else { "exited" };
-        let lines = summary::lines(&profiles(&file)[0], &summary::Options { top: 5, ending, detail: Some(&file) });
+        let profile = &profiles(&file)[0];
+        let lines =
+            summary::lines(profile, &profile.samples, &summary::Options { top: 5, ending, detail: Some(&file) });
         let printed = fs::read_to_string(stored(&format!("{recording}.txt"))).unwrap();
         let printed = printed.lines().map(|line| line.strip_prefix(summary::LINE_PREFIX).unwrap());
         let is_about_files = |line: &&str| line.starts_with("CPU profile:") || line.starts_with("The profile is in");

@@ -61,8 +61,15 @@ fn expect_usable(snapshot: &Snapshot) {
     for profile in snapshot.profiles() {
         assert!(profile.samples.iter().flat_map(|sample| &sample.values).all(|&value| value >= 0));
         assert!(!write::pprof(profile).is_empty() && !write::heap(profile).is_empty());
-        assert!(!summary::lines(profile, &summary::Options { top: 9, ending: "ended", detail: None }).is_empty());
+        assert!(
+            !summary::lines(profile, &profile.samples, &summary::Options { top: 9, ending: "ended", detail: None })
+                .is_empty()
+        );
     }
+}
+
+fn largest_leaks(profile: &heapprof_format::Profile) -> Vec<summary::StackUsage> {
+    summary::largest(summary::leaks(profile, &profile.samples), usize::MAX)
 }
 
 #[test]
@@ -82,9 +89,8 @@ fn version_1_reads_as_it_did_when_it_was_written() {
     assert_eq!([cpu.total(0), cpu.total(1)], [50, 500_000_000]);
 
     let ruby = read_file(STORED[0][1]).unwrap().into_heap();
-    let largest = &summary::leaks(&ruby)[0];
-    let line = largest
-        .sample
+    let largest = largest_leaks(&ruby)[0];
+    let line = ruby.samples[largest.index]
         .stack
         .iter()
         .flat_map(|&id| &ruby[id].lines)
@@ -98,14 +104,14 @@ fn version_2_reads_as_it_did_when_it_was_written() {
     let snapshot = read_file(STORED[1][0]).unwrap();
     assert_eq!(snapshot.header.get(Field::Version), 2);
     let (heap, cpu) = (snapshot.heap(), snapshot.profile(ProfileKind::Cpu).unwrap());
-    let leaks = summary::leaks(heap);
+    let leaks = largest_leaks(heap);
     let figures: Vec<_> = leaks.iter().map(|leak| (leak.bytes, leak.objects)).collect();
     assert_eq!(figures, [(2_000_000, 400), (1024, 1), (77, 1), (32, 1)]);
-    assert_eq!(summary::frame_names(heap, leaks[0].sample, 2), ["app+0x11a3", "app+0x135b", "..."]);
+    assert_eq!(summary::frame_names(heap, &heap.samples[leaks[0].index], 2), ["app+0x11a3", "app+0x135b", "..."]);
     assert_eq!([cpu.total(0), cpu.total(1)], [25, 250_000_000]);
 
     let ruby = read_file(STORED[1][1]).unwrap().into_heap();
-    let frames = summary::frame_names(&ruby, summary::leaks(&ruby)[0].sample, 8);
+    let frames = summary::frame_names(&ruby, &ruby.samples[largest_leaks(&ruby)[0].index], 8);
     assert_eq!(frames, ["String#*", "keep at keep.rb:3", "<main> at keep.rb:6"]);
 }
 

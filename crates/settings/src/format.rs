@@ -1,6 +1,7 @@
 //! The formats in which heap profiles are written, and the file extensions that stand for them.
 
-use heapprof_format::{Profile, file_name, write};
+use heapprof_format::Profile;
+use heapprof_format::write::Encoding;
 
 /// The value of the `format` setting.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,15 +23,17 @@ impl Format {
         }
     }
 
-    /// Encodes the files of one dump, each with its extension. The first holds the most, so readers are sent to it.
+    /// The files of one dump. The first holds the most, so readers are sent to it.
+    pub fn encodings(self) -> &'static [Encoding] {
+        match self {
+            Self::Heap => &[Encoding::HeapText],
+            Self::Pprof => &[Encoding::Pprof],
+            Self::Both => &[Encoding::Pprof, Encoding::HeapText],
+        }
+    }
+
+    /// Encodes the files of one dump in memory, each with its extension.
     pub fn encode(self, profile: &Profile) -> Vec<(&'static str, Vec<u8>)> {
-        let mut files = Vec::new();
-        if self != Self::Heap {
-            files.push((file_name::PPROF, write::pprof(profile)));
-        }
-        if self != Self::Pprof {
-            files.push((file_name::HEAP, write::heap(profile)));
-        }
-        files
+        self.encodings().iter().map(|encoding| (encoding.extension(), encoding.to_bytes(profile))).collect()
     }
 }

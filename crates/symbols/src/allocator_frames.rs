@@ -3,38 +3,39 @@
 //! The hooks see `malloc`. When that was called by `operator new` or another thin wrapper, the wrapper is the allocator
 //! as far as the programmer is concerned.
 
-use heapprof_format::{Function, LocationId, Profile};
+use heapprof_format::{Function, LocationId, Profile, Samples};
 
 /// Removes the allocator's own frames from the inner end of each stack, and merges the stacks that then agree.
 /// The profile must already have its function names.
-pub fn trim_allocator_frames(profile: &mut Profile) {
-    if cut_allocator_frames(profile) {
-        profile.merge_equal_samples();
+pub fn trim_allocator_frames(profile: &mut Profile, samples: &mut impl Samples) {
+    if cut_allocator_frames(profile, samples) {
+        samples.merge_equal();
     }
 }
 
 /// As [`trim_allocator_frames`], but every sample keeps its place. Returns whether any stack changed.
-pub fn cut_allocator_frames(profile: &mut Profile) -> bool {
+pub fn cut_allocator_frames(profile: &mut Profile, samples: &mut impl Samples) -> bool {
     let in_allocator: Vec<bool> = (0..profile.locations.len() as u32)
         .map(|id| profile.outer_function(LocationId(id)).is_some_and(|function| is_allocator(&function.name)))
         .collect();
     let mut trimmed = false;
-    for sample in &mut profile.samples {
-        let inside = sample.stack.iter().take_while(|id| in_allocator[id.index()]).count();
-        if inside > 0 && inside < sample.stack.len() {
-            sample.stack.drain(..inside);
+    for index in 0..samples.sample_count() {
+        // A stack that has nothing but the allocator's frames keeps them.
+        let caller_depth = samples.stack(index).position(|id| !in_allocator[id.index()]);
+        if let Some(inside @ 1..) = caller_depth {
+            samples.cut_inner_frames(index, inside);
             trimmed = true;
         }
     }
-    cut_inlined_frames(profile);
+    cut_inlined_frames(profile, samples);
     trimmed
 }
 
 /// Removes the allocator's frames that are inlined into the innermost location of each stack.
 /// An optimised Rust program has most of the allocator's layers inlined into their callers.
-fn cut_inlined_frames(profile: &mut Profile) {
-    let Profile { samples, locations, functions, .. } = profile;
-    for innermost in samples.iter().filter_map(|sample| sample.stack.first()) {
+fn cut_inlined_frames(profile: &mut Profile, samples: &impl Samples) {
+    let Profile { locations, functions, .. } = profile;
+    for innermost in (0..samples.sample_count()).filter_map(|index| samples.stack(index).next()) {
         let lines = &mut locations[innermost.index()].lines;
         let inlined = &lines[..lines.len().saturating_sub(1)];
         // What is inlined into one of the layers, such as a `GlobalAlloc`, belongs to them whatever its name.

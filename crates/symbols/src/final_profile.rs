@@ -2,18 +2,20 @@
 //!
 //! The library takes them at exit, and `heapprof run` takes them for a process that could not.
 
-use heapprof_format::{LocationId, Profile, summary};
+use heapprof_format::{LocationId, Profile, Samples, summary};
 
-use crate::allocator_frames::{cut_allocator_frames, trim_allocator_frames};
+use crate::allocator_frames::cut_allocator_frames;
 use crate::runtime_blocks::exclude_runtime_blocks;
 
 /// Makes each stack begin at the allocator's caller, and takes the runtime's own blocks out of the in-use figures.
 ///
 /// The profile must have its function names from the mapped files themselves. The runtime's functions are recognised
 /// by their exported names, which libc's separate debug file would replace.
-pub fn finish(profile: &mut Profile) {
-    trim_allocator_frames(profile);
-    exclude_runtime_blocks(profile);
+pub fn finish(profile: &mut Profile, samples: &mut impl Samples) {
+    cut_allocator_frames(profile, samples);
+    // Even if nothing was cut, threads that ran on during the exit may have recorded a stack twice.
+    samples.merge_equal();
+    exclude_runtime_blocks(profile, samples);
 }
 
 /// Returns the lines of the leak summary of a finished profile.
@@ -21,12 +23,13 @@ pub fn finish(profile: &mut Profile) {
 /// Reading DWARF is slow, so `add_lines` is asked for the source lines of only those locations that will be printed.
 pub fn summarize(
     profile: &mut Profile,
+    samples: &mut impl Samples,
     options: &summary::Options,
     add_lines: impl FnOnce(&mut Profile, Vec<LocationId>),
 ) -> Vec<String> {
-    let printed = summary::printed_locations(profile, options.top);
+    let printed = summary::printed_locations(profile, samples, options.top);
     add_lines(profile, printed);
     // The lines may have revealed frames of the allocator that were inlined into its caller.
-    cut_allocator_frames(profile);
-    summary::lines(profile, options)
+    cut_allocator_frames(profile, samples);
+    summary::lines(profile, samples, options)
 }

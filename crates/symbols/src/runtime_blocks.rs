@@ -2,7 +2,7 @@
 //!
 //! They are known by their stacks. Distributions strip these libraries, so the rules use exported names only.
 
-use heapprof_format::{LocationId, Profile, Sample, types};
+use heapprof_format::{LocationId, Profile, Samples, types};
 
 /// Functions of libc and libstdc++ that keep what they allocate, and never hand it to the caller to free.
 #[rustfmt::skip]
@@ -44,27 +44,24 @@ enum Owner {
 }
 
 /// Takes the runtime's blocks out of the in-use figures. The profile must already have its function names.
-pub fn exclude_runtime_blocks(profile: &mut Profile) {
-    let are_runtime = runtime_samples(profile);
+pub fn exclude_runtime_blocks(profile: &Profile, samples: &mut impl Samples) {
     let columns = [types::INUSE_OBJECTS, types::INUSE_SPACE].map(|name| profile.column(name));
-    for (sample, is_runtime) in profile.samples.iter_mut().zip(are_runtime) {
+    for (index, is_runtime) in runtime_samples(profile, samples).into_iter().enumerate() {
         if is_runtime {
-            for column in columns.into_iter().flatten() {
-                sample.values[column] = 0;
-            }
+            columns.into_iter().flatten().for_each(|column| samples.clear_value(index, column));
         }
     }
 }
 
 /// For each sample, whether its blocks are the runtime's. The profile must already have its function names.
-pub fn runtime_samples(profile: &Profile) -> Vec<bool> {
+pub fn runtime_samples(profile: &Profile, samples: &impl Samples) -> Vec<bool> {
     let owners: Vec<_> = (0..profile.locations.len() as u32).map(|id| owner(profile, LocationId(id))).collect();
     // The loader appears further out when it runs the runtime's constructors, as for libstdc++'s emergency pool.
-    let is_runtime = |sample: &Sample| {
-        let mut owners = sample.stack.iter().map(|id| owners[id.index()]);
+    let is_runtime = |index| {
+        let mut owners = samples.stack(index).map(|id| owners[id.index()]);
         owners.find(|&owner| owner != Owner::Caller) == Some(Owner::Runtime)
     };
-    profile.samples.iter().map(is_runtime).collect()
+    (0..samples.sample_count()).map(is_runtime).collect()
 }
 
 fn owner(profile: &Profile, location: LocationId) -> Owner {

@@ -6,13 +6,14 @@
 
 mod appender;
 mod placement;
+mod snapshot;
 
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::*};
 
 use heapprof_format::table::layout::{self, Field, HEADER_BYTES, RecordId, WORD};
-use heapprof_format::table::{self, Header, Snapshot, TableError};
 
 use self::appender::Appender;
+pub use self::snapshot::Snapshot;
 use crate::base::lock::Lock;
 
 /// The header of an empty table.
@@ -76,23 +77,5 @@ impl SharedTable {
         if let Some([word]) = self.words(offset, 1, HEADER_BYTES as u64) {
             word.store(self.chunks[chunk].load(Relaxed) as u64, Relaxed);
         }
-    }
-
-    /// The table as it is now. It takes no lock, so it works whatever this thread was interrupted in.
-    pub fn snapshot(&self) -> Result<Snapshot, TableError> {
-        let used = self.used.load(Acquire);
-        let copy = |offset, buffer: &mut [u8]| {
-            let source = self.words(offset, buffer.len() / WORD, used).ok_or(std::io::ErrorKind::UnexpectedEof)?;
-            for (bytes, word) in buffer.as_chunks_mut::<WORD>().0.iter_mut().zip(source) {
-                *bytes = word.load(Relaxed).to_le_bytes();
-            }
-            Ok(())
-        };
-        let mut bytes = [0; HEADER_BYTES];
-        copy(0, &mut bytes)?;
-        for (field, value) in EMPTY_HEADER.into_iter().chain([(Field::Used, used), (Field::SpilledFrom, 0)]) {
-            bytes[field.byte_offset() as usize..][..WORD].copy_from_slice(&value.to_le_bytes());
-        }
-        table::read(Header::parse(&bytes)?, |extent, buffer| copy(extent.offset, buffer))
     }
 }

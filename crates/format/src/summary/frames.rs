@@ -41,7 +41,7 @@ pub fn frame_names(profile: &Profile, sample: &Sample, limit: usize) -> Vec<Stri
 /// Each frame, inlined ones too, down to `main` or `limit` frames. A script's line is always among them.
 pub fn shown_frames(profile: &Profile, sample: &Sample, limit: usize) -> Vec<ShownFrame> {
     let mut frames = Vec::new();
-    let stack = shown_stack(profile, sample);
+    let stack = shown_stack(profile, sample.stack.clone());
     let script_depth = stack.iter().position(|&id| is_script_line(profile, id));
     for (depth, &id) in stack.iter().enumerate() {
         // The native frames inside the script get half of the lines, so that the script's own still fit.
@@ -66,9 +66,8 @@ pub fn shown_frames(profile: &Profile, sample: &Sample, limit: usize) -> Vec<Sho
     frames
 }
 
-/// The sample's stack. If it has a script's frames, the interpreter's own code is left out.
-pub(super) fn shown_stack(profile: &Profile, sample: &Sample) -> Vec<LocationId> {
-    let mut stack = sample.stack.clone();
+/// Leaves the interpreter's own code out of a stack that has a script's frames.
+pub(super) fn shown_stack(profile: &Profile, mut stack: Vec<LocationId>) -> Vec<LocationId> {
     if let Some(outermost) = stack.iter().rposition(|&id| is_script_line(profile, id)) {
         // What lies outside the script is only the start of a process or a thread.
         stack.truncate(outermost + 1);

@@ -1,7 +1,7 @@
 //! Telling the user when most resident memory is not in live blocks, so that they do not hunt for a malloc leak.
 
 use crate::units::{bytes, tilde};
-use crate::{Profile, types};
+use crate::{Profile, Samples, types};
 
 /// Whether most of a large resident size lies outside live blocks.
 pub fn is_mostly_elsewhere(resident: i64, live: i64) -> bool {
@@ -10,9 +10,9 @@ pub fn is_mostly_elsewhere(resident: i64, live: i64) -> bool {
 }
 
 /// The line to print if [`is_mostly_elsewhere`] holds. Returns `None` if not, or if the figures cannot be compared.
-pub(super) fn resident_note(profile: &Profile) -> Option<String> {
+pub(super) fn resident_note(profile: &Profile, samples: &impl Samples) -> Option<String> {
     let resident = i64::try_from(profile.origin.resident_bytes?).ok()?;
-    let live = profile.total(profile.column(types::INUSE_SPACE)?);
+    let live = samples.total(profile.column(types::INUSE_SPACE)?);
     if !is_mostly_elsewhere(resident, live) || profile.coverage.dropped_samples > 0 || profile.origin.resident_is_old {
         return None;
     }

@@ -1,16 +1,19 @@
 //! Ranking a profile's stacks by the memory that they hold, and printing one with its figures.
 
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
 use super::frames::{FRAMES_SHOWN, frame_names};
 use crate::units::{counted, tilde};
-use crate::{Profile, Sample, types};
+use crate::{Profile, Sample, Samples, types};
 
 /// The bytes and blocks of one stack, under some pair of sample types.
-pub struct StackUsage<'a> {
+#[derive(Clone, Copy)]
+pub struct StackUsage {
     pub bytes: i64,
     pub objects: i64,
-    pub sample: &'a Sample,
+    /// The index of the stack's sample.
+    pub index: usize,
 }
 
 /// Whether a leak check has told the profile's lost blocks from its reachable ones.
@@ -18,38 +21,50 @@ pub(super) fn has_leak_check_result(profile: &Profile) -> bool {
     profile.column(types::LOST_SPACE).is_some()
 }
 
-/// The stacks that the `Leak summary:` line counts, largest first: the lost ones after a leak check, or else all live.
-pub fn leaks(profile: &Profile) -> Vec<StackUsage<'_>> {
+/// The stacks that the `Leak summary:` line counts: the lost ones after a leak check, or else all live.
+pub fn leaks(profile: &Profile, samples: &impl Samples) -> impl Iterator<Item = StackUsage> {
     if has_leak_check_result(profile) {
-        ranked(profile, types::LOST_SPACE, types::LOST_OBJECTS)
+        usages(profile, samples, types::LOST_SPACE, types::LOST_OBJECTS)
     } else {
-        ranked(profile, types::INUSE_SPACE, types::INUSE_OBJECTS)
+        usages(profile, samples, types::INUSE_SPACE, types::INUSE_OBJECTS)
     }
 }
 
-/// The stacks that have anything under the given types, largest first.
-pub(super) fn ranked<'a>(profile: &'a Profile, space_type: &str, objects_type: &str) -> Vec<StackUsage<'a>> {
-    let (Some(space), Some(objects)) = (profile.column(space_type), profile.column(objects_type)) else {
-        return Vec::new();
+/// The stacks that have anything under the given types.
+pub(super) fn usages(
+    profile: &Profile,
+    samples: &impl Samples,
+    space_type: &str,
+    objects_type: &str,
+) -> impl Iterator<Item = StackUsage> {
+    let columns = profile.column(space_type).zip(profile.column(objects_type));
+    let usage = move |index| {
+        let (space, objects) = columns?;
+        Some(StackUsage { bytes: samples.value(index, space), objects: samples.value(index, objects), index })
     };
-    let usage =
-        |sample: &'a Sample| StackUsage { bytes: sample.values[space], objects: sample.values[objects], sample };
-    let is_used = |stack: &StackUsage| stack.bytes > 0 || stack.objects > 0;
-    let mut stacks: Vec<_> = profile.samples.iter().map(usage).filter(is_used).collect();
-    sort_largest_first(&mut stacks);
-    stacks
+    (0..samples.sample_count()).map_while(usage).filter(|stack| stack.bytes > 0 || stack.objects > 0)
 }
 
-pub(super) fn sort_largest_first(stacks: &mut [StackUsage]) {
-    stacks.sort_by_key(|stack| Reverse((stack.bytes, stack.objects)));
+/// The `top` largest of `stacks`, largest first. Of two that are equal, the earlier comes first.
+pub fn largest(stacks: impl Iterator<Item = StackUsage>, top: usize) -> Vec<StackUsage> {
+    let mut kept = BinaryHeap::new();
+    for stack in stacks {
+        kept.push((Reverse((stack.bytes, stack.objects)), stack.index));
+        if kept.len() > top {
+            kept.pop();
+        }
+    }
+    let usage = |(Reverse((bytes, objects)), index)| StackUsage { bytes, objects, index };
+    kept.into_sorted_vec().into_iter().map(usage).collect()
 }
 
 /// A line with the stack's figures and `remark`, then a line for each frame.
-pub(super) fn stack_lines(profile: &Profile, stack: &StackUsage, remark: &str) -> Vec<String> {
+pub(super) fn stack_lines(profile: &Profile, samples: &impl Samples, stack: &StackUsage, remark: &str) -> Vec<String> {
     let about = tilde(profile.coverage.estimated);
     let (bytes, objects) = (counted(stack.bytes, "byte"), counted(stack.objects, "object"));
     let mut lines = vec![format!("  {about}{bytes} in {about}{objects}{remark}")];
-    for frame in frame_names(profile, stack.sample, FRAMES_SHOWN) {
+    let sample = Sample { stack: samples.stack(stack.index).collect(), ..Sample::default() };
+    for frame in frame_names(profile, &sample, FRAMES_SHOWN) {
         lines.push(format!("      {frame}"));
     }
     lines

@@ -1,27 +1,40 @@
 //! The CPU profile of a table, from its [`Kind::Cpu`](super::layout::Kind::Cpu) records.
 
-use super::definitions::{Definitions, SampleCollector};
+use super::definitions::{Definitions, LocationCollector};
 use super::header::Header;
+use super::image::Image;
 use super::layout::{Field, cpu};
 use super::payload::{Corruption, Payload};
-use crate::{Coverage, Label, LabelValue, Profile, ProfileKind, SampleType, types};
+use super::stack_list::StackList;
+use crate::{Coverage, Label, LabelValue, Profile, ProfileKind, Sample, SampleType, types};
 
 /// One sample for each record, labelled with its thread.
 #[derive(Default)]
-pub(super) struct CpuCounters(SampleCollector);
+pub(super) struct CpuCounters {
+    locations: LocationCollector,
+    samples: Vec<Sample>,
+}
 
 impl CpuCounters {
-    pub fn add(&mut self, header: &Header, definitions: &Definitions, mut payload: Payload) -> Result<(), Corruption> {
+    pub fn add(
+        &mut self,
+        header: &Header,
+        definitions: &Definitions,
+        stacks: &StackList<impl Image>,
+        mut payload: Payload,
+    ) -> Result<(), Corruption> {
         const TOO_LARGE: Corruption = "a counter is impossibly large";
         let words: [u64; cpu::WORDS] = payload.take()?;
-        let stack_index = definitions.stack_index(words[cpu::STACK_AND_THREAD])?;
+        let stack_index = stacks.index_for_counters(words[cpu::STACK_AND_THREAD])?;
         let samples = words[cpu::SAMPLES];
         if samples == 0 {
             return Ok(());
         }
         let nanoseconds = samples.checked_mul(header.get(Field::CpuPeriod)).ok_or(TOO_LARGE)?;
         let signed = |value: u64| i64::try_from(value).map_err(|_| TOO_LARGE);
-        self.0.add(definitions, stack_index, vec![signed(samples)?, signed(nanoseconds)?], thread_labels(words));
+        let values = vec![signed(samples)?, signed(nanoseconds)?];
+        let stack = stacks.frames(stack_index).filter_map(|frame| self.locations.location(definitions, frame));
+        self.samples.push(Sample { stack: stack.collect(), values, labels: thread_labels(words) });
         Ok(())
     }
 
@@ -38,7 +51,8 @@ impl CpuCounters {
                 notes: definitions.cpu_notes.clone(),
                 ..Coverage::default()
             },
-            ..self.0.finish(definitions)
+            samples: self.samples,
+            ..self.locations.finish(definitions).0
         })
     }
 }

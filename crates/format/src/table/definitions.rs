@@ -1,35 +1,32 @@
-//! The records that counters refer to (stacks, mappings, functions and texts), and building a profile from them.
+//! The records that say what stacks mean (mappings, functions and texts), and building a profile from them.
 
 use rustc_hash::FxHashMap;
 
 use super::header::Header;
 use super::layout::{Field, Frame, FrameContent, RecordId, TextKey};
 use super::payload::{Corruption, Payload};
-use crate::{Coverage, Function, Label, Line, Location, LocationId, Mapping, MappingId, Origin, Profile, Sample};
+use crate::{Coverage, Function, Line, Location, LocationId, Mapping, MappingId, Origin, Profile};
 
 /// What the records read so far have defined. Every profile of the table shares it.
 #[derive(Default)]
-pub(super) struct Definitions<'a> {
+pub(super) struct Definitions {
     pub coverage: Coverage,
     pub cpu_notes: Vec<String>,
     pub prefix: Option<Vec<u8>>,
-    /// The frames of each stack, in the order of the stacks' ids.
-    pub stacks: Vec<(RecordId, Payload<'a>)>,
-    is_version_1: bool,
     origin: Origin,
     mappings: Vec<Mapping>,
     mapping_ids: FxHashMap<u16, MappingId>,
     functions: FxHashMap<RecordId, Function>,
 }
 
-/// Collects the samples of one profile, and gives equal frames one location.
+/// Collects the locations of one profile. Equal frames get the same one.
 #[derive(Default)]
-pub(super) struct SampleCollector {
+pub(super) struct LocationCollector {
     profile: Profile,
     locations: FxHashMap<Frame, LocationId>,
 }
 
-impl Definitions<'_> {
+impl Definitions {
     pub fn new(header: &Header) -> Self {
         let origin = Origin {
             pid: header.nonzero(Field::Pid).map(|pid| pid as u32),
@@ -40,7 +37,7 @@ impl Definitions<'_> {
             allocator_free_bytes: header.get(Field::AllocatorFreeBytes).checked_sub(1),
             ..Origin::default()
         };
-        Self { origin, is_version_1: header.get(Field::Version) == 1, ..Self::default() }
+        Self { origin, ..Self::default() }
     }
 
     pub fn add_text(&mut self, mut payload: Payload) -> Result<(), Corruption> {
@@ -71,34 +68,17 @@ impl Definitions<'_> {
         self.functions.insert(id, Function { system_name: name.clone(), name, file });
         Ok(())
     }
-
-    /// The position in [`Self::stacks`] of the stack whose id is the low half of `word`.
-    pub fn stack_index(&self, word: u64) -> Result<usize, Corruption> {
-        let found = self.stacks.binary_search_by_key(&RecordId(word as u32), |&(id, _)| id);
-        found.map_err(|_| "counters belong to no stack")
-    }
-
-    fn frames(&self, stack_index: usize) -> impl ExactSizeIterator<Item = Frame> {
-        let words = self.stacks[stack_index].1.words();
-        words.map(|word| if self.is_version_1 { Frame::from_version_1(word) } else { Frame(word) })
-    }
 }
 
-impl SampleCollector {
-    pub fn add(&mut self, definitions: &Definitions, stack_index: usize, values: Vec<i64>, labels: Vec<Label>) {
-        let frames = definitions.frames(stack_index);
-        let mut stack = Vec::with_capacity(frames.len());
-        stack.extend(frames.filter_map(|frame| self.location(definitions, frame)));
-        self.profile.samples.push(Sample { stack, values, labels });
-    }
-
-    /// The profile with its samples, mappings and origin. The caller says what the values mean.
-    pub fn finish(self, definitions: &Definitions) -> Profile {
-        Profile { mappings: definitions.mappings.clone(), origin: definitions.origin.clone(), ..self.profile }
+impl LocationCollector {
+    /// The profile with its locations, mappings and origin, and the location of each frame. The caller adds the rest.
+    pub fn finish(self, definitions: &Definitions) -> (Profile, FxHashMap<Frame, LocationId>) {
+        let (mappings, origin) = (definitions.mappings.clone(), definitions.origin.clone());
+        (Profile { mappings, origin, ..self.profile }, self.locations)
     }
 
     /// Returns `None` for a frame of an unknown kind, and for one whose function has no record.
-    fn location(&mut self, definitions: &Definitions, frame: Frame) -> Option<LocationId> {
+    pub fn location(&mut self, definitions: &Definitions, frame: Frame) -> Option<LocationId> {
         if let Some(&id) = self.locations.get(&frame) {
             return Some(id);
         }

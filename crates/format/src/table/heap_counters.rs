@@ -1,20 +1,27 @@
 //! The heap profile of a table, from its [`Kind::Heap`](super::layout::Kind::Heap) records.
 
-use super::definitions::{Definitions, SampleCollector};
+use super::definitions::{Definitions, LocationCollector};
 use super::header::Header;
-use super::layout::{Field, RecordId, heap};
+use super::heap_samples::HeapSamples;
+use super::image::Image;
+use super::layout::{Field, heap};
+use super::packed_column::PackedColumn;
 use super::payload::{Corruption, Payload};
+use super::stack_list::StackList;
 use crate::{Coverage, Profile, ProfileKind, SampleType, types};
 
-/// A stack's allocated objects, allocated bytes, live objects, live bytes and peak bytes.
-type Counts = [u64; 5];
-
-/// The sums of each stack's records, in the order of [`Definitions::stacks`].
+/// The sums of each stack's records: allocated objects, allocated bytes, live objects, live bytes and peak bytes.
+/// The rows are in the order of the [`StackList`].
 #[derive(Default)]
-pub(super) struct HeapCounters(Vec<Counts>);
+pub(super) struct HeapCounters([PackedColumn; 5]);
 
 impl HeapCounters {
-    pub fn add(&mut self, header: &Header, definitions: &Definitions, mut payload: Payload) -> Result<(), Corruption> {
+    pub fn add(
+        &mut self,
+        header: &Header,
+        stacks: &StackList<impl Image>,
+        mut payload: Payload,
+    ) -> Result<(), Corruption> {
         let words: [u64; heap::WORDS] = payload.take()?;
         let (live_objects, live_bytes) = (words[heap::INUSE_OBJECTS], words[heap::INUSE_BYTES]);
         let changed_since_peak = words[heap::PEAK_EPOCH] >= header.get(Field::PeakEpoch);
@@ -24,26 +31,37 @@ impl HeapCounters {
         let all_bytes = words[heap::ALLOC_BYTES].max(live_bytes);
         let counts = [all_objects, all_bytes, live_objects, live_bytes, peak_bytes];
 
-        let stack_index = definitions.stack_index(words[heap::STACK])?;
-        self.0.resize(definitions.stacks.len(), Counts::default());
-        for (sum, count) in self.0[stack_index].iter_mut().zip(counts) {
-            *sum = sum.checked_add(count).filter(|&sum| sum < 1 << 63).ok_or("a counter is impossibly large")?;
+        let stack_index = stacks.index_for_counters(words[heap::STACK])?;
+        for (column, count) in self.0.iter_mut().zip(counts) {
+            let sum = column.get(stack_index).checked_add(count).filter(|&sum| sum < 1 << 63);
+            column.set(stack_index, sum.ok_or("a counter is impossibly large")?);
         }
         Ok(())
     }
 
-    /// The profile, and the record of each sample's stack.
-    pub fn finish(self, header: &Header, definitions: &Definitions) -> (Profile, Vec<RecordId>) {
-        let (mut samples, mut stack_ids) = (SampleCollector::default(), Vec::new());
-        for (stack_index, [all_objects, all_bytes, live_objects, live_bytes, peak_bytes]) in
-            self.0.into_iter().enumerate()
-        {
-            if all_objects > 0 {
-                let values = [rounded(all_objects), all_bytes, rounded(live_objects), live_bytes, peak_bytes];
-                samples.add(definitions, stack_index, values.map(u64::cast_signed).into(), Vec::new());
-                stack_ids.push(definitions.stacks[stack_index].0);
-            }
+    /// The profile, and apart from it a sample for each stack that has allocated.
+    pub fn finish<I: Image>(
+        self,
+        header: &Header,
+        definitions: &Definitions,
+        mut stacks: StackList<I>,
+    ) -> (Profile, HeapSamples<I>) {
+        let mut columns = self.0;
+        let [all_objects, _, live_objects, ..] = &mut columns;
+        let has_allocated: Vec<_> = (0..stacks.count()).map(|index| all_objects.get(index) > 0).collect();
+        for objects in [all_objects, live_objects] {
+            *objects = (0..stacks.count()).map(|index| rounded(objects.get(index))).collect();
         }
+        if has_allocated.contains(&false) {
+            stacks.keep_only(&has_allocated);
+            columns.iter_mut().for_each(|column| column.keep_only(&has_allocated));
+        }
+
+        let mut collector = LocationCollector::default();
+        for index in 0..stacks.count() {
+            stacks.frames(index).for_each(|frame| _ = collector.location(definitions, frame));
+        }
+        let (with_locations, locations) = collector.finish(definitions);
         let profile = Profile {
             kind: ProfileKind::Heap,
             sample_types: vec![
@@ -61,9 +79,9 @@ impl HeapCounters {
                 dropped_samples: header.get(Field::DroppedSamples),
                 ..definitions.coverage.clone()
             },
-            ..samples.finish(definitions)
+            ..with_locations
         };
-        (profile, stack_ids)
+        (profile, HeapSamples::new(stacks, locations, columns.into()))
     }
 }
 

@@ -14,10 +14,6 @@ pub(super) type Corruption = &'static str;
 pub(super) struct Payload<'a>(pub &'a [Word]);
 
 impl<'a> Payload<'a> {
-    pub fn words(self) -> impl ExactSizeIterator<Item = u64> {
-        self.0.iter().map(|word| u64::from_le_bytes(*word))
-    }
-
     pub fn take<const N: usize>(&mut self) -> Result<[u64; N], Corruption> {
         let (words, rest) = self.0.split_first_chunk::<N>().ok_or("a record is too short")?;
         self.0 = rest;

@@ -4,8 +4,8 @@ use std::io;
 
 use super::error::TableError;
 use super::header::{Extent, Header};
-use super::layout::{Field, State};
-use super::records;
+use super::layout::{Field, State, WORD};
+use super::records::read_in_place;
 use super::snapshot::Snapshot;
 
 /// Reads the table of a running program. `fetch` fills the buffer with an extent's bytes.
@@ -19,7 +19,7 @@ pub fn read(
         image.resize(start + extent.length, 0);
         fetch(extent, &mut image[start..])?;
     }
-    records::parse(header, &image)
+    parse(header, &image)
 }
 
 /// Reads the bytes of a `.live` file.
@@ -28,7 +28,7 @@ pub fn read_file(bytes: &[u8]) -> Result<Snapshot, TableError> {
     let used = header.get(Field::Used);
     let stored = used.min(header.spilled_from().unwrap_or(used));
     let image = bytes.get(..stored as usize).ok_or(TableError::Cut { found: bytes.len() as u64, expected: stored })?;
-    let mut snapshot = records::parse(header, image)?;
+    let mut snapshot = parse(header, image)?;
     let has_exited = snapshot.header.state() == State::Exited;
     snapshot.profiles_mut().for_each(|profile| profile.origin.resident_is_old = !has_exited);
     if stored < used {
@@ -38,4 +38,8 @@ pub fn read_file(bytes: &[u8]) -> Result<Snapshot, TableError> {
         }
     }
     Ok(snapshot)
+}
+
+fn parse(header: Header, image: &[u8]) -> Result<Snapshot, TableError> {
+    Ok(read_in_place(header, image.as_chunks::<WORD>().0)?.into_snapshot())
 }

@@ -5,36 +5,45 @@ use super::definitions::Definitions;
 use super::error::TableError;
 use super::header::Header;
 use super::heap_counters::HeapCounters;
-use super::layout::{HEADER_BYTES, Kind, RecordHead, RecordId, WORD};
-use super::payload::{Corruption, Payload};
-use super::snapshot::Snapshot;
+use super::image::Image;
+use super::layout::{Field, HEADER_BYTES, Kind, RecordHead, RecordId, WORD};
+use super::payload::{Corruption, Payload, Word};
+use super::stack_list::StackList;
+use super::view::View;
 
-struct Parser<'a> {
+struct Parser<I> {
     header: Header,
-    definitions: Definitions<'a>,
+    definitions: Definitions,
+    stacks: StackList<I>,
     heap: HeapCounters,
     cpu: CpuCounters,
+    /// A copy of the record that is being read.
+    payload: Vec<Word>,
 }
 
-/// Reads the records in `image`, which is the used part of the table with its header.
-pub(super) fn parse(header: Header, image: &[u8]) -> Result<Snapshot, TableError> {
-    let words = image.as_chunks::<WORD>().0;
-    let definitions = Definitions::new(&header);
-    let mut parser = Parser { header, definitions, heap: HeapCounters::default(), cpu: CpuCounters::default() };
+/// Checks every record in `image`, and copies all but the heap's stacks.
+pub fn read_in_place<I: Image>(header: Header, image: I) -> Result<View<I>, TableError> {
+    let mut parser = Parser {
+        definitions: Definitions::new(&header),
+        stacks: StackList::new(image, header.get(Field::Version) == 1),
+        header,
+        heap: HeapCounters::default(),
+        cpu: CpuCounters::default(),
+        payload: Vec::new(),
+    };
     let mut at = HEADER_BYTES / WORD;
-    while let Some(&head) = words.get(at) {
-        let head = RecordHead(u64::from_le_bytes(head));
+    while let Some(head) = image.words(at, 1).and_then(|mut words| words.next()).map(RecordHead) {
         let corrupt = |cause| TableError::Corrupt { offset: (at * WORD) as u64, cause };
-        let payload = words[at + 1..].get(..head.payload_words()).ok_or(corrupt("a record runs past the end"))?;
-        parser.add_record(RecordId(at as u32), head, Payload(payload)).map_err(corrupt)?;
-        at += 1 + payload.len();
+        let payload = image.words(at + 1, head.payload_words()).ok_or_else(|| corrupt("a record runs past the end"))?;
+        parser.add_record(RecordId(at as u32), head, payload).map_err(corrupt)?;
+        at += 1 + head.payload_words();
     }
     Ok(parser.finish())
 }
 
 /// The kind of a sound record, or `None` if it is one that a later writer has added.
-fn checked_kind(head: RecordHead, payload: Payload) -> Result<Option<Kind>, Corruption> {
-    let head_for = |kind| RecordHead::new(kind, head.payload_words(), payload.words());
+fn checked_kind(head: RecordHead, payload: impl Iterator<Item = u64> + Clone) -> Result<Option<Kind>, Corruption> {
+    let head_for = |kind| RecordHead::new(kind, head.payload_words(), payload.clone());
     if let Some(kind) = Kind::from_number(head.kind()) {
         return if head == head_for(kind) { Ok(Some(kind)) } else { Err("a record's checksum is wrong") };
     }
@@ -43,24 +52,36 @@ fn checked_kind(head: RecordHead, payload: Payload) -> Result<Option<Kind>, Corr
     if head.kind() == 0 || has_known_checksum { Err("a record's kind is wrong") } else { Ok(None) }
 }
 
-impl<'a> Parser<'a> {
-    fn add_record(&mut self, id: RecordId, head: RecordHead, payload: Payload<'a>) -> Result<(), Corruption> {
-        match checked_kind(head, payload)? {
+fn copy(words: impl Iterator<Item = u64>, buffer: &mut Vec<Word>) -> Payload<'_> {
+    buffer.clear();
+    buffer.extend(words.map(u64::to_le_bytes));
+    Payload(buffer)
+}
+
+impl<I: Image> Parser<I> {
+    fn add_record(
+        &mut self,
+        id: RecordId,
+        head: RecordHead,
+        words: impl Iterator<Item = u64> + Clone,
+    ) -> Result<(), Corruption> {
+        let Self { header, definitions, stacks, heap, cpu, payload } = self;
+        match checked_kind(head, words.clone())? {
             None | Some(Kind::Padding) => {}
-            Some(Kind::Text) => self.definitions.add_text(payload)?,
-            Some(Kind::Mapping) => self.definitions.add_mapping(payload)?,
-            Some(Kind::Function) => self.definitions.add_function(id, payload)?,
-            Some(Kind::Stack) => self.definitions.stacks.push((id, payload)),
-            Some(Kind::Heap) => self.heap.add(&self.header, &self.definitions, payload)?,
-            Some(Kind::Cpu) => self.cpu.add(&self.header, &self.definitions, payload)?,
+            Some(Kind::Text) => definitions.add_text(copy(words, payload))?,
+            Some(Kind::Mapping) => definitions.add_mapping(copy(words, payload))?,
+            Some(Kind::Function) => definitions.add_function(id, copy(words, payload))?,
+            Some(Kind::Stack) => stacks.push(id, head.payload_words()),
+            Some(Kind::Heap) => heap.add(header, stacks, copy(words, payload))?,
+            Some(Kind::Cpu) => cpu.add(header, definitions, stacks, copy(words, payload))?,
         }
         Ok(())
     }
 
-    fn finish(self) -> Snapshot {
-        let Self { header, definitions, heap, cpu } = self;
-        let (heap, heap_stacks) = heap.finish(&header, &definitions);
-        let optional = cpu.finish(&header, &definitions).into_iter().collect();
-        Snapshot { header, heap_stacks, prefix: definitions.prefix, heap, optional }
+    fn finish(self) -> View<I> {
+        let Self { header, definitions, stacks, heap, cpu, .. } = self;
+        let (heap, heap_samples) = heap.finish(&header, &definitions, stacks);
+        let cpu = cpu.finish(&header, &definitions);
+        View { header, prefix: definitions.prefix, heap, heap_samples, cpu }
     }
 }

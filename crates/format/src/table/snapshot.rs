@@ -1,15 +1,12 @@
 //! What a table held at one moment: its header, and a profile of each kind that the program records.
 
 use super::header::Header;
-use super::layout::RecordId;
 use crate::{Profile, ProfileKind};
 
 /// Every table has a heap profile. Other kinds depend on the program's settings, so they are asked for by kind.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     pub header: Header,
-    /// The record of each heap sample's stack, in rising order. It holds until the samples are merged.
-    pub heap_stacks: Vec<RecordId>,
     /// The absolute prefix of the program's profile files.
     pub prefix: Option<Vec<u8>>,
     pub(super) heap: Profile,

@@ -5,7 +5,7 @@
 use std::fmt::Write;
 
 use crate::units::printable;
-use crate::{Mapping, Profile, Sample};
+use crate::{LocationId, Mapping, Profile};
 
 pub(super) struct Addresses<'a> {
     profile: &'a Profile,
@@ -36,8 +36,8 @@ impl<'a> Addresses<'a> {
     }
 
     /// The return address of each native frame. These formats have no room for an interpreter's frames.
-    pub(super) fn return_addresses(&self, sample: &Sample) -> impl Iterator<Item = u64> {
-        let native = sample.stack.iter().map(|&id| &self.profile[id]).filter(|location| location.address != 0);
+    pub(super) fn return_addresses(&self, stack: impl Iterator<Item = LocationId>) -> impl Iterator<Item = u64> {
+        let native = stack.map(|id| &self.profile[id]).filter(|location| location.address != 0);
         native.map(|location| {
             let shift = location.mapping.map_or(0, |mapping| self.shifts[mapping.index()]);
             location.address.wrapping_add(shift).wrapping_add(1)

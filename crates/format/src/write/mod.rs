@@ -2,9 +2,9 @@
 
 mod addresses;
 mod cpu_binary;
+mod encoding;
 mod heap;
 mod pprof;
 
 pub use cpu_binary::cpu_binary;
-pub use heap::heap;
-pub use pprof::pprof;
+pub use encoding::{Encoding, heap, pprof};

@@ -1,16 +1,18 @@
 //! Writing pprof's profile.proto, gzipped.
 
-use std::io::Write;
+use std::io::{self, Write};
 
 use flate2::{Compression, write::GzEncoder};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
 use crate::synthetic_address::stored_address;
-use crate::{Label, LabelValue, Profile, SampleType, proto};
+use crate::{Label, LabelValue, Profile, SampleType, Samples, proto};
 
-/// The bytes of a `.pb.gz` file.
-pub fn pprof(profile: &Profile) -> Vec<u8> {
+/// The compressor is slow to take many small pieces, so samples are gathered up to this size.
+const BATCH_BYTES: usize = 16 << 10;
+
+pub(super) fn write_pprof(profile: &Profile, samples: &impl Samples, out: &mut dyn Write) -> io::Result<()> {
     let comments = [profile.origin.comments(), profile.coverage.comments()].concat();
     let mut strings = Strings::new();
     let origin = &profile.origin;
@@ -28,21 +30,26 @@ pub fn pprof(profile: &Profile) -> Vec<u8> {
         ..Default::default()
     };
 
-    // Messages that follow one another are read as one, so samples go out in batches and are never all copied at once.
-    let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
-    let mut append = |part: &proto::Profile| _ = gzip.write_all(&part.encode_to_vec());
-    for batch in profile.samples.chunks(1024) {
-        let sample = batch.iter().map(|sample| proto::Sample {
-            location_id: sample.stack.iter().map(|id| u64::from(id.0) + 1).collect(),
-            value: sample.values.clone(),
-            label: sample.labels.iter().map(|label| strings.label(label)).collect(),
-        });
-        append(&proto::Profile { sample: sample.collect(), ..Default::default() });
+    // Messages that follow one another are read as one, so each sample goes out in a message of its own.
+    let mut gzip = GzEncoder::new(out, Compression::fast());
+    let mut single = proto::Profile { sample: vec![proto::Sample::default()], ..Default::default() };
+    let mut batch = Vec::new();
+    for index in 0..samples.sample_count() {
+        let sample = &mut single.sample[0];
+        sample.clear();
+        sample.location_id.extend(samples.stack(index).map(|id| u64::from(id.0) + 1));
+        sample.value.extend((0..profile.sample_types.len()).map(|column| samples.value(index, column)));
+        sample.label.extend(samples.labels(index).iter().map(|label| strings.label(label)));
+        single.encode(&mut batch)?;
+        if batch.len() >= BATCH_BYTES {
+            gzip.write_all(&batch)?;
+            batch.clear();
+        }
     }
     message.string_table = strings.table;
-    append(&message);
-    // Writing to a vector cannot fail.
-    gzip.finish().unwrap_or_default()
+    message.encode(&mut batch)?;
+    gzip.write_all(&batch)?;
+    gzip.try_finish()
 }
 
 fn mappings<'a>(profile: &'a Profile, strings: &mut Strings<'a>) -> Vec<proto::Mapping> {

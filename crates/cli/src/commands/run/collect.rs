@@ -124,7 +124,7 @@ impl Collector<'_> {
         let (mut cpu, mut heap) = (snapshot.take(ProfileKind::Cpu), snapshot.into_heap());
         if end != EndState::Running {
             self.symbolizer.symbolize(&mut heap, Detail::OwnSymbols);
-            final_profile::finish(&mut heap);
+            heap.with_samples_apart(final_profile::finish);
         }
         if self.settings.checks_leaks {
             let why =
@@ -161,7 +161,9 @@ impl Collector<'_> {
         let detail = written.heap.as_ref().map(|file| file.to_string_lossy());
         let options = summary::Options { top: self.settings.stacks_shown, ending: &ending, detail: detail.as_deref() };
         // Every location has its lines already.
-        self.messages.extend(final_profile::summarize(heap, &options, |_, _| {}));
+        let lines =
+            heap.with_samples_apart(|heap, samples| final_profile::summarize(heap, samples, &options, |_, _| {}));
+        self.messages.extend(lines);
         if let Some(file) = &written.cpu {
             let file = summary::shell_word(&file.to_string_lossy());
             self.messages.push(format!("CPU profile: run `heapprof top {file}`"));
@@ -210,7 +212,7 @@ impl Collector<'_> {
             return Ok(Written { heap: paths.first().cloned(), cpu: paths.get(heap_files).cloned() });
         }
         let paths = self.dump_files.write_final(pid, &files)?;
-        let cpu = cpu.map(|bytes| numbering::write_final_cpu(&self.dump_files, pid, &bytes)).transpose()?;
+        let cpu = cpu.map(|bytes| numbering::write_final_cpu(&self.dump_files, pid, &bytes[..])).transpose()?;
         Ok(Written { heap: paths.first().cloned(), cpu })
     }
 }

@@ -66,7 +66,7 @@ pub struct MappingInfo {
 pub fn cut_inner_frames(profile: &mut Profile) {
     if profile.kind == ProfileKind::Heap {
         cut_profiler_frames(profile);
-        cut_allocator_frames(profile);
+        profile.with_samples_apart(cut_allocator_frames);
     }
 }
 
