@@ -220,7 +220,7 @@ impl Ruby {
             let instructions = word(word(frame.iseq, 2), 1);
             let position = ((frame.pc as usize).wrapping_sub(instructions) / size_of::<Value>()).saturating_sub(1);
             let (file, line) = (self.text((self.path)(frame.iseq))?, (self.line_at)(frame.iseq, position));
-            Some(Call { name, file, line, was_called_natively: flags & flag::FINISH != 0 })
+            Some(Call { name, file: source_path(file), line, was_called_natively: flags & flag::FINISH != 0 })
         }
     }
 
@@ -263,6 +263,13 @@ impl Ruby {
             (start != 0).then(|| std::slice::from_raw_parts(start as *const u8, length))
         }
     }
+}
+
+/// The file in a path of the form `<internal:FILE>`, with which RubyGems hides its `require` from warnings. Ruby's own
+/// built-in sources, such as `<internal:kernel>`, are not files, and keep their names.
+fn source_path(path: &[u8]) -> &[u8] {
+    let inside = path.strip_prefix(b"<internal:").and_then(|rest| rest.strip_suffix(b">"));
+    inside.filter(|inside| inside.contains(&b'/')).unwrap_or(path)
 }
 
 /// # Safety
