@@ -71,7 +71,7 @@ pub(super) fn read(text: &str) -> Result<Profile, ReadError> {
         let mut stack = Vec::new();
         while let Some(below) = lines.next_if(belongs_to_sample) {
             match frame(below.text).or_else(|| frame_without_file(below)) {
-                Some(frame) => stack.push(parser.location(frame).map_err(|cause| below.error(cause))?),
+                Some(frame) => parser.push_frame(frame, &mut stack).map_err(|cause| below.error(cause))?,
                 None if below.unfinished || below.text.starts_with('\t') => return Err(below.expected(FRAME_SHAPE)),
                 // A source line, from `-F +srcline`.
                 None => {}
@@ -79,7 +79,7 @@ pub(super) fn read(text: &str) -> Result<Profile, ReadError> {
         }
         if stack.is_empty() {
             match frame(heading.rest) {
-                Some(frame) => stack.push(parser.location(frame).map_err(|cause| line.error(cause))?),
+                Some(frame) => parser.push_frame(frame, &mut stack).map_err(|cause| line.error(cause))?,
                 None if line.unfinished => return Err(line.expected("a sample with a frame")),
                 None => {}
             }
@@ -174,13 +174,32 @@ fn without_offset(symbol: &str) -> &str {
     parts.map_or(symbol, |(symbol, _)| symbol).trim()
 }
 
+/// Whether the symbol is `outer->inlined`, as Java's agents write a method and those that were inlined into it.
+/// C++ has arrows in `operator->` and in the brackets of `decltype`, and Rust has them between spaces.
+fn is_inline_chain(symbol: &str) -> bool {
+    let is_method = |part: &str| {
+        let is_balanced = part.matches('(').count() == part.matches(')').count();
+        is_balanced && !part.is_empty() && part == part.trim() && !part.ends_with("operator")
+    };
+    symbol.contains("->") && symbol.split("->").all(is_method)
+}
+
 impl<'a> Parser<'a> {
-    fn location(&mut self, (symbol, file): (&str, &str)) -> Result<LocationId, String> {
+    /// Adds the frames of one line to `stack`, innermost first.
+    fn push_frame(&mut self, (symbol, file): (&str, &str), stack: &mut Vec<LocationId>) -> Result<(), String> {
         match symbol {
             // perf prints an offset or an address here, depending on its version, so only the file is certain.
-            "" | "[unknown]" => self.builder.named(&format!("[{}]", base_name(file).trim_matches(['[', ']']))),
-            _ => self.builder.named(symbol.split_once("@@").map_or(symbol, |(name, _version)| name)),
+            "" | "[unknown]" => {
+                stack.push(self.builder.named(&format!("[{}]", base_name(file).trim_matches(['[', ']'])))?);
+            }
+            _ if is_inline_chain(symbol) => {
+                for method in symbol.rsplit("->") {
+                    stack.push(self.builder.named(method)?);
+                }
+            }
+            _ => stack.push(self.builder.named(symbol.split_once("@@").map_or(symbol, |(name, _version)| name))?),
         }
+        Ok(())
     }
 
     fn add(&mut self, heading: &Heading<'a>, stack: Vec<LocationId>) -> Result<(), String> {
