@@ -121,6 +121,14 @@ impl<'loaded> Image<'loaded> {
         self.note(b"GNU", object::elf::NT_GNU_BUILD_ID)
     }
 
+    /// What tells this build from another of the module, if it has no build id.
+    pub fn fingerprint(self) -> u64 {
+        // SAFETY: program headers have no padding.
+        let headers = unsafe { std::slice::from_raw_parts(self.headers.as_ptr().cast(), size_of_val(self.headers)) };
+        let index = self.of_type(libc::PT_GNU_EH_FRAME).next().and_then(|index| self.contents(index));
+        heapprof_symbols::fingerprint(headers, index.unwrap_or_default())
+    }
+
     pub fn note(self, name: &[u8], kind: object::elf::NoteType) -> Option<&'loaded [u8]> {
         use object::read::elf::NoteIterator;
         use object::{LittleEndian, elf};

@@ -3,6 +3,8 @@
 use std::ffi::{CStr, c_char};
 use std::io::Write;
 
+use heapprof_format::procfs::without_deleted;
+
 use super::image::Image;
 use crate::sys::{self, process};
 
@@ -12,7 +14,8 @@ pub fn path_of<'a>(image: Image, name: &'a [u8], buffer: &'a mut [u8]) -> &'a [u
     if first.start == process::auxiliary(libc::AT_SYSINFO_EHDR) {
         return b"[vdso]";
     }
-    if name.starts_with(b"/") && !name.starts_with(b"/proc/") {
+    // A path through a descriptor means nothing once that is closed, or to another process.
+    if name.starts_with(b"/") && !name.starts_with(b"/proc/") && !name.starts_with(b"/dev/fd/") {
         return name;
     }
     // The kernel knows the file, wherever the program was when it loaded it and however it was started.
@@ -23,7 +26,7 @@ pub fn path_of<'a>(image: Image, name: &'a [u8], buffer: &'a mut [u8]) -> &'a [u
         length = sys::read_link(c"/proc/self/exe", buffer).ok();
     }
     match length {
-        Some(length) => buffer[..length].strip_suffix(b" (deleted)").unwrap_or(&buffer[..length]),
+        Some(length) => without_deleted(&buffer[..length]),
         None if name.is_empty() => from_working_directory(executed_path(), buffer),
         None => from_working_directory(name, buffer),
     }

@@ -3,6 +3,7 @@
 
 pub mod cpu;
 mod heap;
+mod module_file;
 pub mod names;
 mod recorder;
 mod snapshot;

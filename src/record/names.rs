@@ -1,49 +1,69 @@
-//! Naming frames from the modules' own files. Separate debug files are left to the command.
+//! Naming frames from the modules' own files, and from the parts of their DWARF that lie in other files. Separate debug
+//! files are left to the command.
 
 use std::ffi::CString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
-use heapprof_format::{LocationId, Mapping, Profile};
-use heapprof_symbols::{Elf, Namer, locations_by_mapping};
+use heapprof_format::{LocationId, MappingId, Profile};
+use heapprof_symbols::{Elf, Namer, SplitFiles, UnusableFiles, is_file, locations_by_mapping};
+use typed_arena::Arena;
 
+use super::module_file::ModuleFile;
 use crate::base::exclusive;
 use crate::sys;
 
-/// Gives every location that it can a function from `.symtab` or `.dynsym`.
+/// Gives every location that it can a function from `.symtab` or `.dynsym`. A module whose file cannot be reached still
+/// has its `.dynsym` in memory.
 pub fn add_symbols(profile: &mut Profile) {
-    let all = (0..profile.locations.len() as u32).map(LocationId).collect();
-    let unread = with_each_file(profile, all, |namer, locations, file| namer.add_symbols(locations, file, file));
-    if unread.iter().any(|mapping| mapping.file_name().starts_with("libc.so")) {
+    let modules = by_module(profile, (0..profile.locations.len() as u32).map(LocationId));
+    let (mut namer, mut lacks_libc) = (Namer::new(profile), false);
+    for (id, locations) in modules {
+        let module = ModuleFile::of(namer.profile(), id);
+        if module.with_file(|file| namer.add_symbols(&locations, &file, &file)).is_err() {
+            lacks_libc |= module.mapping.file_name().starts_with("libc.so");
+            if let Some(loaded) = module.copy_from_memory() {
+                namer.add_exported_symbols(&locations, &loaded);
+            }
+        }
+    }
+    if lacks_libc {
         let note = "libc's file could not be read, so blocks that it keeps for itself may be counted as the program's";
         profile.coverage.notes.push(note.into());
     }
 }
 
 /// Gives `locations` their lines and inlined frames.
-pub fn add_lines(profile: &mut Profile, locations: Vec<LocationId>) {
-    with_each_file(profile, locations, |namer, locations, file| namer.add_lines(locations, file, file));
+pub fn add_lines(profile: &mut Profile, locations: Vec<LocationId>) -> UnusableFiles {
+    let modules = by_module(profile, locations.into_iter());
+    let (mut namer, mut unusable) = (Namer::new(profile), UnusableFiles::new());
+    for (id, locations) in modules {
+        let module = ModuleFile::of(namer.profile(), id);
+        let path = Path::new(&module.mapping.path);
+        let outcome = module.with_file(|file| add_lines_from(file, path, &mut namer, &locations));
+        unusable.extend(outcome.err().map(|cause| (id, cause)));
+    }
+    unusable
 }
 
-/// Calls `name` with each module's file and the locations in it. Returns the mappings whose files are gone, or are no
-/// longer the ones that were loaded.
-fn with_each_file(
-    profile: &mut Profile,
-    locations: Vec<LocationId>,
-    mut name: impl FnMut(&mut Namer, &[LocationId], &Elf),
-) -> Vec<Mapping> {
-    let groups = locations_by_mapping(profile, locations.into_iter());
-    let (mut namer, mut unread) = (Namer::new(profile), Vec::new());
-    for (index, locations) in groups.iter().enumerate().filter(|(_, locations)| !locations.is_empty()) {
-        let mapping = namer.profile().mappings[index].clone();
-        // The kernel still has the executable after it was replaced or deleted.
-        let paths = [mapping.path.as_str()].into_iter().chain((index == 0).then_some("/proc/self/exe"));
-        let named = paths.into_iter().find_map(|path| {
-            exclusive::owning(sys::map_file(&CString::new(path).ok()?).ok()?, |bytes| {
-                let elf = Elf::parse(bytes).ok().filter(|elf| elf.build_id() == mapping.build_id)?;
-                name(&mut namer, locations, &elf);
-                Some(())
-            })
+fn add_lines_from(file: Elf, path: &Path, namer: &mut Namer, locations: &[LocationId]) {
+    exclusive::owning(Arena::new(), |mapped| {
+        let map = |path: &Path| {
+            let bytes = sys::map_file(&CString::new(path.as_os_str().as_bytes()).ok()?).ok()?;
+            Some(&mapped.alloc(bytes)[..])
+        };
+        let supplement = file.supplement_link().and_then(|(name, id)| {
+            Elf::parse(map(&path.parent()?.join(name))?).ok().filter(|supplement| supplement.supplement_id() == id)
         });
-        unread.extend(named.is_none().then_some(mapping));
-    }
-    unread
+        let file = file.with_supplement(supplement);
+        let split_files = SplitFiles { module_paths: &[PathBuf::from(path)], map: &map };
+        // Where a part of the DWARF is missing, the frame keeps its name, and the command says why it has no line.
+        _ = namer.add_lines(locations, &file, &file, &split_files);
+    });
+}
+
+/// Groups the locations by their mappings, leaving out those that are of no file.
+fn by_module(profile: &Profile, locations: impl Iterator<Item = LocationId>) -> Vec<(MappingId, Vec<LocationId>)> {
+    let groups = (0..).map(MappingId).zip(locations_by_mapping(profile, locations));
+    groups.filter(|(id, locations)| !locations.is_empty() && is_file(&profile[*id])).collect()
 }

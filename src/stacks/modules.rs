@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use bytemuck::Zeroable;
 use heapprof_format::table::layout::{Frame, Kind, string_words};
+use heapprof_format::{Mapping, MappingId, Profile};
 
 use super::eh_frame::RuleFinder;
 use super::{cache, interpreter};
@@ -40,6 +41,8 @@ struct Segment {
     link_map: usize,
     /// Where the build id begins in the history's text, where the path does, and where that ends.
     text: [usize; 3],
+    /// This is zero for a module that has a build id.
+    fingerprint: u64,
     number: u16,
     is_loaded: bool,
 }
@@ -52,6 +55,14 @@ struct History {
     finder: RuleFinder<'static>,
     /// The index of the segment that was asked for last.
     recent: usize,
+}
+
+/// What the history knows of a mapping beyond its record.
+#[derive(Clone, Copy)]
+pub struct Details {
+    pub is_loaded: bool,
+    /// This is zero for a module that has a build id.
+    pub fingerprint: u64,
 }
 
 pub enum Answer {
@@ -116,6 +127,22 @@ pub fn look_up(address: usize, table: &SharedTable, guard: &Guard) -> Answer {
 pub fn image_at(address: usize, guard: &Guard) -> Option<ImageAddress> {
     let link_map = link_map::module_at(address).map_or(0, |module| module.link_map());
     HISTORY.lock(guard)?.segment_at(address, link_map).map(|(image, _)| image)
+}
+
+/// Looks up a mapping of a profile that was read from this process's table.
+pub fn details_of(profile: &Profile, id: MappingId, guard: &Guard) -> Option<Details> {
+    // A profile's paths are text, in which bytes that are not UTF-8 were replaced. ASCII never is.
+    let is_at = |start: u64, path: &[u8]| {
+        start == profile[id].start
+            && path.iter().copied().filter(u8::is_ascii).eq(profile[id].path.bytes().filter(u8::is_ascii))
+    };
+    // Several builds may have been loaded from one path to one address. The table has them in the history's order.
+    let is_namesake = |other: &&Mapping| is_at(other.start, other.path.as_bytes());
+    let earlier = profile.mappings[..id.index()].iter().filter(is_namesake).count();
+    let history = HISTORY.lock(guard)?;
+    let recorded = history.segments.iter().filter(|segment| segment.number < UNRECORDED);
+    let segment = recorded.filter(|segment| is_at(segment.start as u64, history.texts(segment).1)).nth(earlier)?;
+    Some(Details { is_loaded: segment.is_loaded, fingerprint: segment.fingerprint })
 }
 
 /// This is called for each free of a watched address. The loader frees a module's link map after unmapping it, and
@@ -187,6 +214,7 @@ impl History {
     fn add(&mut self, image: Image, name: &[u8], table: &SharedTable, guard: &Guard) -> Option<()> {
         interpreter::notice(image, table, guard);
         let build_id = image.build_id().unwrap_or_default();
+        let fingerprint = if build_id.is_empty() { image.fingerprint() } else { 0 };
         let path = loader::path_of(image, name, &mut self.path_buffer);
         let (start, path_length) = (self.text.append(build_id)?.start, self.text.append(path)?.len());
         let text = [start, start + build_id.len(), start + build_id.len() + path_length];
@@ -202,6 +230,7 @@ impl History {
                 file_offset,
                 link_map,
                 text,
+                fingerprint,
                 number: 0,
                 is_loaded: true,
             };
@@ -216,7 +245,7 @@ impl History {
     /// Numbers a segment and records it. Returns false if the same file was here before. It then has its old number,
     /// and so do its stacks.
     fn add_segment(&mut self, mut segment: Segment, table: &SharedTable, guard: &Guard) -> Option<bool> {
-        let place = |segment: &Segment| (segment.start, segment.limit, segment.file_offset);
+        let place = |segment: &Segment| (segment.start, segment.limit, segment.file_offset, segment.fingerprint);
         let is_same = |old: &Segment| place(old) == place(&segment) && self.texts(old) == self.texts(&segment);
         if let Some(index) = self.segments.iter().position(is_same) {
             let old = &mut self.segments[index];

@@ -6,6 +6,7 @@
 mod call;
 mod errno;
 mod file;
+mod memory_reader;
 pub mod own_memory;
 mod pages;
 pub mod process;
@@ -17,6 +18,7 @@ pub mod signals;
 pub use call::call;
 pub use errno::{Errno, Result, errno, keeping_errno, set_errno};
 pub use file::{Fd, Identity, exists, link, make_folder, read_link, rename, status_at, unlink};
+pub use memory_reader::MemoryReader;
 pub use pages::{
     PageVec, Pages, is_known_unreadable, is_readable, map_anonymous, map_file, map_shared, map_shared_over, unmap,
 };

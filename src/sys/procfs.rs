@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use super::{Fd, Result, status_at};
+use super::{Fd, Result, call, status_at};
 use crate::arch::PAGE;
 
 pub fn resident_bytes() -> Option<u64> {
@@ -48,6 +48,44 @@ impl Lines {
             self.unread = 0..self.file.read(&mut self.buffer)?;
             if self.unread.is_empty() {
                 return Ok(None);
+            }
+        }
+    }
+}
+
+/// The entries of a folder whose names are numbers, such as threads or descriptors.
+pub struct NumberedEntries<'a> {
+    folder: &'a Fd,
+    buffer: [u8; PAGE],
+    /// The part of the buffer that has not been looked at.
+    unread: std::ops::Range<usize>,
+}
+
+impl<'a> NumberedEntries<'a> {
+    /// Lists the folder from its start.
+    pub fn of(folder: &'a Fd) -> Result<Self> {
+        // SAFETY: lseek takes no pointers.
+        unsafe { call(libc::SYS_lseek, [folder.number() as usize, 0, libc::SEEK_SET as usize]) }?;
+        Ok(Self { folder, buffer: [0; _], unread: 0..0 })
+    }
+
+    /// Returns `None` at the end of the folder.
+    pub fn next(&mut self) -> Result<Option<u32>> {
+        const LENGTH: usize = std::mem::offset_of!(libc::dirent64, d_reclen);
+        const NAME: usize = std::mem::offset_of!(libc::dirent64, d_name);
+        loop {
+            if self.unread.is_empty() {
+                let arguments = [self.folder.number() as usize, self.buffer.as_mut_ptr() as usize, self.buffer.len()];
+                // SAFETY: the kernel writes no more than the buffer's length.
+                self.unread = 0..unsafe { call(libc::SYS_getdents64, arguments) }?;
+            }
+            let entry = &self.buffer[self.unread.clone()];
+            let Some(name) = entry.get(NAME..) else { return Ok(None) };
+            self.unread.start += usize::from(u16::from_ne_bytes([entry[LENGTH], entry[LENGTH + 1]]));
+            if let Some(number) =
+                CStr::from_bytes_until_nul(name).ok().and_then(|name| name.to_str().ok()?.parse().ok())
+            {
+                return Ok(Some(number));
             }
         }
     }

@@ -49,6 +49,11 @@ impl<'a> MapsLine<'a> {
     }
 }
 
+/// A path from `/proc`, without the mark that the kernel adds once the file has been removed.
+pub fn without_deleted(path: &[u8]) -> &[u8] {
+    path.strip_suffix(b" (deleted)").unwrap_or(path)
+}
+
 /// The `stat` file of a process or a thread.
 ///
 /// The text may have been cut short by a small buffer. A method returns `None` unless its field is there in full.

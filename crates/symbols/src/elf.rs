@@ -1,11 +1,18 @@
 //! One ELF file: its build id, its layout and its symbol tables.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use gimli::Reader as _;
 use heapprof_format::Mapping;
 use object::elf;
-use object::read::elf::{ElfFile64, ProgramHeader, Sym};
+use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{LittleEndian, Object, ObjectSection};
 
-use crate::libc_internals;
+use crate::{fingerprint, libc_internals, symbol_table};
+
+pub(crate) const PAGE: u64 = 4096;
 
 /// The bytes are not a 64-bit little-endian ELF file.
 #[derive(Debug)]
@@ -27,14 +34,43 @@ impl<'data> Elf<'data> {
         hexadecimal(self.file.build_id().ok().flatten().unwrap_or_default())
     }
 
+    pub fn fingerprint(&self) -> u64 {
+        let segments = self.file.elf_program_headers();
+        let index = segments.iter().find(|segment| segment.p_type(LittleEndian) == elf::PT_GNU_EH_FRAME);
+        let index = index.and_then(|index| index.data(LittleEndian, self.file.data()).ok());
+        fingerprint(object::pod::bytes_of_slice(segments), index.unwrap_or_default())
+    }
+
     /// The name and CRC-32 of the separate debug file.
     pub fn debug_link(&self) -> Option<(&'data [u8], u32)> {
         self.file.gnu_debuglink().ok().flatten()
     }
 
-    /// The path and build id of the supplementary DWARF file.
-    pub fn supplement_link(&self) -> Option<(&'data [u8], String)> {
-        self.file.gnu_debugaltlink().ok().flatten().map(|(path, build_id)| (path, hexadecimal(build_id)))
+    /// The path of the supplementary DWARF file, and its [`Self::supplement_id`].
+    pub fn supplement_link(&self) -> Option<(&'data Path, String)> {
+        let standard = || self.debug_sup().filter(|(path, _)| !path.is_empty());
+        let (path, id) = self.file.gnu_debugaltlink().ok().flatten().or_else(standard)?;
+        Some((Path::new(OsStr::from_bytes(path)), hexadecimal(id)))
+    }
+
+    /// What other files know this supplementary file by: its checksum in DWARF 5, and its build id before that.
+    pub fn supplement_id(&self) -> String {
+        self.debug_sup().map_or_else(|| self.build_id(), |(_, checksum)| hexadecimal(checksum))
+    }
+
+    /// The path and the checksum in `.debug_sup`. The path is empty in the supplementary file itself.
+    fn debug_sup(&self) -> Option<(&'data [u8], &'data [u8])> {
+        const VERSION_AND_FLAG_BYTES: usize = 3;
+        let section = self.file.section_by_name(".debug_sup")?.data().ok()?;
+        let mut rest = gimli::EndianSlice::new(section.get(VERSION_AND_FLAG_BYTES..)?, gimli::LittleEndian);
+        let path = rest.read_null_terminated_slice().ok()?;
+        let checksum_length = rest.read_uleb128().ok()?;
+        Some((path.slice(), rest.slice().get(..checksum_length as usize)?))
+    }
+
+    /// MiniDebugInfo: an ELF file with the symbols that were stripped from this one, compressed with xz.
+    pub fn mini_debug_info(&self) -> Option<&'data [u8]> {
+        self.file.section_by_name(".gnu_debugdata")?.data().ok()
     }
 
     pub fn with_supplement(self, supplement: Option<Self>) -> Self {
@@ -70,13 +106,11 @@ impl<'data> Elf<'data> {
 
     /// The address that symbols and DWARF use for `address` of `mapping`. `has_code` is [`Self::has_code`].
     pub(crate) fn address_in(&self, mapping: &Mapping, address: u64, has_code: bool) -> Option<u64> {
-        const PAGE: u64 = 4096;
         if has_code {
             return self.address_of(mapping.offset_of(address));
         }
         // A debug file's offsets mean nothing, so the segment is known by its size: it must be the only one that fits.
-        let pages = |range: &Mapping| range.limit.div_ceil(PAGE).wrapping_sub(range.start / PAGE);
-        let mut fitting = self.code_mappings().filter(|segment| pages(segment) == pages(mapping));
+        let mut fitting = self.code_mappings().filter(|segment| page_count(segment) == page_count(mapping));
         let (Some(segment), None) = (fitting.next(), fitting.next()) else { return None };
         Some(address.wrapping_sub(mapping.start / PAGE * PAGE).wrapping_add(segment.start / PAGE * PAGE))
     }
@@ -94,60 +128,23 @@ impl<'data> Elf<'data> {
         })
     }
 
-    /// The symbol that covers each of the sorted `addresses`, in one pass over `.symtab` and `.dynsym`.
-    ///
-    /// The nearest symbol below an address is not enough: in a stripped file it is usually another function's.
+    /// The symbol that covers each of the sorted `addresses`, from `.symtab` and `.dynsym`.
     pub fn symbols_at(&self, addresses: &[u64]) -> Vec<Option<&'data [u8]>> {
-        let listed = self.listed_symbols_at(addresses);
+        let tables = [self.file.elf_symbol_table(), self.file.elf_dynamic_symbol_table()];
+        let listed = symbol_table::symbols_at(&tables.map(|table| (table.symbols(), table.strings())), addresses);
         let internals = if listed.contains(&None) { libc_internals::find(&self.file) } else { Vec::new() };
         let internal_at = |address| {
             let (name, _) = internals.iter().find(|(_, range)| range.contains(address))?;
             Some(name.as_bytes())
         };
-        let name = |(symbol, address): (Option<Candidate<'data>>, _)| match symbol {
-            Some(symbol) => Some(symbol.name),
-            None => internal_at(address),
-        };
-        listed.into_iter().zip(addresses).map(name).collect()
-    }
-
-    fn listed_symbols_at(&self, addresses: &[u64]) -> Vec<Option<Candidate<'data>>> {
-        let mut best = vec![None; addresses.len()];
-        for table in [self.file.elf_symbol_table(), self.file.elf_dynamic_symbol_table()] {
-            for symbol in table.iter() {
-                let is_code = [elf::STT_FUNC, elf::STT_GNU_IFUNC, elf::STT_NOTYPE].contains(&symbol.st_type());
-                if !is_code || symbol.is_undefined(LittleEndian) {
-                    continue;
-                }
-                let (start, size) = (symbol.st_value(LittleEndian), symbol.st_size(LittleEndian));
-                let first = addresses.partition_point(|&address| address < start);
-                let covered = addresses[first..].iter().take_while(|&&address| address - start < size).count();
-                if covered == 0 {
-                    continue;
-                }
-                let Ok(name @ [_, ..]) = symbol.name(LittleEndian, table.strings()) else { continue };
-                let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
-                let candidate = Candidate { size, is_local: symbol.is_local(), underscores, length: name.len(), name };
-                for best in &mut best[first..first + covered] {
-                    *best = Some(best.map_or(candidate, |best| candidate.min(best)));
-                }
-            }
-        }
-        best
+        listed.into_iter().zip(addresses).map(|(symbol, address)| symbol.or_else(|| internal_at(address))).collect()
     }
 }
 
-/// A symbol that covers an address. The least one wins, so the fields are in order of importance: the tightest fit
-/// comes first, and among aliases the public one, which is what the programmer called.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Candidate<'data> {
-    size: u64,
-    is_local: bool,
-    underscores: usize,
-    length: usize,
-    name: &'data [u8],
+fn page_count(range: &Mapping) -> u64 {
+    range.limit.div_ceil(PAGE).wrapping_sub(range.start / PAGE)
 }
 
-fn hexadecimal(bytes: &[u8]) -> String {
+pub(crate) fn hexadecimal(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -5,6 +5,7 @@
 use heapprof_format::{LocationId, Profile, Samples, summary};
 
 use crate::allocator_frames::cut_allocator_frames;
+use crate::missing_names::{self, UnusableFiles};
 use crate::runtime_blocks::exclude_runtime_blocks;
 
 /// Makes each stack begin at the allocator's caller, and takes the runtime's own blocks out of the in-use figures.
@@ -21,14 +22,18 @@ pub fn finish(profile: &mut Profile, samples: &mut impl Samples) {
 /// Returns the lines of the leak summary of a finished profile.
 ///
 /// Reading DWARF is slow, so `add_lines` is asked for the source lines of only those locations that will be printed.
+/// It returns the files that it could not use, so that the summary can say why names are missing.
 pub fn summarize(
     profile: &mut Profile,
     samples: &mut impl Samples,
     options: &summary::Options,
-    add_lines: impl FnOnce(&mut Profile, Vec<LocationId>),
+    add_lines: impl FnOnce(&mut Profile, Vec<LocationId>) -> UnusableFiles,
 ) -> Vec<String> {
     let printed = summary::printed_locations(profile, samples, options.top);
-    add_lines(profile, printed);
+    let unusable = add_lines(profile, printed.clone());
+    // The profile has been written by now, without these notes: its reader may well find the names.
+    let notes = missing_names::explain(profile, &printed, &unusable);
+    profile.coverage.notes.extend(notes);
     // The lines may have revealed frames of the allocator that were inlined into its caller.
     cut_allocator_frames(profile, samples);
     summary::lines(profile, samples, options)

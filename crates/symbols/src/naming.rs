@@ -4,8 +4,9 @@ use heapprof_format::{Function, FunctionIndex, Line, LocationId, Profile};
 use rustc_hash::FxHashMap;
 
 use crate::allocator_frames::is_rust_allocator;
-use crate::dwarf::{self, SourceFrame};
-use crate::{Elf, demangle};
+use crate::demangle::is_mangled;
+use crate::dwarf::{self, DwarfIsElsewhere, SourceFrame};
+use crate::{Elf, LoadedModule, SplitFiles, demangle};
 
 /// Groups `locations` by mapping, without repeats. The result has one entry for each of the profile's mappings.
 pub fn locations_by_mapping(profile: &Profile, locations: impl Iterator<Item = LocationId>) -> Vec<Vec<LocationId>> {
@@ -41,10 +42,24 @@ impl<'a> Namer<'a> {
 
     /// Gives a function from the symbol tables to each of `locations` that has none.
     pub fn add_symbols(&mut self, locations: &[LocationId], code: &Elf, source: &Elf) {
-        let unnamed = locations.iter().copied().filter(|&id| self.profile[id].lines.is_empty());
-        let (addresses, locations) = self.sorted_addresses(unnamed, code);
+        let (addresses, locations) = self.addresses_in(code, self.unnamed(locations));
+        self.set_symbols(locations, source.symbols_at(&addresses));
+    }
+
+    /// Like [`Self::add_symbols`], for a module whose file cannot be reached.
+    pub fn add_exported_symbols(&mut self, locations: &[LocationId], module: &LoadedModule) {
+        let with_address = |id: LocationId| (self.profile[id].address.wrapping_sub(module.bias), id);
+        let (addresses, locations) = sort_by_address(self.unnamed(locations).map(with_address));
+        self.set_symbols(locations, module.symbols_at(&addresses));
+    }
+
+    fn unnamed(&self, locations: &[LocationId]) -> impl Iterator<Item = LocationId> {
+        locations.iter().copied().filter(|&id| self.profile[id].lines.is_empty())
+    }
+
+    fn set_symbols(&mut self, locations: Vec<LocationId>, symbols: Vec<Option<&[u8]>>) {
         let mut seen = FxHashMap::default();
-        for (id, symbol) in locations.into_iter().zip(source.symbols_at(&addresses)) {
+        for (id, symbol) in locations.into_iter().zip(symbols) {
             let Some(symbol) = symbol else { continue };
             let function = *seen.entry(symbol).or_insert_with(|| {
                 let system_name = String::from_utf8_lossy(symbol).into_owned();
@@ -56,13 +71,23 @@ impl<'a> Namer<'a> {
     }
 
     /// Gives files, lines and inlined frames to those of `locations` that DWARF covers. Add the symbols first.
-    pub fn add_lines(&mut self, locations: &[LocationId], code: &Elf, source: &Elf) {
+    ///
+    /// Fails if a missing file left some of them without lines. The others still get theirs.
+    pub fn add_lines(
+        &mut self,
+        locations: &[LocationId],
+        code: &Elf,
+        source: &Elf,
+        split_files: &SplitFiles,
+    ) -> Result<(), DwarfIsElsewhere> {
+        let mut outcome = Ok(());
         if !source.has_dwarf() || locations.is_empty() {
-            return;
+            return outcome;
         }
-        let (addresses, locations) = self.sorted_addresses(locations.iter().copied(), code);
+        let (addresses, locations) = self.addresses_in(code, locations.iter().copied());
         let mut names = FxHashMap::<String, String>::default();
-        for (id, mut frames) in locations.into_iter().zip(dwarf::frames_at(source, &addresses)) {
+        for (id, frames) in locations.into_iter().zip(dwarf::frames_at(source, split_files, &addresses)) {
+            let mut frames = frames.map_err(|error| outcome = Err(error)).unwrap_or_default();
             if let (Some(outermost), Some(function)) = (frames.last_mut(), self.profile.outer_function(id)) {
                 prefer_fuller_symbol(outermost, &function.system_name);
             }
@@ -78,19 +103,24 @@ impl<'a> Namer<'a> {
             };
             self.profile[id].lines = frames.into_iter().map(line).collect();
         }
+        outcome
     }
 
     /// The addresses that `code` has for `locations`, sorted, and the locations in the same order.
-    fn sorted_addresses(&self, locations: impl Iterator<Item = LocationId>, code: &Elf) -> (Vec<u64>, Vec<LocationId>) {
+    fn addresses_in(&self, code: &Elf, locations: impl Iterator<Item = LocationId>) -> (Vec<u64>, Vec<LocationId>) {
         let has_code = code.has_code();
         let with_address = |id| {
             let mapping = self.profile.mapping_of(id)?;
             Some((code.address_in(mapping, self.profile[id].address, has_code)?, id))
         };
-        let mut pairs: Vec<_> = locations.filter_map(with_address).collect();
-        pairs.sort_unstable();
-        pairs.into_iter().unzip()
+        sort_by_address(locations.filter_map(with_address))
     }
+}
+
+fn sort_by_address(pairs: impl Iterator<Item = (u64, LocationId)>) -> (Vec<u64>, Vec<LocationId>) {
+    let mut pairs: Vec<_> = pairs.collect();
+    pairs.sort_unstable();
+    pairs.into_iter().unzip()
 }
 
 /// DWARF leaves out the scope of a function with internal linkage, which its `symbol` from the symbol table has.
@@ -106,8 +136,4 @@ fn drop_rust_allocator_frames(frames: &mut Vec<SourceFrame>) {
     let inlined = &frames[..frames.len().saturating_sub(1)];
     let count = inlined.iter().take_while(|frame| is_rust_allocator(&demangle(&frame.symbol))).count();
     frames.drain(..count);
-}
-
-fn is_mangled(symbol: &str) -> bool {
-    symbol.starts_with("_Z") || symbol.starts_with("_R")
 }

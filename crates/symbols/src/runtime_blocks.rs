@@ -2,7 +2,7 @@
 //!
 //! They are known by their stacks. Distributions strip these libraries, so the rules use exported names only.
 
-use heapprof_format::{LocationId, Profile, Samples, types};
+use heapprof_format::{LocationId, Mapping, Profile, Samples, types};
 
 /// Functions of libc and libstdc++ that keep what they allocate, and never hand it to the caller to free.
 #[rustfmt::skip]
@@ -62,6 +62,11 @@ pub fn runtime_samples(profile: &Profile, samples: &impl Samples) -> Vec<bool> {
         owners.find(|&owner| owner != Owner::Caller) == Some(Owner::Runtime)
     };
     (0..samples.sample_count()).map(is_runtime).collect()
+}
+
+/// Whether the mapping is of the loader, or of the C or C++ runtime.
+pub fn is_runtime_library(mapping: &Mapping) -> bool {
+    LOADERS.iter().chain(RUNTIME_LIBRARIES).any(|prefix| mapping.file_name().starts_with(prefix))
 }
 
 fn owner(profile: &Profile, location: LocationId) -> Owner {

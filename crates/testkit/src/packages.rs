@@ -26,7 +26,7 @@ const fn programs(name: &'static str, programs: &'static [&'static str]) -> Pack
     Package { name, programs, libraries: &[] }
 }
 
-const PACKAGES: [Package; 25] = [
+const PACKAGES: [Package; 27] = [
     Package { name: "libgoogle-perftools-dev", programs: &[], libraries: &["tcmalloc", "profiler"] },
     Package { name: "libjemalloc-dev", programs: &["jeprof"], libraries: &["jemalloc"] },
     Package { name: "libmimalloc-dev", programs: &[], libraries: &["mimalloc"] },
@@ -42,6 +42,7 @@ const PACKAGES: [Package; 25] = [
     programs("graphviz", &["dot"]),
     programs("linux-perf", &["perf"]),
     programs("lld", &["ld.lld"]),
+    programs("llvm", &["llvm-dwp"]),
     programs("nginx-light", &["/usr/sbin/nginx"]),
     programs("nodejs", &["node"]),
     programs("python3", &["/usr/bin/python3"]),
@@ -52,6 +53,7 @@ const PACKAGES: [Package; 25] = [
     programs("sqlite3", &["sqlite3"]),
     programs("tmux", &["tmux"]),
     programs("valgrind", &["valgrind"]),
+    programs("xz-utils", &["xz"]),
 ];
 
 thread_local! {

@@ -1,11 +1,11 @@
 //! The kernel's list of this process's threads.
 
-use std::ffi::CStr;
 use std::io::Write;
 
 use heapprof_format::procfs::Stat;
 
 use crate::leak_check::obstacle::Obstacle;
+use crate::sys::procfs::NumberedEntries;
 use crate::sys::{self, Fd, process};
 
 pub struct Tasks {
@@ -35,24 +35,11 @@ impl Tasks {
     }
 
     pub fn each(&self, mut visit: impl FnMut(u32) -> Result<(), Obstacle>) -> Result<(), Obstacle> {
-        const LENGTH: usize = std::mem::offset_of!(libc::dirent64, d_reclen);
-        const NAME: usize = std::mem::offset_of!(libc::dirent64, d_name);
-        let (folder, mut buffer) = (self.folder.number() as usize, [0u8; 4096]);
-        // SAFETY: lseek takes no pointers.
-        unsafe { sys::call(libc::SYS_lseek, [folder, 0, libc::SEEK_SET as usize]) }.map_err(|_| Obstacle::NoProc)?;
-        loop {
-            // SAFETY: the kernel writes no more than the buffer's length.
-            let read = unsafe { sys::call(libc::SYS_getdents64, [folder, buffer.as_mut_ptr() as usize, buffer.len()]) };
-            let mut entries = &buffer[..read.map_err(|_| Obstacle::NoProc)?];
-            if entries.is_empty() {
-                return Ok(());
-            }
-            while let Some(name) = entries.get(NAME..) {
-                let id = CStr::from_bytes_until_nul(name).ok().and_then(|name| name.to_str().ok()?.parse().ok());
-                id.map_or(Ok(()), &mut visit)?;
-                entries = &entries[usize::from(u16::from_ne_bytes([entries[LENGTH], entries[LENGTH + 1]]))..];
-            }
+        let mut threads = NumberedEntries::of(&self.folder).map_err(|_| Obstacle::NoProc)?;
+        while let Some(id) = threads.next().map_err(|_| Obstacle::NoProc)? {
+            visit(id)?;
         }
+        Ok(())
     }
 
     /// Returns false for a thread that has ended, and for the kernel's own workers.

@@ -3,3 +3,4 @@
 pub mod child;
 pub mod library;
 pub mod live;
+pub mod mapped;

@@ -13,7 +13,7 @@ use heapprof_format::table::layout::State;
 use heapprof_format::table::{self, Snapshot};
 use heapprof_format::{LeakCheckShortfall, Profile, ProfileKind, numbering, read, summary, write};
 use heapprof_settings::Settings;
-use heapprof_symbols::final_profile;
+use heapprof_symbols::{UnusableFiles, final_profile};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::absence::Remains;
@@ -22,7 +22,7 @@ use super::profiled::{EndState, ProfiledProcess};
 use crate::process::live::Process;
 use crate::profiles::dump_files::DumpFiles;
 use crate::profiles::source::{DumpName, Source};
-use crate::profiles::symbolize::{Detail, Symbolizer};
+use crate::profiles::symbolize::{Detail, SeenModule, Symbolizer};
 use crate::util::output::say;
 use crate::util::progress::Progress;
 use crate::util::time::now;
@@ -63,6 +63,7 @@ pub fn collect(
     destination: &Destination,
     settings: &Settings,
     outcome: &WaitOutcome,
+    modules: Vec<SeenModule>,
 ) -> Result<(Vec<ProfiledProcess>, Remains)> {
     let mut files = destination.new_files()?;
     // Tables come last, so that it is known by then which processes wrote their own final profiles.
@@ -70,6 +71,7 @@ pub fn collect(
     let (dump_files, mut symbolizer) = (DumpFiles::under(&destination.prefix()), Symbolizer::default());
     // The warnings are dropped: whoever reads the profiles is told about missing symbols then.
     symbolizer.keep_warnings();
+    symbolizer.look_among(modules);
     let (finished, messages, remains) = Default::default();
     let mut collector =
         Collector { destination, settings, outcome, dump_files, symbolizer, finished, messages, remains };
@@ -131,9 +133,10 @@ impl Collector<'_> {
                 if end == EndState::Exited { "the process left no result" } else { "that takes a process that exits" };
             heap.coverage.leak_check = Some(LeakCheckShortfall::NoResult(why.into()));
         }
-        for profile in cpu.iter_mut().chain([&mut heap]) {
-            self.symbolizer.symbolize(profile, Detail::Lines);
+        if let Some(cpu) = &mut cpu {
+            self.symbolizer.symbolize(cpu, Detail::Lines);
         }
+        let unusable = self.symbolizer.symbolize(&mut heap, Detail::Lines);
 
         let written = match self.write(pid, end, &heap, cpu.as_ref()) {
             Ok(written) => {
@@ -149,20 +152,20 @@ impl Collector<'_> {
         };
         let has_printed = state == State::Exited && end == EndState::Exited;
         if pid == self.outcome.first && !has_printed && self.settings.prints_summary {
-            self.summarize(&mut heap, end, &written);
+            self.summarize(&mut heap, end, &written, unusable);
             let warnings = cpu.iter().flat_map(|cpu| cpu.coverage.warnings());
             self.messages.extend(warnings.map(|warning| format!("CPU profile: {warning}")));
         }
         Ok(Some(ProfiledProcess::of(&heap, pid, end, written.heap)))
     }
 
-    fn summarize(&mut self, heap: &mut Profile, end: EndState, written: &Written) {
+    fn summarize(&mut self, heap: &mut Profile, end: EndState, written: &Written, unusable: UnusableFiles) {
         let ending = end.phrase();
         let detail = written.heap.as_ref().map(|file| file.to_string_lossy());
         let options = summary::Options { top: self.settings.stacks_shown, ending: &ending, detail: detail.as_deref() };
         // Every location has its lines already.
         let lines =
-            heap.with_samples_apart(|heap, samples| final_profile::summarize(heap, samples, &options, |_, _| {}));
+            heap.with_samples_apart(|heap, samples| final_profile::summarize(heap, samples, &options, |_, _| unusable));
         self.messages.extend(lines);
         if let Some(file) = &written.cpu {
             let file = summary::shell_word(&file.to_string_lossy());

@@ -4,6 +4,7 @@ mod absence;
 mod collect;
 mod daemons;
 mod destination;
+mod keeper;
 mod leak_gate;
 mod listing;
 mod profile_conf;
@@ -26,6 +27,7 @@ use self::absence::Remains;
 use self::collect::{WaitOutcome, collect};
 use self::daemons::{adopt_orphans, wait_for_daemons};
 use self::destination::Destination;
+use self::keeper::Keeper;
 use self::listing::listing;
 use self::profile_conf::ProfileConf;
 use self::profiled::ProfiledProcess;
@@ -71,11 +73,14 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         command.env("LD_PRELOAD", preload_list(&library));
     }
 
+    let mut keeper =
+        Keeper::prepare(target::executable(&arguments.command[0]).as_deref(), &destination.absolute_folder());
     adopt_orphans();
     let mut children = match Children::start(&mut command) {
         Ok(children) => children,
         Err(status) => return Ok(status),
     };
+    keeper.start();
     let mut statuses = FxHashMap::default();
     let mut record_status = |child: Ended| _ = statuses.insert(child.pid, child.status);
     let first = children.wait_for_first(&mut record_status)?;
@@ -84,7 +89,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 
     let outcome = WaitOutcome { first: first.pid, statuses, all_ended };
     // The command's status matters more than our trouble with its profiles.
-    let (processes, remains) = collect(&destination, &settings, &outcome)
+    let (processes, remains) = collect(&destination, &settings, &outcome, keeper.finish())
         .inspect_err(|error| say(format_args!("{error:#}")))
         .unwrap_or((Vec::new(), Remains::Unreadable));
     let expects_profile = obstacle.is_none() && settings.is_enabled && settings.writes_final;

@@ -45,13 +45,16 @@ impl fmt::Display for Obstacle {
     }
 }
 
-/// If `program` cannot be profiled, returns the file that would run and the reason. For a script, that file is its
-/// interpreter.
-pub fn obstacle(program: &OsStr) -> Option<(PathBuf, Obstacle)> {
+/// The file that the kernel would run for `program`. For a script, that is its interpreter.
+pub fn executable(program: &OsStr) -> Option<PathBuf> {
     // A script's interpreter may be a script too. The kernel follows a chain of this many files.
     const NESTING: usize = 5;
-    let chain = std::iter::successors(find(program), |script| interpreter_of(script));
-    let path = chain.take(NESTING).last()?;
+    std::iter::successors(find(program), |script| interpreter_of(script)).take(NESTING).last()
+}
+
+/// If `program` cannot be profiled, returns its [`executable`] and the reason.
+pub fn obstacle(program: &OsStr) -> Option<(PathBuf, Obstacle)> {
+    let path = executable(program)?;
     let obstacle = privilege(&path).or_else(|| linkage(&path))?;
     Some((path, obstacle))
 }

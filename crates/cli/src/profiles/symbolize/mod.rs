@@ -4,19 +4,27 @@
 
 mod debuginfod;
 mod elf_file;
+mod problem;
 mod search;
+mod seen;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use heapprof_format::{LocationId, Mapping, MappingId, Profile, ProfileKind};
-use heapprof_symbols::{Namer, cut_allocator_frames, cut_profiler_frames, is_another_build, locations_by_mapping};
+use heapprof_symbols::{
+    DwarfIsElsewhere, Namer, SplitFiles, UnusableFiles, cut_allocator_frames, cut_profiler_frames, demangle_leftovers,
+    is_another_build, is_file, is_runtime_library, locations_by_mapping,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
+use typed_arena::Arena;
 
 use self::elf_file::ElfFile;
-use self::search::{Module, Problem, Search};
+use self::problem::Problem;
+use self::search::{Module, NotFound, Search};
+pub use self::seen::{SeenModule, SeenSource};
 use crate::util::output::warn;
 use crate::util::progress::Progress;
 
@@ -47,11 +55,21 @@ pub struct SearchPaths {
 #[derive(Default)]
 pub struct Symbolizer {
     search: Search,
-    /// The result of each search so far, by the mapping's path, its build id, and whether it is the executable.
-    modules: FxHashMap<(String, String, bool), Result<Rc<Module>, Problem>>,
+    /// The result of each search so far.
+    modules: FxHashMap<ModuleKey, Result<Rc<Module>, NotFound>>,
     warned: FxHashSet<(String, Problem)>,
     /// The warnings that have not been taken yet, or `None` if warnings are printed at once.
     kept_warnings: Option<Vec<String>>,
+}
+
+/// What the result of a search depends on.
+#[derive(PartialEq, Eq, Hash)]
+struct ModuleKey {
+    path: String,
+    build_id: String,
+    is_executable: bool,
+    /// The mapping's address, where processes are asked: they may have several files of one name, as memfds often are.
+    start: Option<u64>,
 }
 
 /// What is known of a mapping besides what the mapping itself says.
@@ -90,6 +108,11 @@ impl Symbolizer {
         self.search.processes.push(pid);
     }
 
+    /// Also looks among the modules that were taken from processes while those ran.
+    pub fn look_among(&mut self, modules: Vec<SeenModule>) {
+        self.search.kept.extend(modules);
+    }
+
     /// From now on, keeps warnings for [`Self::take_warnings`] and shows no progress, so that stderr stays untouched.
     pub fn keep_warnings(&mut self) {
         self.kept_warnings.get_or_insert_default();
@@ -101,19 +124,27 @@ impl Symbolizer {
     }
 
     /// Names the profile's locations. A heap profile's stacks then begin at the allocator's caller.
-    pub fn symbolize(&mut self, profile: &mut Profile, detail: Detail) {
+    pub fn symbolize(&mut self, profile: &mut Profile, detail: Detail) -> UnusableFiles {
         self.map_given_executable(profile);
         let infos = MappingInfo::of_mappings(profile);
-        self.symbolize_in_place(profile, detail, &infos);
+        let unusable = self.symbolize_in_place(profile, detail, &infos);
         profile.merge_equal_samples();
+        unusable
     }
 
     /// Like [`Self::symbolize`], but samples are not merged, so each keeps its index. `infos` has one entry for each
     /// mapping.
-    pub fn symbolize_in_place(&mut self, profile: &mut Profile, detail: Detail, infos: &[MappingInfo]) {
+    pub fn symbolize_in_place(
+        &mut self,
+        profile: &mut Profile,
+        detail: Detail,
+        infos: &[MappingInfo],
+    ) -> UnusableFiles {
+        demangle_leftovers(profile);
         let problems = self.name_locations(profile, detail, infos);
         cut_inner_frames(profile);
         self.warn_of_missing_names(profile, &problems);
+        (0..).map(MappingId).zip(problems).filter_map(|(id, problem)| Some((id, problem?.for_summary()?))).collect()
     }
 
     /// Gives a profile without mappings, such as Go's text, those of the first `--exe`. That works only for a program
@@ -147,6 +178,7 @@ impl Symbolizer {
         let progress = self.progress("Finding symbols", groups.len());
         let mut problems = vec![None; groups.len()];
         let mut work: Vec<(Rc<Module>, Vec<LocationId>)> = Vec::new();
+        let mut copies = Vec::new();
         for (index, locations) in groups.into_iter().enumerate() {
             let mapping = &profile.mappings[index];
             progress.advance(mapping.file_name());
@@ -155,7 +187,10 @@ impl Symbolizer {
             }
             let offsets: Vec<_> = calls[index].iter().map(|&id| mapping.offset_of(profile[id].address)).collect();
             match self.module_for(mapping, infos[index], &offsets) {
-                Err(problem) => problems[index] = Some(problem),
+                Err(NotFound { problem, loaded }) => {
+                    problems[index] = Some(problem);
+                    copies.extend(loaded.map(|loaded| (loaded, locations)));
+                }
                 Ok(module) => match work.iter_mut().find(|(known, _)| Rc::ptr_eq(known, &module)) {
                     Some((_, all)) => all.extend(locations),
                     None => work.push((module, locations)),
@@ -166,6 +201,9 @@ impl Symbolizer {
 
         let progress = self.progress("Reading symbols", work.len());
         let mut namer = Namer::new(profile);
+        for (loaded, locations) in copies {
+            namer.add_exported_symbols(&locations, &loaded);
+        }
         for (module, locations) in work {
             progress.advance(&module.code.path.file_name().unwrap_or_default().to_string_lossy());
             let (code, debug) = (module.code.elf(), module.debug_elf());
@@ -175,11 +213,20 @@ impl Symbolizer {
             if module.debug.is_some() {
                 namer.add_symbols(&locations, &code, &code);
             }
-            if detail == Detail::Lines {
-                namer.add_lines(&locations, &code, &debug);
+            if detail == Detail::Lines && self.add_lines(&mut namer, &module, &locations).is_err() {
+                for mapping in locations.iter().filter_map(|&id| namer.profile()[id].mapping) {
+                    problems[mapping.index()] = Some(Problem::DwarfIsElsewhere);
+                }
             }
         }
         problems
+    }
+
+    fn add_lines(&self, namer: &mut Namer, module: &Module, locations: &[LocationId]) -> Result<(), DwarfIsElsewhere> {
+        let mapped = Arena::new();
+        let map = |path: &Path| Some(&mapped.alloc(self.search.open_anywhere(path).next()?).bytes[..]);
+        let split_files = SplitFiles { module_paths: &module.paths, map: &map };
+        namer.add_lines(locations, &module.code.elf(), &module.debug_elf(), &split_files)
     }
 
     fn progress(&self, job: &'static str, steps: usize) -> Progress {
@@ -193,14 +240,28 @@ impl Symbolizer {
         mapping: &Mapping,
         info: MappingInfo,
         call_offsets: &[u64],
-    ) -> Result<Rc<Module>, Problem> {
-        let key = (mapping.path.clone(), mapping.build_id.clone(), info.is_executable);
-        let module = self.modules.entry(key).or_insert_with(|| self.search.find(mapping, info).map(Rc::new)).clone()?;
+    ) -> Result<Rc<Module>, NotFound> {
+        let asks_processes = !self.search.processes.is_empty() || !self.search.kept.is_empty();
+        let key = ModuleKey {
+            path: mapping.path.clone(),
+            build_id: mapping.build_id.clone(),
+            is_executable: info.is_executable,
+            start: (asks_processes && mapping.build_id.is_empty()).then_some(mapping.start),
+        };
+        // A copy from memory holds at one address only, so it is taken anew for each mapping.
+        let module = match self.modules.get(&key) {
+            Some(Err(NotFound { loaded: Some(_), .. })) | None => {
+                let found = self.search.find(mapping, info).map(Rc::new);
+                self.modules.entry(key).insert_entry(found).into_mut()
+            }
+            Some(known) => known,
+        };
+        let module = module.clone()?;
         if search::build_id_of(mapping).is_none() {
             if is_another_build(&module.code.elf(), call_offsets) {
-                return Err(Problem::OtherCode);
+                return Err(Problem::OtherCode.into());
             } else if !module.chosen_by_user && info.time.is_some_and(|time| module.code.modified > time) {
-                return Err(Problem::Newer);
+                return Err(Problem::Newer.into());
             }
         }
         Ok(module)
@@ -209,12 +270,15 @@ impl Symbolizer {
     /// Says why names are missing, with one line for each cause.
     fn warn_of_missing_names(&mut self, profile: &Profile, problems: &[Option<Problem>]) {
         let mut paths = BTreeMap::<Problem, BTreeMap<&str, usize>>::new();
+        let innermost: FxHashSet<_> = profile.samples.iter().filter_map(|sample| sample.stack.first()).collect();
         for id in used_locations(profile, 0) {
             let is_named = !profile[id].lines.is_empty();
             let mapping = profile[id].mapping.filter(|&mapping| is_file(&profile[mapping]));
             let (problem, path) = match mapping.map(|id: MappingId| (problems[id.index()], &profile[id])) {
                 // A profile that brings its own names is meant to be read where its files are not.
-                Some((None | Some(Problem::Missing), _)) | None if is_named => continue,
+                Some((None | Some(Problem::Missing | Problem::Denied), _)) | None if is_named => continue,
+                // Distributions strip the runtime. Further out, its frames only lead to or from the program's own.
+                Some((None, mapping)) if is_runtime_library(mapping) && !innermost.contains(&id) => continue,
                 Some((None, mapping)) => (Problem::Stripped, mapping.file_name()),
                 Some((Some(problem), mapping)) => (problem, mapping.path.as_str()),
                 None if profile.mappings.iter().any(is_file) => continue,
@@ -241,11 +305,6 @@ impl MappingInfo {
         let info = |mapping| Self { is_executable: is_executable(mapping), time: profile.origin.time };
         profile.mappings.iter().map(info).collect()
     }
-}
-
-/// Whether the mapping is of a file. `[vdso]` and the like are not.
-fn is_file(mapping: &Mapping) -> bool {
-    !mapping.path.is_empty() && !mapping.path.starts_with('[') && !mapping.path.starts_with("linux-vdso")
 }
 
 /// Yields each location that some stack has, not counting the `skipped` innermost frames of each stack.

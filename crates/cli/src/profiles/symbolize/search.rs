@@ -1,59 +1,24 @@
 //! Searches for a mapping's file and for its separate debug file.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::Once;
+use std::sync::{Arc, Once};
 
 use heapprof_format::Mapping;
-use heapprof_symbols::Elf;
+use heapprof_symbols::{Elf, LoadedModule};
 
 use super::MappingInfo;
 use super::debuginfod::{Artifact, Debuginfod};
 use super::elf_file::ElfFile;
+use super::problem::Problem;
+use super::seen::SeenModule;
 use crate::util::output::warn;
 
 const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
-
-/// Why addresses go without names.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Problem {
-    NoMappings,
-    /// No file was found at any of the paths that were tried.
-    Missing,
-    /// A file was found, but its build id is not the profile's.
-    OtherBuildId,
-    /// The profile has no build id, and its return addresses do not fit the file.
-    OtherCode,
-    /// The profile has no build id, and the file was written after it.
-    Newer,
-    /// The right file was found, but no symbol in it covers the address.
-    Stripped,
-}
-
-impl Problem {
-    pub fn describe(self, files: &str) -> String {
-        const REMEDY: &str = "pass the build that ran with --exe, or its folder with --debug-dir";
-        match self {
-            Self::NoMappings => "the profile lists no files, so addresses have no names: pass --exe PROGRAM".into(),
-            Self::Missing => format!("cannot open {files}, so addresses show as module+offset: {REMEDY}"),
-            Self::OtherBuildId => {
-                format!("the build id of {files} differs from the profile's, so nothing is taken from there: {REMEDY}")
-            }
-            Self::OtherCode => format!("the profile's addresses do not fit this build of {files}: {REMEDY}"),
-            Self::Newer => format!(
-                "{files} changed after the profile was written, so addresses show as module+offset: {REMEDY} \
-                 (also if it is the same build)"
-            ),
-            Self::Stripped => format!(
-                "no symbol covers some addresses in {files}, which show as module+offset: install the debug symbols \
-                 (Debian's -dbgsym packages), set DEBUGINFOD_URLS or pass --debug-dir"
-            ),
-        }
-    }
-}
 
 /// The files that describe one program or library.
 pub struct Module {
@@ -63,6 +28,22 @@ pub struct Module {
     /// The file of DWARF that `dwz` factored out of several debug files.
     supplement: Option<Rc<ElfFile>>,
     pub chosen_by_user: bool,
+    /// The paths beside which its split DWARF may lie.
+    pub paths: Vec<PathBuf>,
+}
+
+/// What is left when a module's file is not found.
+#[derive(Clone)]
+pub struct NotFound {
+    pub problem: Problem,
+    /// The copy from the memory of a process that had the module.
+    pub loaded: Option<Arc<LoadedModule>>,
+}
+
+impl From<Problem> for NotFound {
+    fn from(problem: Problem) -> Self {
+        Self { problem, loaded: None }
+    }
 }
 
 impl Module {
@@ -80,6 +61,8 @@ pub struct Search {
     pub folders: Vec<PathBuf>,
     /// The pids of running processes, whose view of the file system may not be ours.
     pub processes: Vec<u32>,
+    /// What was taken from processes that may have ended since.
+    pub kept: Vec<SeenModule>,
     debuginfod: Debuginfod,
 }
 
@@ -106,17 +89,32 @@ fn under(folder: &Path, path: &Path) -> PathBuf {
 }
 
 impl Search {
-    pub fn find(&mut self, mapping: &Mapping, info: MappingInfo) -> Result<Module, Problem> {
+    pub fn find(&mut self, mapping: &Mapping, info: MappingInfo) -> Result<Module, NotFound> {
         let (code, chosen_by_user) = match build_id_of(mapping) {
             Some(build_id) => (self.find_by_build_id(mapping, info, build_id)?, false),
             None => match self.chosen_for(mapping, info).next() {
                 Some(file) => (file, true),
-                None => (self.in_place(mapping).next().ok_or(Problem::Missing)?, false),
+                None => (self.find_without_build_id(mapping)?, false),
             },
         };
         let debug = if code.elf().has_dwarf() { None } else { self.find_debug_file(&code, mapping) };
         let supplement = self.find_supplement(debug.as_ref().unwrap_or(&code));
-        Ok(Module { code, debug, supplement, chosen_by_user })
+        let paths = self.module_paths(mapping, debug.iter().chain([&code]));
+        Ok(Module { code, debug, supplement, chosen_by_user, paths })
+    }
+
+    /// Opens the file at `path`, as each process sees it and then as we do.
+    pub fn open_anywhere(&self, path: &Path) -> impl Iterator<Item = Rc<ElfFile>> {
+        self.roots().map(|root| under(&root, path)).chain([path.into()]).filter_map(open)
+    }
+
+    /// The paths of the module's files, also without symbolic links, and those that it would have in each folder.
+    fn module_paths<'a>(&self, mapping: &Mapping, files: impl Iterator<Item = &'a Rc<ElfFile>>) -> Vec<PathBuf> {
+        let found = files.flat_map(|file| [Some(file.path.clone()), file.path.canonicalize().ok()]).flatten();
+        let in_folders = self.folders.iter().map(|folder| folder.join(mapping.file_name()));
+        let mut paths: Vec<_> = found.chain([mapping.path.clone().into()]).chain(in_folders).collect();
+        paths.dedup();
+        paths
     }
 
     /// The files that the user may have meant for this mapping, the likeliest first.
@@ -129,10 +127,21 @@ impl Search {
         same_name.chain(program).cloned().chain(in_folders.filter_map(open))
     }
 
-    /// The files at the mapping's own path, as each process sees it and then as we do.
-    fn in_place(&self, mapping: &Mapping) -> impl Iterator<Item = Rc<ElfFile>> {
-        let in_processes = self.roots().map(|root| under(&root, mapping.path.as_ref()));
-        in_processes.chain([mapping.path.clone().into()]).filter_map(open)
+    /// What processes have or had at the mapping's address, among other modules.
+    fn seen(&self, mapping: &Mapping) -> Vec<SeenModule> {
+        let running = self.processes.iter().flat_map(|&pid| SeenModule::in_process(pid, mapping));
+        running.chain(self.kept.iter().cloned()).collect()
+    }
+
+    /// Why no file could be opened at the mapping's path.
+    fn why_unopened(&self, mapping: &Mapping) -> Problem {
+        let is_denied = |path: PathBuf| {
+            let is_special = path.metadata().is_ok_and(|file| !file.is_file());
+            !is_special && File::open(path).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+        };
+        let mut paths =
+            self.roots().map(|root| under(&root, mapping.path.as_ref())).chain([mapping.path.clone().into()]);
+        if paths.any(is_denied) { Problem::Denied } else { Problem::Missing }
     }
 
     /// The root folder of each running process.
@@ -151,18 +160,40 @@ impl Search {
         mapping: &Mapping,
         info: MappingInfo,
         build_id: &str,
-    ) -> Result<Rc<ElfFile>, Problem> {
-        let expected: Vec<_> = self.chosen_for(mapping, info).chain(self.in_place(mapping)).collect();
-        // A running program's executable can be read even after it was replaced on disk.
-        let running = self.processes.iter().filter_map(|pid| open(format!("/proc/{pid}/exe").into()));
-        let mut matching: Vec<_> = self.given.iter().chain(&expected).cloned().chain(running).collect();
-        matching.retain(|file| file.build_id == build_id);
-        let found = matching.iter().find(|file| file.elf().has_code()).or(matching.first()).cloned();
+    ) -> Result<Rc<ElfFile>, NotFound> {
+        let expected: Vec<_> =
+            self.chosen_for(mapping, info).chain(self.open_anywhere(mapping.path.as_ref())).collect();
+        let matching: Vec<_> = self.given.iter().chain(&expected).filter(|file| file.build_id == build_id).collect();
+        if let Some(&file) = matching.iter().find(|file| file.elf().has_code()) {
+            return Ok(file.clone());
+        }
+        let seen = self.seen(mapping);
+        let found =
+            seen.iter().find_map(|seen| seen.file_of(mapping)).map(Rc::new).or(matching.first().copied().cloned());
         found
             .or_else(|| self.installed(build_id))
             .or_else(|| self.download(build_id, Artifact::Executable))
             .or_else(|| self.download(build_id, Artifact::DebugInfo))
-            .ok_or(if expected.is_empty() { Problem::Missing } else { Problem::OtherBuildId })
+            .ok_or_else(|| NotFound {
+                problem: if expected.is_empty() { self.why_unopened(mapping) } else { Problem::OtherBuildId },
+                loaded: seen.iter().find_map(|seen| seen.copy_of(mapping)),
+            })
+    }
+
+    /// Prefers the very file that a process had mapped. The one at its path must fit whatever was seen in memory.
+    fn find_without_build_id(&self, mapping: &Mapping) -> Result<Rc<ElfFile>, NotFound> {
+        let seen = self.seen(mapping);
+        if let Some(file) = seen.iter().find_map(|seen| seen.file_of(mapping)) {
+            return Ok(Rc::new(file));
+        }
+        let loaded = seen.iter().find_map(|seen| seen.copy_of(mapping));
+        match self.open_anywhere(mapping.path.as_ref()).next() {
+            Some(file) if loaded.as_ref().is_none_or(|loaded| loaded.fingerprint == file.elf().fingerprint()) => {
+                Ok(file)
+            }
+            Some(_) => Err(NotFound { problem: Problem::OtherCode, loaded }),
+            None => Err(NotFound { problem: self.why_unopened(mapping), loaded }),
+        }
     }
 
     /// Looks in the `.build-id` tree of each debug folder.
@@ -186,6 +217,7 @@ impl Search {
             .or_else(|| self.installed(&code.build_id))
             .or_else(|| self.linked(code, mapping))
             .or_else(|| self.download(&code.build_id, Artifact::DebugInfo))
+            .or_else(|| code.embedded_debug_file().map(Rc::new))
     }
 
     /// Follows `.gnu_debuglink` to the places where gdb looks.
@@ -202,14 +234,15 @@ impl Search {
         files.find(|file| file.path != code.path && is_match(file))
     }
 
-    /// Follows `.gnu_debugaltlink`.
+    /// Follows `.debug_sup` or `.gnu_debugaltlink`.
     fn find_supplement(&mut self, debug: &ElfFile) -> Option<Rc<ElfFile>> {
-        let (path, build_id) = debug.elf().supplement_link()?;
-        let path = Path::new(OsStr::from_bytes(path));
-        let beside = debug.path.canonicalize().ok().and_then(|real| Some(real.parent()?.join(path)));
+        let (path, id) = debug.elf().supplement_link()?;
+        let own_paths = debug.path.canonicalize().into_iter().chain([debug.path.clone()]);
+        let beside = own_paths.filter_map(|own| Some(own.parent()?.join(path)));
         let moved = path.strip_prefix(SYSTEM_DEBUG_FOLDER).unwrap_or(path);
-        let paths = beside.into_iter().chain(self.debug_folders().map(|folder| under(&folder, moved)));
-        let found = paths.filter_map(open).find(|file| file.build_id == build_id);
-        found.or_else(|| self.installed(&build_id)).or_else(|| self.download(&build_id, Artifact::DebugInfo))
+        let name = path.file_name()?;
+        let in_folders = self.debug_folders().flat_map(|folder| [under(&folder, moved), folder.join(name)]);
+        let found = beside.chain(in_folders).filter_map(open).find(|file| file.elf().supplement_id() == id);
+        found.or_else(|| self.installed(&id)).or_else(|| self.download(&id, Artifact::DebugInfo))
     }
 }

@@ -1,0 +1,174 @@
+//! Keeps the files of a run's processes open while those run. A process that is killed cannot name its own frames, and
+//! by then its program or a library may have been replaced or removed.
+//!
+//! A thread learns of each process from the table that appears in the destination, and then watches its code.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::{Duration, Instant};
+
+use heapprof_format::file_name::LIVE;
+use rustc_hash::FxHashMap;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+
+use crate::process::mapped::{MappedCode, Segment};
+use crate::profiles::source::DumpName;
+use crate::profiles::symbolize::{SeenModule, SeenSource};
+
+/// The most files that are open at once. The rest of the usual 1,024 descriptors are left for collecting the profiles.
+const MOST_FILES: usize = 512;
+/// Libraries are loaded in bursts, so the time between two looks at a process grows with the time since its last.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+
+pub struct Keeper {
+    /// The command's own program. It is opened before it starts, since it may remove itself at once.
+    program: Option<SeenModule>,
+    /// The inotify descriptor for the destination, until the thread takes it.
+    events: Option<OwnedFd>,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The processes, by the names of their tables. One that exits removes its table, and is then forgotten.
+    processes: FxHashMap<PathBuf, Watched>,
+    files: OpenFiles,
+}
+
+/// The open files by path and inode, so that processes share them.
+#[derive(Default)]
+struct OpenFiles(FxHashMap<(String, u64), Weak<File>>);
+
+struct Watched {
+    pid: u32,
+    /// The segments at the last look.
+    segments: Vec<Segment>,
+    modules: Vec<SeenModule>,
+    /// The line of `status` with the size of the libraries' code. It is far cheaper to read than the mappings.
+    code_size: Option<String>,
+    last_change: Instant,
+    /// This is `None` once the process has ended.
+    next_look: Option<Instant>,
+}
+
+impl Keeper {
+    /// Call this before the command starts. What cannot be opened or watched is looked for at its path in the end.
+    pub fn prepare(program: Option<&Path>, folder: &Path) -> Self {
+        let open = |path: &Path| {
+            Some(SeenModule::unmapped(path.canonicalize().ok()?.to_string_lossy().into(), File::open(path).ok()?))
+        };
+        let changes = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::DELETE;
+        let events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
+        let events = events.filter(|events| inotify::add_watch(events, folder, changes).is_ok());
+        Self { program: program.and_then(open), events, state: Arc::default() }
+    }
+
+    /// Starts the thread. Call this once our signals are blocked, so that it receives none of them.
+    pub fn start(&mut self) {
+        let (Some(events), state) = (self.events.take(), Arc::downgrade(&self.state)) else { return };
+        _ = std::thread::Builder::new().spawn(move || watch(&events, &state));
+    }
+
+    /// Stops watching, and returns the modules of the processes that left their tables.
+    pub fn finish(self) -> Vec<SeenModule> {
+        let state = std::mem::take(&mut *self.state.lock().unwrap_or_else(PoisonError::into_inner));
+        state.processes.into_values().flat_map(|process| process.modules).chain(self.program).collect()
+    }
+}
+
+/// Returns when the keeper has finished.
+fn watch(events: &OwnedFd, state: &Weak<Mutex<State>>) -> Option<()> {
+    let mut buffer = [MaybeUninit::uninit(); 4096];
+    let mut reader = inotify::Reader::new(events, &mut buffer);
+    let mut next_look: Option<Instant> = None;
+    loop {
+        let pause = next_look.and_then(|time| time.saturating_duration_since(Instant::now()).try_into().ok());
+        _ = poll(&mut [PollFd::new(events, PollFlags::IN)], pause.as_ref());
+        let state = state.upgrade()?;
+        let State { processes, files } = &mut *state.lock().ok()?;
+        while let Ok(event) = reader.next() {
+            let name = Path::new(OsStr::from_bytes(event.file_name().unwrap_or_default().to_bytes()));
+            if event.events().contains(ReadFlags::DELETE) {
+                processes.remove(name);
+            } else if name.extension() == Some(LIVE.as_ref())
+                && let Some(pid) = DumpName::of(name).and_then(|name| name.pid)
+            {
+                processes.insert(name.into(), Watched::new(pid));
+            }
+        }
+        let now = Instant::now();
+        for process in processes.values_mut().filter(|process| process.next_look.is_some_and(|time| time <= now)) {
+            process.look(files);
+        }
+        next_look = processes.values().filter_map(|process| process.next_look).min();
+    }
+}
+
+impl Watched {
+    fn new(pid: u32) -> Self {
+        let now = Instant::now();
+        Self { pid, segments: Vec::new(), modules: Vec::new(), code_size: None, last_change: now, next_look: Some(now) }
+    }
+
+    fn look(&mut self, files: &mut OpenFiles) {
+        let status = fs::read(format!("/proc/{}/status", self.pid)).unwrap_or_default();
+        let code_size = String::from_utf8_lossy(&status).lines().find(|line| line.starts_with("VmLib")).map(Into::into);
+        if code_size.is_none() || code_size != self.code_size {
+            self.code_size = code_size;
+            let code = MappedCode::of(self.pid);
+            self.update(code.as_ref(), files);
+            if code.is_none() {
+                self.next_look = None;
+                return;
+            }
+        }
+        self.next_look = Some(Instant::now() + (self.last_change.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+    }
+
+    /// `code` is `None` if the process has ended.
+    fn update(&mut self, code: Option<&MappedCode>, files: &mut OpenFiles) {
+        let segments = code.map(|code| code.segments.clone()).unwrap_or_default();
+        // An open file keeps its file system from being unmounted, so one that is not needed is closed.
+        let is_mapped = |module: &SeenModule| segments.iter().any(|segment| segment.mapping == module.mapping);
+        self.modules.retain(|module| is_mapped(module) || !is_at_its_path(module));
+        for segment in segments.iter().filter(|segment| !self.segments.contains(segment)) {
+            self.last_change = Instant::now();
+            if self.modules.len() < MOST_FILES {
+                self.modules.extend(code.and_then(|code| files.take(code, segment)));
+            }
+        }
+        self.segments = segments;
+    }
+}
+
+fn is_at_its_path(module: &SeenModule) -> bool {
+    let SeenSource::File(file) = &module.source else { return false };
+    let identity = |file: fs::Metadata| (file.dev(), file.ino());
+    fs::metadata(&module.mapping.path).ok().map(identity) == file.metadata().ok().map(identity)
+}
+
+impl OpenFiles {
+    fn take(&mut self, code: &MappedCode, segment: &Segment) -> Option<SeenModule> {
+        let key = (segment.mapping.path.clone(), segment.inode);
+        if let Some(file) = self.0.get(&key).and_then(Weak::upgrade) {
+            return Some(SeenModule { mapping: segment.mapping.clone(), source: SeenSource::File(file) });
+        }
+        self.0.retain(|_, file| file.strong_count() > 0);
+        if self.0.len() >= MOST_FILES {
+            return None;
+        }
+        let module = SeenModule::take(code, segment)?;
+        if let SeenSource::File(file) = &module.source {
+            self.0.insert(key, Arc::downgrade(file));
+        }
+        Some(module)
+    }
+}
