@@ -24,6 +24,8 @@ pub struct Thread {
     depth: Cell<u8>,
     /// This is set while the thread's allocations are being made on our behalf, and are not the program's.
     in_own_work: Cell<bool>,
+    /// How many calls to `__lsan_disable` are in force. The blocks that the thread allocates meanwhile are no leaks.
+    pub ignoring_depth: Cell<u16>,
 }
 
 const _: () = assert!(size_of::<Thread>() <= 64 && std::mem::offset_of!(Thread, gap) == 0);

@@ -13,7 +13,6 @@ use crate::leak_check::{LeakCheck, glibc_heap, quarantine};
 use crate::record::Recorder;
 use crate::session::{self, Session};
 use crate::tables::filter::Hint;
-use crate::tables::policy;
 
 /// Whether the leak check is on. The slow stubs read this.
 pub static IS_ON: AtomicBool = AtomicBool::new(false);
@@ -56,10 +55,8 @@ unsafe extern "C-unwind" fn slow_path(
     // SAFETY: it is given only blocks that are live, and they are glibc's.
     let room = |block| glibc.filter(|_| block != 0).map_or(0, |glibc| unsafe { glibc.usable_size(block) });
     let prepare = |block: usize, kept: usize| {
-        if let Some((recorder, check)) = with_check(session::current())
-            && !policy::is_active(&recorder.tables.shared)
-        {
-            check.note_unrecorded_block();
+        if let Some((recorder, check)) = with_check(session::current()) {
+            check.note_new_block(block, entry, &recorder.tables);
         }
         // SAFETY: the block is new, and the program has no claim on what it holds past `kept`.
         unsafe { glibc_heap::clear(block, kept..room(block)) };

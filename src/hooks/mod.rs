@@ -13,6 +13,7 @@ mod exec;
 mod exit;
 mod intercept;
 mod leak_check_path;
+mod leak_sanitizer;
 mod memory_lock;
 mod operators;
 mod preload;

@@ -6,7 +6,10 @@ use spin::Once;
 
 use super::declare::Bind;
 use super::intercept::{self, Counting};
-use super::{c_family, daemon, exec, exit, leak_check_path, memory_lock, operators, redirected, system_calls, threads};
+use super::{
+    c_family, daemon, exec, exit, leak_check_path, leak_sanitizer, memory_lock, operators, redirected, system_calls,
+    threads,
+};
 use crate::allocator::{Following, NextAllocator};
 use crate::loader::{Module, libc_imports, link_map};
 use crate::redirect;
@@ -44,6 +47,7 @@ impl Hooks for Preload {
         }
         if settings.checks_leaks {
             leak_check_path::turn_on();
+            leak_sanitizer::publish(modules);
         }
         redirect::follow(modules, settings.redirects.then_some(&redirected::SLOW_PATHS))
     }

@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::annotations::RootRegions;
 use super::glibc_heap::{self, GlibcHeap};
 use super::graph::Graph;
 use super::index::Index;
@@ -17,11 +18,10 @@ use super::realloc_barrier::ReallocBarrier;
 use super::runtime::Runtime;
 use super::stacks;
 use super::threads::Stop;
-use crate::base::sampler::Rate;
 use crate::base::thread::Guard;
 use crate::process::environment;
 use crate::sys::{Pages, own_memory, procfs};
-use crate::tables::blocks::{Block, BlockTable, FrozenBlocks};
+use crate::tables::blocks::{Block, BlockTable, FrozenBlocks, Mark};
 use crate::tables::ledger::CounterId;
 
 /// The counter id that inherited blocks get. The table's header lies at that offset, so no stack has it.
@@ -48,21 +48,30 @@ pub enum Completeness {
     Redirected,
 }
 
+/// The thread that takes the census.
+#[derive(Clone, Copy)]
+pub struct Taker {
+    pub live_stack_start: usize,
+    pub is_exiting: bool,
+}
+
 /// Stops the other threads, and reads the roots and every block. `completeness` is called once the threads have
 /// stopped.
 pub fn take(
-    live_stack_start: usize,
+    Taker { live_stack_start, is_exiting }: Taker,
     completeness: impl FnOnce() -> Completeness,
     reallocations: &ReallocBarrier,
+    root_regions: &RootRegions,
     runtime: &Runtime,
     blocks: &BlockTable,
 ) -> Result<Census, Obstacle> {
     let guard = Guard::enter();
     let resident_bytes = procfs::resident_bytes();
     let barrier = reallocations.close();
+    let root_regions = root_regions.freeze(&guard).ok_or(Obstacle::UnknownRootRegions)?;
     let records = blocks.freeze(&guard);
     let live_stack_start = if stacks::is_on_signal_stack(live_stack_start) { 0 } else { live_stack_start };
-    let stop = Stop::other_threads(live_stack_start, runtime)?;
+    let stop = Stop::other_threads(live_stack_start, is_exiting, runtime)?;
     let completeness = completeness();
     let is_redirected = completeness == Completeness::Redirected;
     let has_all_blocks = completeness == Completeness::AllRecorded && barrier.is_clear && records.is_whole();
@@ -92,6 +101,7 @@ pub fn take(
     let mut reading = Reading { reader: &reader, memory, heap, excluded, has_all_blocks, index: &index, graph };
     reading.add_roots(stop.registers())?;
     reading.add_variables()?;
+    reading.add_annotated(&root_regions)?;
     let is_all_glibc = reading.read_all()?;
     let doubt = match () {
         _ if is_redirected || !runtime.has_glibc_malloc() => {
@@ -107,8 +117,7 @@ pub fn take(
 }
 
 fn copy_blocks(records: &FrozenBlocks) -> Result<Pages<Block>, Obstacle> {
-    let uncharged = |block: Block| Block::new(block.address(), block.size(), Rate::EXACT, NO_COUNTERS);
-    let all = || records.own().chain(records.inherited().filter_map(uncharged));
+    let all = || records.own().chain(records.inherited().map(|block| block.charged_to(NO_COUNTERS)));
     let mut blocks = large_table(all().count())?;
     all().enumerate().for_each(|(place, block)| blocks[place] = block);
     Ok(blocks)
@@ -139,6 +148,16 @@ impl Reading<'_> {
             entry += WORD;
         }
         Ok(())
+    }
+
+    /// Adds the regions that the program has registered as roots, and the blocks that it wants ignored.
+    fn add_annotated(&mut self, root_regions: &[[usize; 2]]) -> Result<(), Obstacle> {
+        let Self { reader, memory, index, graph, .. } = self;
+        for (id, _) in (0..).zip(index.blocks.iter()).filter(|(_, block)| block.mark() == Some(Mark::Ignored)) {
+            graph.add_root(id);
+        }
+        let mut regions = root_regions.iter();
+        regions.try_for_each(|&[start, end]| memory.scan(start..end, |_, words| add_roots(index, reader, graph, words)))
     }
 
     /// Reads each block, and the roots between the blocks. Returns whether every block is glibc's.

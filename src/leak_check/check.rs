@@ -3,36 +3,44 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
+use heapprof_format::Verdict;
 use heapprof_format::table::layout::Field;
+use spin::Once;
 
-use super::census::{self, Census, Completeness};
+use super::annotations::RootRegions;
+use super::census::{self, Census, Completeness, Taker};
 use super::exit_path::ExitPath;
+use super::matching::ALLOCATOR_FUNCTIONS;
 use super::obstacle::Obstacle;
 use super::realloc_barrier::ReallocBarrier;
+use super::rules::Rules;
 use super::runtime::Runtime;
-use super::{suppressions, verdict};
+use super::verdict;
 use crate::allocator::{Following, NextAllocator};
 use crate::arch::Spilled;
+use crate::base::entry::Entry;
+use crate::base::thread::Guard;
 use crate::loader::Module;
 use crate::output::Log;
 use crate::settings::{Scope, Settings};
-use crate::tables::Tables;
-use crate::tables::blocks::InheritedBlocks;
+use crate::tables::blocks::{InheritedBlocks, Mark};
 use crate::tables::shared::Snapshot;
+use crate::tables::{Tables, policy};
 
 pub struct LeakCheck {
     pub runtime: &'static Runtime,
-    patterns: &'static [String],
-    /// Whether calls of some allocator are recorded without passing through the leak check's own slow path.
-    is_redirected: bool,
+    rules: &'static Rules,
+    following: Following,
     has_unrecorded_blocks: AtomicBool,
     pub reallocations: ReallocBarrier,
+    pub root_regions: RootRegions,
+    has_unknown_root_regions: AtomicBool,
     /// Where the latest call to `exit` or `quick_exit` spilled its caller's registers.
     exit_call: AtomicUsize,
-    has_found_loss: AtomicBool,
-    has_explained_status: AtomicBool,
+    final_verdict: Once<Verdict>,
 }
 
 impl LeakCheck {
@@ -41,7 +49,7 @@ impl LeakCheck {
         settings: &Settings,
         modules: &[Module],
         next: &NextAllocator,
-        following: Following,
+        mut following: Following,
     ) -> (Option<Self>, Vec<String>) {
         if !settings.checks_leaks {
             return (
@@ -50,9 +58,13 @@ impl LeakCheck {
             );
         }
         let runtime = Box::leak(Box::new(Runtime::find(modules, next)));
-        let (patterns, faults) = settings.suppressions.as_deref().map(suppressions::load).unwrap_or_default();
-        let has_unrecorded_blocks = settings.scope == Scope::Explicit;
-        (Some(Self::with(runtime, patterns.leak(), following.is_redirected, has_unrecorded_blocks)), faults)
+        let (rules, faults) = Rules::read(settings, modules);
+        let is_explicit = settings.scope == Scope::Explicit;
+        // Under `scope:explicit` the calls that count reach us in any case.
+        following.refusal = following.refusal.filter(|_| !is_explicit);
+        let check = Self::with(runtime, Box::leak(Box::new(rules)), following);
+        check.has_unrecorded_blocks.store(is_explicit, Relaxed);
+        (Some(check), faults)
     }
 
     /// The check of a fork child, and the blocks that it inherits from its parent's `tables`.
@@ -61,29 +73,46 @@ impl LeakCheck {
     /// This must be the only thread of that child, and hold no lock.
     pub unsafe fn for_child(&self, tables: &mut Tables) -> (Self, InheritedBlocks) {
         // SAFETY: as the caller promises.
-        let (blocks, is_whole) = unsafe { tables.blocks.bequeath() };
-        let has_unrecorded_blocks = !is_whole || self.has_unrecorded_blocks(tables);
-        let check = Self::with(self.runtime, self.patterns, self.is_redirected, has_unrecorded_blocks);
-        // A child that an exit handler forks is inside the same call.
-        check.exit_call.store(self.exit_call.load(Relaxed), Relaxed);
+        let ((blocks, is_whole), root_regions) = unsafe { (tables.blocks.bequeath(), self.root_regions.bequeath()) };
+        let check = Self {
+            has_unrecorded_blocks: AtomicBool::new(!is_whole || self.has_unrecorded_blocks(tables)),
+            has_unknown_root_regions: AtomicBool::new(
+                root_regions.is_none() || self.has_unknown_root_regions.load(Relaxed),
+            ),
+            root_regions: root_regions.unwrap_or_else(RootRegions::new),
+            // A child that an exit handler forks is inside the same call.
+            exit_call: AtomicUsize::new(self.exit_call.load(Relaxed)),
+            ..Self::with(self.runtime, self.rules, self.following)
+        };
         (check, blocks)
     }
 
-    fn with(
-        runtime: &'static Runtime,
-        patterns: &'static [String],
-        is_redirected: bool,
-        has_unrecorded_blocks: bool,
-    ) -> Self {
+    fn with(runtime: &'static Runtime, rules: &'static Rules, following: Following) -> Self {
         Self {
             runtime,
-            patterns,
-            is_redirected,
-            has_unrecorded_blocks: AtomicBool::new(has_unrecorded_blocks),
+            rules,
+            following,
+            has_unrecorded_blocks: AtomicBool::new(false),
             reallocations: ReallocBarrier::default(),
+            root_regions: RootRegions::new(),
+            has_unknown_root_regions: AtomicBool::new(false),
             exit_call: AtomicUsize::new(0),
-            has_found_loss: AtomicBool::new(false),
-            has_explained_status: AtomicBool::new(false),
+            final_verdict: Once::new(),
+        }
+    }
+
+    /// Notes what the usual slow path does not about a block that `entry` has just returned.
+    #[inline(always)]
+    pub fn note_new_block(&self, block: usize, entry: &Entry, tables: &Tables) {
+        if !policy::is_active(&tables.shared) {
+            self.note_unrecorded_block();
+        }
+        // A suppression may name the function, which is on no stack.
+        if self.rules.has_suppressions() {
+            let name = entry.next.name().to_bytes();
+            if let Some(function @ 1..) = ALLOCATOR_FUNCTIONS.iter().position(|known| known.as_bytes() == name) {
+                tables.blocks.mark(block, block, Mark::AllocatedBy(function as u8), &Guard::enter());
+            }
         }
     }
 
@@ -102,30 +131,53 @@ impl LeakCheck {
         self.exit_call.store(std::ptr::from_ref(spilled) as usize, Relaxed);
     }
 
+    pub fn register_root_region(&self, region: Range<usize>) {
+        if !self.root_regions.register(region) {
+            self.has_unknown_root_regions.store(true, Relaxed);
+        }
+    }
+
     /// Stops the other threads, and reads the program's memory into a graph of blocks.
     pub fn take_census(&self, path: ExitPath, tables: &Tables) -> Result<Census, Obstacle> {
+        if self.following.refusal.is_some() {
+            return Err(Obstacle::Unfollowed);
+        } else if let Some(reason) = self.rules.reason_to_skip(path) {
+            return Err(Obstacle::TurnedOff(reason));
+        } else if self.has_unknown_root_regions.load(Relaxed) {
+            return Err(Obstacle::UnknownRootRegions);
+        }
         let live_stack_start = path.live_stack_start(self.exit_call.load(Relaxed), self.runtime, &tables.shared);
-        let completeness = || match self.is_redirected {
+        let completeness = || match self.following.is_redirected {
             true => Completeness::Redirected,
             false if self.has_unrecorded_blocks(tables) => Completeness::SomeUnrecorded,
             false => Completeness::AllRecorded,
         };
-        census::take(live_stack_start, completeness, &self.reallocations, self.runtime, &tables.blocks)
+        let taker = Taker { live_stack_start, is_exiting: path.is_exit() };
+        census::take(taker, completeness, &self.reallocations, &self.root_regions, self.runtime, &tables.blocks)
     }
 
     /// Adds the check's sample types, or says why there are none. The samples must be named, and not merged yet.
-    pub fn add_verdict(&self, census: Result<Census, Obstacle>, snapshot: &mut Snapshot, tables: &Tables) {
-        self.has_found_loss.store(verdict::add(census, self.patterns, snapshot, &tables.shared), Relaxed);
+    pub fn judge(
+        &self,
+        census: Result<Census, Obstacle>,
+        snapshot: &mut Snapshot,
+        tables: &Tables,
+        log: &Log,
+    ) -> Verdict {
+        let patterns = if census.is_ok() { self.rules.patterns(log) } else { Vec::new() };
+        verdict::add(census, &patterns, &self.runtime.own_module, snapshot, &tables.shared)
     }
 
-    /// The status with which `prof_leak_error` has the process exit, if the program asked for `status`.
-    pub fn gate(&self, status: c_int, log: &Log) -> c_int {
-        if status as u8 != 0 || !self.has_found_loss.load(Relaxed) {
-            return status;
-        }
-        if !self.has_explained_status.swap(true, Relaxed) {
-            log.say_briefly(format_args!("prof_leak_error: memory was lost, so the exit status is 1"));
-        }
-        1
+    pub fn set_final_verdict(&self, verdict: Verdict) {
+        self.final_verdict.call_once(|| verdict);
+    }
+
+    /// Returns `None` until the final report has come that far.
+    pub fn final_verdict(&self) -> Option<&Verdict> {
+        self.final_verdict.get()
+    }
+
+    pub fn status_for_loss(&self) -> c_int {
+        self.rules.options.status_for_loss
     }
 }

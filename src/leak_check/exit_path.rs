@@ -11,20 +11,31 @@ use crate::stacks::{self, CheckedStack};
 use crate::sys::process;
 use crate::tables::shared::SharedTable;
 
-/// How the exiting thread reached the final report.
+/// How the thread came to a report.
 #[derive(Clone, Copy)]
 pub enum ExitPath<'a> {
     /// It came from the program's own call to `_exit`.
     Direct(&'a Spilled),
     /// It is in our exit handler, inside `exit` or `quick_exit`.
     InHandler(&'a Spilled),
+    /// The program has asked for a check, and goes on after it.
+    Request(&'a Spilled),
 }
 
 impl ExitPath<'_> {
+    pub fn is_exit(self) -> bool {
+        !matches!(self, Self::Request(_))
+    }
+
+    /// The words that complete "when app ..." in the summary.
+    pub fn phrase(self) -> &'static str {
+        if self.is_exit() { "exited" } else { "asked for a check" }
+    }
+
     /// Returns the lowest stack address that counts as a root. `exit_call` is where the latest call to `exit` or
     /// `quick_exit` spilled its caller's registers.
     pub(super) fn live_stack_start(self, exit_call: usize, runtime: &Runtime, table: &SharedTable) -> usize {
-        let (Self::Direct(spilled) | Self::InHandler(spilled)) = self;
+        let (Self::Direct(spilled) | Self::InHandler(spilled) | Self::Request(spilled)) = self;
         let here = std::ptr::from_ref(spilled) as usize;
         let Some(top) = stacks::own_top(here).filter(|_| matches!(self, Self::InHandler(_))) else { return here };
         match exit_call {

@@ -3,6 +3,8 @@
 //! With the other threads stopped, `census` reads memory once, in address order, into a graph of blocks. The threads
 //! then go on, and `verdict` walks the graph and adds the figures to the profile.
 
+pub mod annotations;
+mod callbacks;
 mod census;
 mod check;
 mod chunks;
@@ -11,13 +13,16 @@ pub mod glibc_heap;
 mod graph;
 mod index;
 mod mappings;
+mod matching;
 mod memory;
 mod obstacle;
+mod options;
 mod page_map;
 pub mod quarantine;
 mod ranges;
 mod reader;
 mod realloc_barrier;
+mod rules;
 mod runtime;
 mod smaps;
 mod sparse;

@@ -1,5 +1,7 @@
 //! What can keep a leak check from reaching a verdict, in words for the summary.
 
+use heapprof_format::LeakCheckShortfall;
+
 /// Why a check has no result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Obstacle {
@@ -9,6 +11,19 @@ pub enum Obstacle {
     ProtectedPages,
     RunningThread(u32),
     UnseenCalls,
+    UnknownRootRegions,
+    Unfollowed,
+    /// This holds the reason.
+    TurnedOff(&'static str),
+}
+
+impl Obstacle {
+    pub fn shortfall(self) -> LeakCheckShortfall {
+        match self {
+            Self::TurnedOff(_) => LeakCheckShortfall::TurnedOff(self.to_string()),
+            _ => LeakCheckShortfall::NoResult(self.to_string()),
+        }
+    }
 }
 
 impl std::fmt::Display for Obstacle {
@@ -24,6 +39,11 @@ impl std::fmt::Display for Obstacle {
                 out,
                 "a library calls glibc's allocator directly, as with RTLD_DEEPBIND, and may hold or have freed any block"
             ),
+            Self::UnknownRootRegions => {
+                write!(out, "a region that the program registered as a root could not be noted")
+            }
+            Self::Unfollowed => write!(out, "the program's allocator is not followed"),
+            Self::TurnedOff(reason) => write!(out, "{reason}"),
             Self::RunningThread(id) => write!(out, "thread {id} could not be stopped, and may hold any block"),
         }
     }

@@ -1,12 +1,14 @@
 //! From the graph of blocks to the figures of each stack.
 
+use std::ops::Range;
+
 use heapprof_format::table::PackedColumn;
-use heapprof_format::{LeakCheckShortfall, SampleType, Samples, Suppressed, types};
+use heapprof_format::{LeakCheckShortfall, SampleType, Samples, Suppressed, Verdict, types};
 
 use super::census::{Census, NO_COUNTERS};
 use super::graph::State;
+use super::matching::Matches;
 use super::obstacle::Obstacle;
-use super::suppressions;
 use crate::tables::blocks::Block;
 use crate::tables::shared::{SharedTable, Snapshot};
 
@@ -25,23 +27,31 @@ const SUPPRESSED: usize = 3;
 /// The objects and the bytes of each sample, for each of [`COLUMNS`].
 type Figures = [[PackedColumn; 2]; COLUMNS.len()];
 
-/// Adds the check's sample types, or says why there are none. Returns whether anything is lost.
+/// Adds the check's sample types, or says why there are none.
 pub fn add(
     census: Result<Census, Obstacle>,
     patterns: &[String],
+    own_module: &Range<usize>,
     snapshot: &mut Snapshot,
     table: &SharedTable,
-) -> bool {
-    if snapshot.heap.coverage.unfollowed.is_some() {
-        return false;
+) -> Verdict {
+    let is_any_lost = census.and_then(|census| judge(census, patterns, own_module, snapshot, table));
+    let coverage = &mut snapshot.heap.coverage;
+    // A heap that was not followed has its reason already.
+    if let Some(obstacle) = is_any_lost.err().filter(|_| coverage.unfollowed.is_none()) {
+        coverage.leak_check = Some(obstacle.shortfall());
     }
-    census.and_then(|census| judge(census, patterns, snapshot, table)).unwrap_or_else(|obstacle| {
-        snapshot.heap.coverage.leak_check = Some(LeakCheckShortfall::NoResult(obstacle.to_string()));
-        false
-    })
+    Verdict::of(coverage, is_any_lost.ok())
 }
 
-fn judge(census: Census, patterns: &[String], snapshot: &mut Snapshot, table: &SharedTable) -> Result<bool, Obstacle> {
+/// Returns whether anything is lost.
+fn judge(
+    census: Census,
+    patterns: &[String],
+    own_module: &Range<usize>,
+    snapshot: &mut Snapshot,
+    table: &SharedTable,
+) -> Result<bool, Obstacle> {
     let Census { blocks, mut graph, doubt, blind_spot, resident_bytes } = census;
     let (profile, samples) = (&mut snapshot.heap, &snapshot.heap_samples);
     profile.origin.resident_bytes = resident_bytes;
@@ -64,9 +74,9 @@ fn judge(census: Census, patterns: &[String], snapshot: &mut Snapshot, table: &S
             None => *state = State::UNCOUNTED,
         }
     }
-    let matched = suppressions::match_samples(patterns, profile, samples, &has_loss);
+    let matches = Matches::find(patterns, profile, samples, &has_loss, own_module);
     for (block, state) in blocks.iter().zip(graph.states()).filter(|(_, state)| **state == State::UNREACHED) {
-        *state = sample_of(block).and_then(&matched).map_or(*state, State::suppressed);
+        *state = sample_of(block).and_then(|sample| matches.of_block(*block, sample)).map_or(*state, State::suppressed);
     }
     graph.spread(|state| state.pattern().is_some());
     graph.sort_the_lost();
@@ -96,7 +106,14 @@ fn judge(census: Census, patterns: &[String], snapshot: &mut Snapshot, table: &S
         return Err(obstacle);
     }
     profile.coverage.suppressed = hidden;
-    profile.coverage.leak_check = doubt.map(|doubt| LeakCheckShortfall::LowerBound(doubt.to_string()));
+    let doubt = match blind_spot {
+        // Pointers that were not read can only make up a loss, and none was found.
+        Some(Obstacle::ProtectedPages) if doubt.is_none() => None,
+        // A running thread's dead frames may have hidden a loss, and a call that we did not see may be one.
+        Some(obstacle) => Some(obstacle.to_string()),
+        None => doubt.map(String::from),
+    };
+    profile.coverage.leak_check = doubt.map(LeakCheckShortfall::LowerBound);
     add_columns(snapshot, figures);
     Ok(is_any_lost)
 }

@@ -5,7 +5,7 @@ use std::ffi::{CStr, CString};
 use super::stream::{CheckedFd, Contents};
 use crate::base::exclusive;
 use crate::process::tree;
-use crate::sys::{self, Errno, Fd, process};
+use crate::sys::{self, Errno, Fd, process, signals};
 
 /// What to do if the name is taken.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,6 +42,8 @@ pub fn publish(path: &CStr, contents: &Contents, mode: u32, existing: Existing) 
 }
 
 fn through_temporary_name(path: &CStr, contents: &Contents, mode: u32, existing: Existing) -> sys::Result<()> {
+    // A signal that interrupts a report would leave the name behind.
+    let _blocked = signals::Blocked::all();
     let name = format!("/.heapprof-{}-{}.tmp", process::id().unwrap_or(0), process::now());
     let temporary = c_path([folder_of(path).to_bytes(), name.as_bytes()].concat());
     let file = in_folders(path, || Fd::open(&temporary, libc::O_WRONLY | libc::O_CREAT | libc::O_EXCL, mode))?;

@@ -8,9 +8,9 @@ use heapprof_format::table::layout::Field;
 use super::recorder::Recorder;
 use crate::arch::Caller;
 use crate::base::sampler::Rate;
-use crate::base::thread::Guard;
+use crate::base::thread::{self, Guard};
 use crate::stacks::modules;
-use crate::tables::blocks::{Block, Unavailable};
+use crate::tables::blocks::{Block, Mark, Unavailable};
 use crate::tables::ledger::CounterId;
 
 impl Recorder {
@@ -31,6 +31,7 @@ impl Recorder {
                 None => self.workspaces.counters_for(caller, &self.tables, guard)?,
             };
             let block = Block::new(address, size, rate, counters)?;
+            let block = if thread::current().ignoring_depth.get() > 0 { block.marked(Mark::Ignored) } else { block };
             let weight = block.weight();
             let has_reached_threshold = self.tables.ledger.charge(counters, weight, &self.tables.shared, guard)?;
             if let Some(histogram) = &self.tables.histogram {

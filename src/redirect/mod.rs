@@ -8,6 +8,7 @@ mod code;
 mod edits;
 mod inlining;
 mod patch;
+mod publish;
 mod rebind;
 mod refusal;
 mod survey;
@@ -15,6 +16,7 @@ mod symtab;
 mod trampolines;
 
 use self::edits::Edits;
+pub use self::publish::publish;
 use self::refusal::Refusal;
 use self::survey::Allocator;
 pub use self::trampolines::SlowPaths;

@@ -63,6 +63,6 @@ fn entrance_for(bindings: &[Binding], address: usize) -> Option<usize> {
 }
 
 /// Reads a word of the module. Returns `None` unless it is aligned.
-fn word_at(module: &Module, address: usize) -> Option<usize> {
+pub(super) fn word_at(module: &Module, address: usize) -> Option<usize> {
     loader::items::<u64>(module.image.bytes_from(address)?).first().map(|&word| word as usize)
 }

@@ -1,9 +1,9 @@
-//! The final profiles and the summary. All of it runs in the exclusive task of exit.
+//! The final profiles and the summary. All of it runs in an exclusive task.
 
 mod cpu;
 
 use heapprof_format::file_name::DumpKind;
-use heapprof_format::{Profile, Samples, summary};
+use heapprof_format::{Profile, Samples, Verdict, summary};
 use heapprof_symbols::final_profile;
 
 use crate::leak_check::{ExitPath, LeakCheck};
@@ -32,7 +32,7 @@ impl Report<'_> {
         let census = self.leak_check.map(|check| (check, check.take_census(path, tables)));
         let Some(mut snapshot) = self.recorder.named_snapshot(log) else { return };
         if let Some((check, census)) = census {
-            check.add_verdict(census, &mut snapshot, tables);
+            check.set_final_verdict(check.judge(census, &mut snapshot, tables, log));
         }
         let Snapshot { cpu, heap: mut profile, heap_samples: mut samples, .. } = snapshot;
         let write_cpu = |(cpu, (expected, period))| cpu::write_files(cpu, expected, period, settings, self.output);
@@ -42,13 +42,36 @@ impl Report<'_> {
         let written = settings.writes_final.then(|| self.write_final(&profile, &samples));
         let is_quiet = !settings.children_print && !process.is_first;
         if settings.prints_summary && !is_quiet {
-            self.print_summary(profile, samples, written.as_ref().and_then(|written| written.as_deref().ok()));
+            self.print_summary(profile, samples, path, written.as_ref().and_then(|written| written.as_deref().ok()));
         }
         // A table that is kept has lost nothing.
         if let Some(Err(message)) = written.filter(|_| !is_quiet || tables.live_file().is_none()) {
             log.say(&message);
         }
         log.say_lines(&cpu_lines.unwrap_or_default());
+    }
+
+    /// Checks for leaks while the program runs, and writes no file. Prints the summary of a loss, and returns whether
+    /// there is one.
+    pub fn check_leaks(&self, path: ExitPath) -> bool {
+        let (Some(check), tables, log) = (self.leak_check, &self.recorder.tables, &self.output.log) else {
+            return false;
+        };
+        let census = check.take_census(path, tables);
+        let Some(mut snapshot) = self.recorder.named_snapshot(log) else { return false };
+        let verdict = check.judge(census, &mut snapshot, tables, log);
+        let Snapshot { heap: mut profile, heap_samples: mut samples, .. } = snapshot;
+        match &verdict {
+            Verdict::Lost if self.recorder.settings.prints_summary => {
+                final_profile::finish(&mut profile, &mut samples);
+                self.print_summary(profile, samples, path, None);
+            }
+            Verdict::Unknown(reason) => {
+                log.say(&format!("The check that the program asked for has no verdict: {reason}"))
+            }
+            Verdict::Lost | Verdict::Clean => {}
+        }
+        verdict == Verdict::Lost
     }
 
     /// Returns the file to send the reader to, or else what to say.
@@ -76,7 +99,7 @@ impl Report<'_> {
         }
     }
 
-    fn print_summary(&self, mut profile: Profile, mut samples: impl Samples, detail: Option<&str>) {
+    fn print_summary(&self, mut profile: Profile, mut samples: impl Samples, path: ExitPath, detail: Option<&str>) {
         let (settings, is_first) = (self.recorder.settings, self.output.process.is_first);
         let has_news = summary::leaks(&profile, &samples).next().is_some() || !profile.coverage.warnings().is_empty();
         if !is_first && (!has_news || self.parent_already_reported) {
@@ -84,7 +107,7 @@ impl Report<'_> {
         }
         let shows_stacks = is_first && (settings.launcher_shows_stacks || !tree::is_launcher());
         let top = if shows_stacks { settings.stacks_shown } else { 0 };
-        let options = summary::Options { top, ending: "exited", detail };
+        let options = summary::Options { top, ending: path.phrase(), detail };
         self.output.log.say_lines(&final_profile::summarize(&mut profile, &mut samples, &options, names::add_lines));
     }
 }

@@ -3,18 +3,21 @@
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use heapprof_format::Verdict;
 use heapprof_format::table::layout::{Field, State};
 
 use super::current::{current, own};
+use super::gate;
 use super::hooks::ExitKind;
 use super::state::Session;
 use crate::arch::{Spilled, Stub, spilling_stub};
-use crate::base::exclusive;
 use crate::base::thread::{self, Guard};
+use crate::base::{exclusive, private_heap};
 use crate::leak_check::ExitPath;
 use crate::output::Log;
 use crate::report::Report;
 use crate::stats;
+use crate::sys::interruption::Interruptible;
 use crate::sys::{Errno, Fd, process, signals};
 
 /// A thread that takes our handler off libc's list puts it back. Spare copies keep the list from being empty meanwhile.
@@ -79,7 +82,7 @@ fn handle(kind: ExitKind, status: c_int, spilled: &Spilled) {
         // SAFETY: `_exit` has no preconditions.
         unsafe { parent.setup.hooks.exit(ExitKind::Immediate, status) };
     }
-    let Some(session) = own() else { return };
+    let Some(session) = own() else { return handle_without_session(kind, status) };
     if session.exit_barrier.is_needed() {
         // Another thread that is inside `exit` would find no handler left, and end the process under the report.
         add_handler(kind);
@@ -89,10 +92,20 @@ fn handle(kind: ExitKind, status: c_int, spilled: &Spilled) {
     if is_first_of_exit {
         stats::prepare_for_exit(&session.recorder);
     }
-    let changed = report_once(session, status, ExitPath::InHandler(spilled), follows_output);
+    report_once(session, ExitPath::InHandler(spilled), follows_output);
+    let changed = gate::exit_status(session, status);
     if changed != status {
         // SAFETY: glibc lets a handler exit again. It goes on where it was, flushing included, with the new status.
         unsafe { session.setup.hooks.exit(kind, changed) }
+    }
+}
+
+fn handle_without_session(kind: ExitKind, status: c_int) {
+    let Some(fallback) = gate::fallback() else { return };
+    let changed = fallback.exit_status(status);
+    if changed != status {
+        // SAFETY: glibc lets a handler exit again.
+        unsafe { fallback.hooks.exit(kind, changed) }
     }
 }
 
@@ -117,19 +130,55 @@ pub fn begin(call: Option<&Spilled>) {
 
 /// Reports for the program's call to `_exit`, and returns the status to exit with.
 pub fn finish(status: c_int, call: &Spilled) -> c_int {
-    own().map_or(status, |session| report_once(session, status, ExitPath::Direct(call), false))
+    let Some(session) = own() else { return gate::fallback().map_or(status, |fallback| fallback.exit_status(status)) };
+    report_once(session, ExitPath::Direct(call), false);
+    gate::exit_status(session, status)
+}
+
+/// `__lsan_do_leak_check`: writes the final report now, in place of at exit. A loss that fails the gate ends the process.
+pub fn report_early(call: &Spilled) {
+    let Some(session) = own() else { return };
+    report_once(session, ExitPath::Request(call), false);
+    let is_lost = session.leak_check.as_ref().and_then(|check| check.final_verdict()) == Some(&Verdict::Lost);
+    let status = if is_lost { gate::exit_status(session, 0) } else { 0 };
+    if status != 0 {
+        flush_streams();
+        // SAFETY: `_exit` has no preconditions.
+        unsafe { session.setup.hooks.exit(ExitKind::Immediate, status) }
+    }
+}
+
+/// `__lsan_do_recoverable_leak_check`: returns whether anything is lost now. It has no bearing on the final report.
+pub fn check_leaks_now(call: &Spilled) -> bool {
+    let Some(session) = own() else { return false };
+    let blocked = signals::Blocked::all();
+    let checked = exclusive::run(|| {
+        signals::let_fatal_requests_through(blocked.programs_mask());
+        let is_any_lost = report_of(session).check_leaks(ExitPath::Request(call));
+        private_heap::trim();
+        is_any_lost
+    });
+    checked.unwrap_or_else(|failure| {
+        session.output.log.say_briefly(format_args!("The check that the program asked for has no verdict: {failure}"));
+        false
+    })
 }
 
 /// Writes the final report. A second thread that gets here waits for the first, and so does not cut its files short.
 /// With `follows_output`, the program's streams are flushed after our files are written and before what we have to say.
-/// Returns the status to exit with.
-fn report_once(session: &Session, status: c_int, path: ExitPath, follows_output: bool) -> c_int {
+fn report_once(session: &Session, path: ExitPath, follows_output: bool) {
     let log = &session.output.log;
-    let blocked = signals::Blocked::all().discarding_timers();
+    let blocked = if path.is_exit() { signals::Blocked::all().discarding_timers() } else { signals::Blocked::all() };
     let mut held_text: &[u8] = &[];
     session.exit_barrier.hold_during(|| {
         session.recorder.tables.shared.header(Field::State).store(State::Exited as u64, Relaxed);
+        let interruptible = path.is_exit().then(|| Interruptible::after_grace(&blocked));
         let reported = exclusive::run(|| {
+            match &interruptible {
+                Some(timer) => timer.iter().for_each(Interruptible::listen),
+                // The program would have gone on, so the signal would have found it.
+                None => signals::let_fatal_requests_through(blocked.programs_mask()),
+            }
             if follows_output {
                 log.hold();
             }
@@ -139,27 +188,28 @@ fn report_once(session: &Session, status: c_int, path: ExitPath, follows_output:
         if let Err(failure) = reported {
             log.say_briefly(format_args!("Cannot write the profile or the leak summary: {failure}"));
         }
+        reported.is_ok()
     });
     match path {
         // Without us the process would have ended before any signal that has come since.
         ExitPath::Direct(_) => std::mem::forget(blocked),
-        ExitPath::InHandler(_) => drop(blocked),
+        ExitPath::InHandler(_) | ExitPath::Request(_) => drop(blocked),
     }
     if !held_text.is_empty() {
         flush_streams();
         log.say_held(held_text);
     }
-    let is_gate = session.setup.settings.fails_on_leak && session.output.process.is_first;
-    session.leak_check.as_ref().filter(|_| is_gate).map_or(status, |check| check.gate(status, log))
 }
 
 fn report(session: &Session, path: ExitPath) {
-    let Session { recorder, output, dumps, leak_check, setup, .. } = session;
-    dumps.close();
+    session.dumps.close();
     free_a_descriptor(session);
-    stats::at_exit(recorder, output);
-    let parent_already_reported = setup.parent_already_reported;
-    Report { recorder, output, leak_check: leak_check.as_ref(), parent_already_reported }.write(path);
+    stats::at_exit(&session.recorder, &session.output);
+    report_of(session).write(path);
+}
+
+fn report_of(Session { recorder, output, leak_check, setup, .. }: &Session) -> Report<'_> {
+    Report { recorder, output, leak_check: leak_check.as_ref(), parent_already_reported: setup.parent_already_reported }
 }
 
 /// A program that leaks descriptors as well as memory may have none left for the report.

@@ -5,7 +5,7 @@
 //! Stopping them all would need a signal, which ends their sleeps early, or `ptrace`, which sandboxes punish.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicUsize, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 
 use spin::mutex::SpinMutex;
 
@@ -25,13 +25,18 @@ const DONE: usize = 1;
 pub struct ExitBarrier {
     /// [`NOBODY`], [`DONE`], or the reporting thread's [`thread::id`].
     reporter: AtomicUsize,
+    has_succeeded: AtomicBool,
     /// The program's own actions for [`CRASHES`], while ours stand in their place.
     displaced: SpinMutex<[Option<libc::sigaction>; CRASHES.len()]>,
 }
 
 impl ExitBarrier {
     pub fn new() -> Self {
-        Self { reporter: AtomicUsize::new(NOBODY), displaced: SpinMutex::new([None; _]) }
+        Self {
+            reporter: AtomicUsize::new(NOBODY),
+            has_succeeded: AtomicBool::new(false),
+            displaced: SpinMutex::new([None; _]),
+        }
     }
 
     /// Whether another thread could still cut the report short.
@@ -43,15 +48,20 @@ impl ExitBarrier {
         self.reporter.load(Acquire) != NOBODY
     }
 
-    /// Runs `report` if this thread is the first to ask, and otherwise waits. Signals must be blocked.
-    pub fn hold_during(&self, report: impl FnOnce()) {
+    pub fn has_report_succeeded(&self) -> bool {
+        self.has_succeeded.load(Acquire)
+    }
+
+    /// Runs `report` if this thread is the first to ask, and otherwise waits. Signals must be blocked. `report` returns
+    /// whether it ran to its end.
+    pub fn hold_during(&self, report: impl FnOnce() -> bool) {
         if self.reporter.compare_exchange(NOBODY, thread::id(), AcqRel, Acquire).is_err() {
             return self.wait();
         }
         if self.is_needed() {
             self.catch_crashes();
         }
-        report();
+        self.has_succeeded.store(report(), Release);
         self.restore_actions();
         self.reporter.store(DONE, Release);
     }

@@ -6,8 +6,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::current::{self, current};
-use super::start;
 use super::state::{Session, Setup};
+use super::{gate, start};
 use crate::base::sampler::scramble;
 use crate::base::thread::{self, Guard};
 use crate::base::{exclusive, private_heap};
@@ -55,6 +55,7 @@ extern "C" fn in_child() {
 pub unsafe fn adopt() -> bool {
     // SAFETY: as the caller promises.
     let parent = unsafe { current::last_installed() };
+    gate::expect_verdict_of_child();
     if thread::current().is_guarded() {
         // A signal handler forked, and will return into a slow path that knows only the parent's session.
         parent.recorder.tables.shared.detach();

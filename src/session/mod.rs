@@ -13,6 +13,7 @@ pub mod exec;
 pub mod exit;
 mod exit_barrier;
 mod fork;
+mod gate;
 mod hooks;
 mod last_thread;
 mod start;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::*};
 use super::current::{self, current};
 use super::hooks::Hooks;
 use super::state::{Session, Setup};
-use super::{cpu_sampling, dump_thread, exit, fork};
+use super::{cpu_sampling, dump_thread, exit, fork, gate};
 use crate::allocator::{NextAllocator, UsageProbe};
 use crate::base::exclusive;
 use crate::base::sampler::Rate;
@@ -55,6 +55,8 @@ pub fn finish_start(hooks: &'static impl Hooks) {
             exit::register();
             fork::register();
             dump_thread::start(session);
+        } else if gate::fallback().is_some() {
+            exit::register();
         }
     });
 }
@@ -109,7 +111,14 @@ fn start_program(hooks: &'static dyn Hooks) -> bool {
         let output = Output::new(settings, tree::join(&messages));
         say_once_in_tree(&messages, &output.log);
         let is_wanted = settings.is_enabled && (settings.follows_children || output.process.is_first);
-        if is_wanted && next.is_sanitizer() {
+        let is_sanitizer = is_wanted && next.is_sanitizer();
+        let reason = match () {
+            _ if !is_wanted => "prof:false turns profiling off",
+            _ if is_sanitizer => "the program has a sanitizer's allocator",
+            _ => "profiling could not start, or has stopped",
+        };
+        gate::expect_verdict(gate::Fallback { settings, hooks, process: output.process, reason });
+        if is_sanitizer {
             output.log.say(
                 "No profile or leak summary: the program has a sanitizer's allocator; build it without -fsanitize",
             );

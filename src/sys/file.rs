@@ -126,8 +126,13 @@ impl Fd {
     /// Returns false if a write would still block after `milliseconds`.
     fn becomes_writable(&self, milliseconds: usize) -> bool {
         let mut wanted = libc::pollfd { fd: self.0, events: libc::POLLOUT, revents: 0 };
-        // SAFETY: there is one `pollfd`, as the call is told.
-        unsafe { call(libc::SYS_poll, [&raw mut wanted as usize, 1, milliseconds]) != Ok(0) }
+        // A signal of ours can end a wait early, so the time is counted in short ones.
+        const STEP_MILLISECONDS: usize = 20;
+        (0..milliseconds.div_ceil(STEP_MILLISECONDS)).any(|_| {
+            // SAFETY: there is one `pollfd`, as the call is told.
+            let ready = unsafe { call(libc::SYS_poll, [&raw mut wanted as usize, 1, STEP_MILLISECONDS]) };
+            !matches!(ready, Ok(0) | Err(Errno(libc::EINTR)))
+        })
     }
 
     /// Extends the file, which now ends at `from`, with real blocks: touching a mapped hole on a full disk is SIGBUS.

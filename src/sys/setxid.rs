@@ -1,4 +1,5 @@
-//! The one owner of signal 33, SIGSETXID, which drives CPU samples and stops threads for a leak check.
+//! The one owner of signal 33, SIGSETXID, which drives CPU samples, stops threads for a leak check, and times the
+//! final report.
 //!
 //! glibc keeps this signal for changing the user of every thread. A program cannot block, catch, ignore or wait for it
 //! through libc, so none of those functions needs a hook, and every other signal stays the program's. glibc's own
@@ -11,17 +12,20 @@ use super::signals::{self, Handler};
 use super::{Result, process};
 
 pub const SIGNAL: c_int = 33;
+/// What the signals of [`Sender::ReportTimer`] carry. Those of other timers carry zero.
+pub const REPORT_TIMER_VALUE: usize = 1;
 
 /// Who sent the signal.
 #[derive(Clone, Copy)]
 pub enum Sender {
     Timer,
+    ReportTimer,
     Queue,
     Glibc,
 }
 
 /// The handler for each [`Sender`], or zero.
-static HANDLERS: [AtomicUsize; 3] = [const { AtomicUsize::new(0) }; 3];
+static HANDLERS: [AtomicUsize; 4] = [const { AtomicUsize::new(0) }; 4];
 /// glibc installs its handler when it makes its first thread. This is set while that is still to come.
 static MAY_BE_REPLACED: AtomicBool = AtomicBool::new(false);
 
@@ -72,6 +76,10 @@ fn install() -> Result<()> {
 
 unsafe extern "C" fn dispatch(signal: c_int, information: &libc::siginfo_t, context: &libc::ucontext_t) {
     let sender = match information.si_code {
+        // SAFETY: a timer's signal has a value.
+        libc::SI_TIMER if unsafe { information.si_value() }.sival_ptr as usize == REPORT_TIMER_VALUE => {
+            Sender::ReportTimer
+        }
         libc::SI_TIMER => Sender::Timer,
         libc::SI_QUEUE => Sender::Queue,
         _ => Sender::Glibc,

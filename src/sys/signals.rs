@@ -14,6 +14,9 @@ const FROM_WRITING: Set = only(libc::SIGPIPE) | only(libc::SIGXFSZ);
 /// The signals that the program's timers can raise while we work.
 const FROM_TIMERS: Set = only(libc::SIGALRM) | only(libc::SIGVTALRM) | only(libc::SIGPROF) | only(libc::SIGXCPU);
 
+/// The signals by which a user or a supervisor asks a process to end.
+const REQUESTS_TO_END: [c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
+
 /// While this lives, the thread takes no signal. Those that our writes raise meanwhile are discarded.
 pub struct Blocked {
     previous_mask: Option<Set>,
@@ -33,6 +36,11 @@ impl Blocked {
         self.discarded |= FROM_TIMERS;
         self
     }
+
+    /// The signals that were blocked before.
+    pub fn programs_mask(&self) -> Set {
+        self.previous_mask.unwrap_or(Set::MAX)
+    }
 }
 
 impl Drop for Blocked {
@@ -47,6 +55,17 @@ impl Drop for Blocked {
         }
         change_mask(libc::SIG_SETMASK, previous_mask);
     }
+}
+
+/// Unblocks the requests to end that the program neither blocked nor handles, so that long work can be interrupted. They
+/// run no code: the kernel ends the process, with its stopped threads and its unnamed files.
+pub fn let_fatal_requests_through(programs_mask: Set) {
+    let fatal = REQUESTS_TO_END.into_iter().filter(|&signal| handler_of(signal) == Ok(libc::SIG_DFL));
+    change_mask(libc::SIG_UNBLOCK, fatal.fold(0, |set, signal| set | only(signal)) & !programs_mask);
+}
+
+pub(super) fn unblock(signal: c_int) {
+    change_mask(libc::SIG_UNBLOCK, only(signal));
 }
 
 /// Blocks the program's signals in a thread of our own. It leaves open only SIGSYS, and those by which libc cancels

@@ -20,11 +20,23 @@ type Shard = ProbeTable<Block>;
 type Shards = Box<[Lock<Shard>; SHARD_COUNT]>;
 
 /// The record of one live sampled block. From the low bits up: address (48), rate (6), counters (26), size (48).
+/// A block that was recorded exactly may have a [`Mark`] in place of its rate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
 #[repr(C, align(16))]
 pub struct Block(u128);
 
+/// What a leak check notes about a block. It is stored as a rate that is wider than any real one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mark {
+    /// The program has said that the block is no leak.
+    Ignored,
+    /// The block came from the allocator function with this number, which is below 15.
+    AllocatedBy(u8),
+}
+
 impl Block {
+    const IGNORED: u8 = 48;
+    const FIRST_FUNCTION: u8 = 49;
     const FIELD_LIMIT: u64 = 1 << 48;
 
     /// Returns `None` if the address or the size is beyond what mmap hands out unasked.
@@ -42,13 +54,45 @@ impl Block {
         (self.0 >> 80) as u64
     }
 
+    /// An empty block counts as one byte long, since it can be pointed to as well.
+    pub fn contains(self, address: usize) -> bool {
+        address.wrapping_sub(self.address()) < (self.size() as usize).max(1)
+    }
+
     pub fn counters(self) -> CounterId {
         CounterId((self.0 >> 54) as u32 % CounterId::LIMIT)
     }
 
     #[inline(always)]
     pub fn weight(self) -> Weight {
-        Weight::of(self.size(), Rate((self.0 >> 48) as u8 % 64))
+        Weight::of(self.size(), if self.mark().is_some() { Rate::EXACT } else { Rate(self.rate_field()) })
+    }
+
+    #[inline(always)]
+    pub fn mark(self) -> Option<Mark> {
+        match self.rate_field() {
+            Self::IGNORED => Some(Mark::Ignored),
+            field => field.checked_sub(Self::FIRST_FUNCTION).map(Mark::AllocatedBy),
+        }
+    }
+
+    /// The same block with a mark. It must have been recorded exactly. A block that is ignored stays so.
+    pub fn marked(self, mark: Mark) -> Self {
+        let field = match mark {
+            Mark::AllocatedBy(function) if self.mark() != Some(Mark::Ignored) => Self::FIRST_FUNCTION + function,
+            _ => Self::IGNORED,
+        };
+        Self(self.0 & !(63 << 48) | u128::from(field % 64) << 48)
+    }
+
+    /// The same block, charged to other counters.
+    pub fn charged_to(self, counters: CounterId) -> Self {
+        Self(self.0 & !(u128::from(CounterId::LIMIT - 1) << 54) | u128::from(counters.0) << 54)
+    }
+
+    #[inline(always)]
+    fn rate_field(self) -> u8 {
+        (self.0 >> 48) as u8 % 64
     }
 }
 
@@ -134,6 +178,29 @@ impl BlockTable {
         add(&mut *shard.ok_or(Unavailable)?, block).map(drop)
     }
 
+    /// Marks the block, own or inherited, that begins at `address`. Returns the block if there is one, and changes it only
+    /// if it reaches as far as `inside`.
+    pub fn mark(&self, address: usize, inside: usize, mark: Mark, guard: &Guard) -> Option<Block> {
+        self.all_shards().find_map(|shards| {
+            let mut shard = shards[shard_index(address)].lock(guard)?;
+            let block = shard.find(hash(address), |block| block.address() == address)?;
+            if block.contains(inside) {
+                *block = block.marked(mark);
+            }
+            Some(*block)
+        })
+    }
+
+    /// Searches all the blocks, own and inherited, for the one that has `address`.
+    pub fn search(&self, address: usize, guard: &Guard) -> Option<Block> {
+        let mut shards = self.all_shards().flat_map(|shards| shards.iter());
+        shards.find_map(|shard| shard.lock(guard)?.iter().copied().find(|block| block.contains(address)))
+    }
+
+    fn all_shards(&self) -> impl Iterator<Item = &Shards> {
+        [&self.own].into_iter().chain(self.inherited.as_ref().map(|inherited| &inherited.0))
+    }
+
     /// Visits this process's own blocks, one shard at a time.
     pub fn each(&self, guard: &Guard, mut visit: impl FnMut(Block)) -> Result<(), Unavailable> {
         for shard in self.own.iter() {
@@ -217,6 +284,12 @@ mod tests {
             let block = Block::new(address, size, Rate(rate), CounterId(counters)).unwrap();
             prop_assert_eq!((block.address(), block.size(), block.counters().0), (address, size, counters));
             prop_assert_eq!(block.weight(), Weight::of(size, Rate(rate)));
+            prop_assert_eq!(block.mark(), None);
+            for mark in [Mark::Ignored, Mark::AllocatedBy(0), Mark::AllocatedBy(14)] {
+                let marked = block.marked(mark).charged_to(CounterId(7));
+                prop_assert_eq!((marked.address(), marked.counters().0, marked.mark()), (address, 7, Some(mark)));
+                prop_assert_eq!(marked.weight(), Weight::of(size, Rate::EXACT));
+            }
         }
     }
 

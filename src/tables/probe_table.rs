@@ -50,6 +50,11 @@ impl<T: Slot> ProbeTable<T> {
         Err(index)
     }
 
+    pub fn find(&mut self, hash: u64, matches: impl Fn(&T) -> bool) -> Option<&mut T> {
+        let index = self.probe(hash, matches).ok()?;
+        self.slots.get_mut(index)
+    }
+
     /// The item that `matches`. If there is none but there is room, the one from `make` is added.
     #[inline(always)]
     pub fn find_or_add(

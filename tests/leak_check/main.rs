@@ -1,6 +1,9 @@
 //! `leak_check`, `prof_leak_error` and `suppressions`, with valgrind as the judge wherever it can be one.
 
 mod address_space;
+mod interruption;
+mod leak_sanitizer;
+mod no_verdict;
 
 use std::path::PathBuf;
 

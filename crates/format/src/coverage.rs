@@ -29,6 +29,8 @@ pub enum LeakCheckShortfall {
     LowerBound(String),
     /// The check has no result, and the profile has only the figures of live blocks.
     NoResult(String),
+    /// The program, or options that were meant for LeakSanitizer, said that there was to be no check.
+    TurnedOff(String),
 }
 
 /// The loss that one pattern hid.
@@ -40,21 +42,24 @@ pub struct Suppressed {
 }
 
 impl LeakCheckShortfall {
-    // Stored files tell the two variants apart by these words alone, so they are part of the format.
+    // Stored files tell the variants apart by these words alone, so they are part of the format.
     const LOWER_BOUND_NOTE: &str = "More may be lost, and pass for reachable: ";
     const NO_RESULT_NOTE: &str = "Lost blocks could not be told from reachable ones: ";
+    const TURNED_OFF_NOTE: &str = "The leak check was turned off: ";
 
     fn to_note(&self) -> String {
         match self {
             Self::LowerBound(reason) => format!("{}{reason}", Self::LOWER_BOUND_NOTE),
             Self::NoResult(reason) => format!("{}{reason}", Self::NO_RESULT_NOTE),
+            Self::TurnedOff(reason) => format!("{}{reason}", Self::TURNED_OFF_NOTE),
         }
     }
 
     fn from_note(note: &str) -> Option<Self> {
         let reason_after = |start| note.strip_prefix(start).map(String::from);
         let lower_bound = reason_after(Self::LOWER_BOUND_NOTE).map(Self::LowerBound);
-        lower_bound.or_else(|| reason_after(Self::NO_RESULT_NOTE).map(Self::NoResult))
+        let no_result = || reason_after(Self::NO_RESULT_NOTE).map(Self::NoResult);
+        lower_bound.or_else(no_result).or_else(|| reason_after(Self::TURNED_OFF_NOTE).map(Self::TurnedOff))
     }
 }
 
@@ -138,6 +143,7 @@ mod tests {
         for (shortfall, note) in [
             (LeakCheckShortfall::LowerBound("a: b".into()), "More may be lost, and pass for reachable: a: b"),
             (LeakCheckShortfall::NoResult("c".into()), "Lost blocks could not be told from reachable ones: c"),
+            (LeakCheckShortfall::TurnedOff("d".into()), "The leak check was turned off: d"),
         ] {
             let written = Coverage { leak_check: Some(shortfall), notes: vec!["Other".into()], ..Coverage::default() };
             assert_eq!(written.warnings(), ["Other", note]);

@@ -19,6 +19,7 @@ mod synthetic_address;
 pub mod table;
 pub mod text;
 pub mod units;
+mod verdict;
 pub mod write;
 
 pub use coverage::{Coverage, LeakCheckShortfall, Suppressed};
@@ -26,3 +27,4 @@ pub use function_index::FunctionIndex;
 pub use origin::Origin;
 pub use profile::*;
 pub use samples::Samples;
+pub use verdict::Verdict;

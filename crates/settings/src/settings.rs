@@ -38,6 +38,7 @@ pub struct Settings {
     pub scope: Scope,
     pub checks_leaks: bool,
     pub fails_on_leak: bool,
+    pub requires_verdict: bool,
     pub suppressions: Option<Vec<u8>>,
     pub adds_interpreter_frames: bool,
     pub samples_cpu: bool,

@@ -12,6 +12,9 @@ const SOURCES: &[Source] = &[exported_conf, foreign::malloc_conf, foreign::heap_
 pub fn read(environment: &dyn Environment) -> (Settings, Vec<String>) {
     let mut settings = table::defaults();
     let messages = SOURCES.iter().flat_map(|source| source(&mut settings, environment)).collect();
+    if settings.requires_verdict {
+        parse::set(&mut settings, "prof_leak_error", b"true");
+    }
     if settings.checks_leaks || settings.fails_on_leak {
         parse::set(&mut settings, "leak_check", b"true");
         parse::set(&mut settings, "lg_prof_sample", b"0");

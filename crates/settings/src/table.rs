@@ -39,6 +39,8 @@ pub static TABLE: &[Setting] = &[
     setting!("prof_leak" = "true", prints_summary: value::flag, "print the leak summary at exit"),
     setting!("prof_leak_error" = "false", fails_on_leak: value::flag,
         "implies `leak_check`; exit with status 1 if something is lost and the program would have exited 0. Descendants keep their status, and `heapprof run` fails for them"),
+    setting!("require_verdict" = "false", requires_verdict: value::flag,
+        "implies `prof_leak_error`, and also fails if a loss could have been missed, or if the check did not run"),
     setting!("lg_prof_interval" = "off", interval: dump_value::interval, "dump each time 2^N more bytes have been allocated"),
     setting!("prof_gdump" = "false", dumps_at_peaks: value::flag, "dump at each new high-water mark from 64 KiB on, at most once for each 10% of growth"),
     Setting { key: "prof_accum", default: "true", meaning: "accepted; cumulative totals are always kept", apply: |_, text| value::flag(text).map(drop) },

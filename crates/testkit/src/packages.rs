@@ -26,12 +26,12 @@ const fn programs(name: &'static str, programs: &'static [&'static str]) -> Pack
     Package { name, programs, libraries: &[] }
 }
 
-const PACKAGES: [Package; 27] = [
+const PACKAGES: [Package; 28] = [
     Package { name: "libgoogle-perftools-dev", programs: &[], libraries: &["tcmalloc", "profiler"] },
     Package { name: "libjemalloc-dev", programs: &["jeprof"], libraries: &["jemalloc"] },
     Package { name: "libmimalloc-dev", programs: &[], libraries: &["mimalloc"] },
     programs("chromium", &["chromium"]),
-    programs("clang", &["clang++"]),
+    programs("clang", &["clang", "clang++"]),
     programs("curl", &["curl"]),
     programs("dwz", &["dwz"]),
     programs("firefox-esr", &["firefox-esr"]),
@@ -40,6 +40,7 @@ const PACKAGES: [Package; 27] = [
     programs("golang-go", &["go"]),
     programs("google-perftools", &["google-pprof"]),
     programs("graphviz", &["dot"]),
+    programs("libclang-rt-dev", &["/usr/share/doc/libclang-rt-dev"]),
     programs("linux-perf", &["perf"]),
     programs("lld", &["ld.lld"]),
     programs("llvm", &["llvm-dwp"]),

@@ -1,7 +1,8 @@
 //! Stopping the other threads, and taking their registers.
 //!
 //! ptrace comes first: it needs nothing of the thread, and the thread cannot tell. Where a debugger or a sandbox rules
-//! that out, a signal that glibc keeps for itself does the job.
+//! that out, a signal that glibc keeps for itself does the job. That cuts some system calls short, so it is used only
+//! at exit.
 
 #![allow(unsafe_code)]
 
@@ -24,11 +25,11 @@ pub struct Stop {
 }
 
 impl Stop {
-    pub fn other_threads(live_stack_start: usize, runtime: &Runtime) -> Result<Self, Obstacle> {
+    pub fn other_threads(live_stack_start: usize, is_exit: bool, runtime: &Runtime) -> Result<Self, Obstacle> {
         let mut list = ThreadList::new(live_stack_start, runtime.libc.clone())?;
         let own_id = list.tasks.own_id;
         let tracer = if list.running().next().is_some() { tracer::Tracer::stop(&mut list)? } else { None };
-        let handler = if list.running().next().is_some() { signal::Handler::stop(&mut list)? } else { None };
+        let handler = if is_exit && list.running().next().is_some() { signal::Handler::stop(&mut list)? } else { None };
         Ok(Self { own_id, list, _tracer: tracer, _handler: handler })
     }
 

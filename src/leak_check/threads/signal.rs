@@ -24,7 +24,7 @@ impl Handler {
     /// Stops the running threads. Returns `None` if the signal has no handler. glibc installs one with its first
     /// thread, so any other thread is a raw one, which may not be fit to run a handler.
     pub fn stop(list: &mut ThreadList) -> Result<Option<Self>, Obstacle> {
-        if !setxid::is_handled() {
+        if !process::has_made_threads() || !setxid::is_handled() {
             return Ok(None);
         }
         IS_HOLDING.store(true, Release);

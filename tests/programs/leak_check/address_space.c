@@ -1,6 +1,8 @@
 /* Memory that is vast, protected or laid out unusually. Arguments after the case take away means of looking at it. */
 #include "cases.h"
 #include "forbid.h"
+#include <dlfcn.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 void *held[4];
@@ -84,6 +86,26 @@ static APART void unknown_mapped_chunk(void) {
     lose(7);
 }
 
+/* The block goes around the hooks, so nothing seems lost. */
+static APART void direct_call(void) {
+    static void *(*volatile allocate)(size_t);
+    allocate = dlsym(RTLD_DEFAULT, "__libc_malloc");
+    allocate(7);
+}
+
+static APART void no_memory_at_exit(void) {
+    setrlimit(RLIMIT_AS, &(struct rlimit){0, RLIM_INFINITY});
+}
+
+/* The heap has room for the blocks, but the table of blocks cannot grow. */
+static APART void no_memory_for_a_while(void) {
+    mallopt(M_TOP_PAD, 16 << 20);
+    held[0] = malloc(120000), held[1] = malloc(120000);
+    no_memory_at_exit();
+    held[2] = make_list(100000, 8);
+    setrlimit(RLIMIT_AS, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY});
+}
+
 int main(int argc, char **argv) {
     for (char **means = argv + 2; *means; means++) {
         /* A process that is not dumpable may open neither its `pagemap` nor its `mem`, unless it is root's. */
@@ -92,5 +114,6 @@ int main(int argc, char **argv) {
         if (!strcmp(*means, "process_vm_readv")) forbid(SYS_process_vm_readv);
     }
     CASE(sparse); CASE(protected_pages); CASE(protected_header); CASE(arenas); CASE(blocked_break);
-    CASE(newer_mapped_chunk); CASE(unknown_mapped_chunk);
+    CASE(newer_mapped_chunk); CASE(unknown_mapped_chunk); CASE(direct_call); CASE(no_memory_at_exit);
+    CASE(no_memory_for_a_while);
 }

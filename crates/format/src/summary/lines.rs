@@ -76,7 +76,7 @@ fn headline(profile: &Profile, leaks: impl Iterator<Item = StackUsage>) -> Strin
 fn still_allocated_lines(profile: &Profile, samples: &impl Samples, options: &Options) -> Vec<String> {
     let mut lines = Vec::new();
     if leaks(profile, samples).next().is_some() {
-        let has_check_failed = matches!(profile.coverage.leak_check, Some(LeakCheckShortfall::NoResult(_)));
+        let has_check_failed = profile.coverage.leak_check.is_some();
         let advice = if has_check_failed { "" } else { "; leak_check:true shows what is lost" };
         lines.push(format!("Still allocated when {} {}{advice}", process_name(profile), options.ending));
     } else if profile.coverage.estimated {

@@ -97,7 +97,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         absence::explain(remains, first.status, &settings, &destination, &library).into_iter().for_each(say);
     }
     report(&processes, first.pid, &destination);
-    let fails = settings.fails_on_leak && !leak_gate::passes(&processes, first.pid);
+    let fails = settings.fails_on_leak && !leak_gate::passes(&processes, &outcome, &destination, &settings);
     drop(destination);
     Ok(if fails && first.status.success() { ExitCode::FAILURE } else { children.exit_like(first.status) })
 }
@@ -119,6 +119,10 @@ fn profile_conf(arguments: &Arguments) -> ProfileConf {
         // Only a final `.pb.gz` tells us what a descendant lost.
         conf.set("prof_final", "true");
         conf.set("format", if chosen.format == Format::Pprof { "pprof" } else { "both" });
+    }
+    if chosen.requires_verdict {
+        // Only its table tells us of a descendant that was killed.
+        conf.set("persist", "true");
     }
     let wants_stacks = chosen.given_value("top").is_some() || chosen.checks_leaks;
     for (key, default) in [("persist", true), ("children_summary", false), ("launcher_stacks", wants_stacks)] {

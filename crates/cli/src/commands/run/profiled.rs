@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use heapprof_format::{Profile, types};
+use heapprof_format::{LeakCheckShortfall, Profile, Verdict, types};
 
 use crate::util::signals;
 
@@ -42,6 +42,8 @@ pub struct ProfiledProcess {
     pub allocated: Option<i64>,
     /// The bytes that a leak check found lost, or `None` if there was no check.
     pub lost: Option<i64>,
+    pub verdict: Verdict,
+    pub has_turned_check_off: bool,
 }
 
 impl ProfiledProcess {
@@ -59,6 +61,8 @@ impl ProfiledProcess {
             peak: total(types::PEAK_SPACE),
             allocated: total(types::ALLOC_SPACE),
             lost: total(types::LOST_SPACE),
+            verdict: Verdict::of(&profile.coverage, total(types::LOST_OBJECTS).map(|objects| objects > 0)),
+            has_turned_check_off: matches!(profile.coverage.leak_check, Some(LeakCheckShortfall::TurnedOff(_))),
         }
     }
 }

@@ -1,0 +1,66 @@
+//! What a program says about its blocks and its roots while it runs, through LeakSanitizer's interface. This is
+//! slow-path code.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use super::ranges::push;
+use super::reader::WORD;
+use crate::arch::PAGE;
+use crate::base::lock::{Held, Lock};
+use crate::base::thread::Guard;
+use crate::sys::PageVec;
+use crate::tables::blocks::{BlockTable, Mark};
+
+/// Makes a root of the block that `address` points into, if there is one.
+pub fn ignore_block(address: usize, blocks: &BlockTable) {
+    let guard = Guard::enter();
+    let try_start = |start: usize| blocks.mark(start, address, Mark::Ignored, &guard);
+    // The table knows a block by its start. That is nearly always close, which spares us a search of all the blocks.
+    let mut nearby = (address.saturating_sub(PAGE)..=address / WORD * WORD).rev().step_by(WORD);
+    if address >= PAGE && nearby.find_map(try_start).is_none() {
+        blocks.search(address, &guard).and_then(|block| try_start(block.address()));
+    }
+}
+
+/// The start and the end of each region that is registered as a root, as often as it is registered.
+pub struct RootRegions(Lock<PageVec<[usize; 2]>>);
+
+impl RootRegions {
+    pub fn new() -> Self {
+        Self(Lock::new(PageVec::EMPTY))
+    }
+
+    /// Returns false if the region could not be noted.
+    #[must_use]
+    pub fn register(&self, region: Range<usize>) -> bool {
+        self.0.lock(&Guard::enter()).is_some_and(|mut all| push(&mut all, [region.start, region.end]).is_ok())
+    }
+
+    pub fn unregister(&self, region: Range<usize>) {
+        if let Some(mut all) = self.0.lock(&Guard::enter())
+            && let Some(index) = all.iter().rposition(|&known| known == [region.start, region.end])
+        {
+            let last = all.len() - 1;
+            all.swap(index, last);
+            all.truncate(last);
+        }
+    }
+
+    /// Returns `None` if a thread was interrupted while it changed them.
+    pub(super) fn freeze(&self, guard: &Guard) -> Option<Held<'_, PageVec<[usize; 2]>>> {
+        self.0.lock(guard)
+    }
+
+    /// Takes the regions over for a fork child. Returns `None` if another thread was changing them.
+    ///
+    /// # Safety
+    /// This must be the only thread of that child, and hold no lock.
+    pub(super) unsafe fn bequeath(&self) -> Option<Self> {
+        // SAFETY: as the caller promises.
+        let (mut all, is_intact) = unsafe { self.0.seize_after_fork() };
+        let taken = std::mem::ManuallyDrop::new(std::mem::replace(&mut *all, PageVec::EMPTY));
+        is_intact.then(|| Self(Lock::new(std::mem::ManuallyDrop::into_inner(taken))))
+    }
+}
