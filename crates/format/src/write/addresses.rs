@@ -35,13 +35,11 @@ impl<'a> Addresses<'a> {
         Self { profile, shifts }
     }
 
-    /// The return address of each native frame. These formats have no room for an interpreter's frames.
-    pub(super) fn return_addresses(&self, stack: impl Iterator<Item = LocationId>) -> impl Iterator<Item = u64> {
-        let native = stack.map(|id| &self.profile[id]).filter(|location| location.address != 0);
-        native.map(|location| {
-            let shift = location.mapping.map_or(0, |mapping| self.shifts[mapping.index()]);
-            location.address.wrapping_add(shift).wrapping_add(1)
-        })
+    /// Returns `None` for an interpreter's frame, which these formats have no room for.
+    pub(super) fn return_address(&self, id: LocationId) -> Option<u64> {
+        let location = &self.profile[id];
+        let shift = location.mapping.map_or(0, |mapping| self.shifts[mapping.index()]);
+        (location.address != 0).then(|| location.address.wrapping_add(shift).wrapping_add(1))
     }
 
     /// Appends the mappings as `/proc/PID/maps` would list them.

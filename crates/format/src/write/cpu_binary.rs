@@ -14,7 +14,7 @@ pub fn cpu_binary(profile: &Profile) -> Vec<u8> {
     let column = profile.column(types::SAMPLES);
     let mut counts = FxHashMap::<Vec<u64>, u64>::default();
     for sample in &profile.samples {
-        let mut stack: Vec<_> = addresses.return_addresses(sample.stack.iter().copied()).collect();
+        let mut stack: Vec<_> = sample.stack.iter().filter_map(|&id| addresses.return_address(id)).collect();
         match sample.stack.first() {
             // Readers take the first for the interrupted instruction, and only the others for return addresses.
             Some(&innermost) if profile[innermost].address != 0 => stack[0] = stack[0].wrapping_sub(1),

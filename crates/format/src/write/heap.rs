@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::io;
 
 use super::addresses::Addresses;
-use crate::{Profile, Samples, types};
+use crate::{LocationId, Profile, Samples, types};
 
 /// Writes the `.heap` text of a heap profile. It has room for native frames only.
 pub(super) fn write_heap(profile: &Profile, samples: &impl Samples, out: &mut dyn io::Write) -> io::Result<()> {
@@ -15,9 +15,12 @@ pub(super) fn write_heap(profile: &Profile, samples: &impl Samples, out: &mut dy
     text.push_str(" heapprofile\n");
 
     let addresses = Addresses::of(profile);
+    // Formatting is slow, and a location is in many stacks.
+    let frame_text = |id| addresses.return_address(LocationId(id)).map(|address| format!(" {address:#x}"));
+    let frame_texts: Vec<_> = (0..profile.locations.len() as u32).map(frame_text).collect();
     for index in 0..samples.sample_count() {
         push_counts(&mut text, columns.map(|column| column.map_or(0, |column| samples.value(index, column))));
-        push_stack(&mut text, addresses.return_addresses(samples.stack(index)));
+        push_stack(&mut text, samples.stack(index).filter_map(|id| frame_texts[id.index()].as_deref()));
         out.write_all(text.as_bytes())?;
         text.clear();
     }
@@ -30,11 +33,9 @@ fn push_counts(text: &mut String, [objects, bytes, all_objects, all_bytes]: [i64
     _ = write!(text, "{objects:6}: {bytes:8} [{all_objects:6}: {all_bytes:8}] @");
 }
 
-fn push_stack(text: &mut String, addresses: impl Iterator<Item = u64>) {
+fn push_stack<'a>(text: &mut String, frames: impl Iterator<Item = &'a str>) {
     let before = text.len();
-    for address in addresses {
-        _ = write!(text, " {address:#x}");
-    }
+    text.extend(frames);
     if text.len() == before {
         // The readers skip a line without an address, and its bytes with it.
         text.push_str(" 0x1");

@@ -1,4 +1,4 @@
-//! Turning a profile into the bytes of a file.
+//! Turning a profile into the bytes of a file, whole or piece by piece.
 
 mod addresses;
 mod cpu_binary;
