@@ -5,6 +5,7 @@ pub mod cpu;
 mod heap;
 mod module_file;
 pub mod names;
+mod proc_links;
 mod recorder;
 mod snapshot;
 mod workspace;

@@ -1,17 +1,17 @@
 //! Reaching the file that a module was loaded from, also after it was moved, replaced or removed, and making sure that
 //! it is that file. It runs in an exclusive task.
 
+use std::cell::OnceCell;
 use std::ffi::{CStr, CString};
 
-use heapprof_format::procfs::{MapsLine, without_deleted};
 use heapprof_format::{Mapping, MappingId, Profile};
 use heapprof_symbols::{Elf, LoadedModule, Unusable};
 
+use super::proc_links::ProcLinks;
 use crate::base::exclusive;
 use crate::base::thread::Guard;
 use crate::stacks::modules::{self, Details};
-use crate::sys::procfs::{Lines, NumberedEntries};
-use crate::sys::{self, Errno, Fd, MemoryReader, process};
+use crate::sys::{self, Errno, MemoryReader, process};
 
 /// The module of one of a profile's mappings.
 pub struct ModuleFile {
@@ -27,18 +27,16 @@ impl ModuleFile {
     }
 
     /// Calls `job` with the file. If it cannot be reached, this returns what is wrong with its own path.
-    pub fn with_file(&self, mut job: impl FnMut(Elf)) -> Result<(), Unusable> {
+    pub fn with_file(&self, links: &OnceCell<ProcLinks>, mut job: impl FnMut(Elf)) -> Result<(), Unusable> {
         let mut try_path = |path: &CStr| {
             exclusive::owning(sys::map_file(path).map_err(cause_of)?, |bytes| {
-                Elf::parse(bytes)
-                    .ok()
-                    .filter(|file| self.is_build(&file.build_id(), || file.fingerprint()))
-                    .map(&mut job)
-                    .ok_or(Unusable::AnotherBuild)
+                let file = Elf::parse(bytes).ok().filter(|file| self.is_build(&file.build_id(), || file.fingerprint()));
+                file.map(&mut job).ok_or(Unusable::AnotherBuild)
             })
         };
-        try_path(&c_string(self.mapping.path.as_str())).or_else(|cause| {
-            let is_reached = self.other_paths().iter().any(|path| try_path(path).is_ok());
+        try_path(&CString::new(self.mapping.path.as_str()).unwrap_or_default()).or_else(|cause| {
+            let is_reached = self.is_executable && try_path(c"/proc/thread-self/exe").is_ok()
+                || links.get_or_init(ProcLinks::read).paths_to(&self.mapping).iter().any(|path| try_path(path).is_ok());
             if is_reached { Ok(()) } else { Err(cause) }
         })
     }
@@ -46,7 +44,9 @@ impl ModuleFile {
     /// Copies the module's exported symbols from memory. Returns `None` once it has been unloaded.
     pub fn copy_from_memory(&self) -> Option<LoadedModule> {
         self.details.filter(|details| details.is_loaded)?;
-        let reader = MemoryReader::by_file().or_else(|| MemoryReader::by_call(process::thread_id()?))?;
+        // A seccomp filter that was there before us may kill the process for this call, which few programs make.
+        let by_call = || MemoryReader::by_call(process::thread_id().filter(|_| process::has_no_seccomp_filter())?);
+        let reader = MemoryReader::by_file().or_else(by_call)?;
         let copy = exclusive::owning(reader, |reader| {
             LoadedModule::read(&self.mapping, &|address, bytes| reader.read(address as usize, bytes) == bytes.len())
         });
@@ -57,22 +57,6 @@ impl ModuleFile {
         let has_fingerprint = || self.details.is_some_and(|details| details.fingerprint == fingerprint());
         build_id == self.mapping.build_id && (!build_id.is_empty() || has_fingerprint())
     }
-
-    /// The paths by which the kernel may still lead to the file.
-    fn other_paths(&self) -> Vec<CString> {
-        let mut paths = Vec::from_iter(self.is_executable.then(|| c"/proc/thread-self/exe".to_owned()));
-        // Anyone may read this link, and so learn where the file was moved. Following it takes CAP_SYS_ADMIN or
-        // CAP_CHECKPOINT_RESTORE.
-        let link = map_files_link(self.mapping.start);
-        let present_path = link.as_deref().and_then(target_of);
-        paths.extend(present_path.clone().map(c_string).into_iter().chain(link));
-        // No other file of the program's is opened, since closing it again would release the program's locks on it.
-        let is_own = |target: Vec<u8>| {
-            without_deleted(&target) == self.mapping.path.as_bytes() || Some(&target) == present_path.as_ref()
-        };
-        paths.extend(descriptor_links(|link| target_of(link).is_some_and(is_own)));
-        paths
-    }
 }
 
 fn cause_of(error: Errno) -> Unusable {
@@ -80,42 +64,4 @@ fn cause_of(error: Errno) -> Unusable {
         Errno(libc::ENOENT | libc::ENOTDIR) => Unusable::Gone,
         _ => Unusable::Unreadable(error.to_string()),
     }
-}
-
-fn c_string(path: impl Into<Vec<u8>>) -> CString {
-    CString::new(path).unwrap_or_default()
-}
-
-fn target_of(link: &CStr) -> Option<Vec<u8>> {
-    let mut target = [0; libc::PATH_MAX as usize];
-    sys::read_link(link, &mut target).ok().map(|length| target[..length].to_vec())
-}
-
-/// The link to the file that is mapped at `address`. Its name has the kernel's range, which `mprotect` may have split.
-fn map_files_link(address: u64) -> Option<CString> {
-    let range_at_address = || {
-        let mut lines = Lines::open(c"/proc/self/maps").ok()?;
-        loop {
-            let line = MapsLine::parse(lines.next().ok()??);
-            if let Some(line) = line.filter(|line| line.range.contains(&address)) {
-                return Some(line.range);
-            }
-        }
-    };
-    range_at_address().map(|range| c_string(format!("/proc/self/map_files/{:x}-{:x}", range.start, range.end)))
-}
-
-/// The links in `/proc` of those of the program's descriptors that are wanted.
-fn descriptor_links(is_wanted: impl Fn(&CStr) -> bool) -> Vec<CString> {
-    let Ok(folder) = Fd::open(c"/proc/thread-self/fd", libc::O_RDONLY | libc::O_DIRECTORY, 0) else {
-        return Vec::new();
-    };
-    exclusive::owning(folder, |folder| {
-        let Ok(mut entries) = NumberedEntries::of(folder) else { return Vec::new() };
-        let numbers = std::iter::from_fn(|| entries.next().ok()?);
-        numbers
-            .map(|number| c_string(format!("/proc/thread-self/fd/{number}")))
-            .filter(|link| is_wanted(link))
-            .collect()
-    })
 }

@@ -1,6 +1,7 @@
 //! Naming frames from the modules' own files, and from the parts of their DWARF that lie in other files. Separate debug
 //! files are left to the command.
 
+use std::cell::OnceCell;
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -17,10 +18,10 @@ use crate::sys;
 /// has its `.dynsym` in memory.
 pub fn add_symbols(profile: &mut Profile) {
     let modules = by_module(profile, (0..profile.locations.len() as u32).map(LocationId));
-    let (mut namer, mut lacks_libc) = (Namer::new(profile), false);
+    let (mut namer, mut lacks_libc, links) = (Namer::new(profile), false, OnceCell::new());
     for (id, locations) in modules {
         let module = ModuleFile::of(namer.profile(), id);
-        if module.with_file(|file| namer.add_symbols(&locations, &file, &file)).is_err() {
+        if module.with_file(&links, |file| namer.add_symbols(&locations, &file, &file)).is_err() {
             lacks_libc |= module.mapping.file_name().starts_with("libc.so");
             if let Some(loaded) = module.copy_from_memory() {
                 namer.add_exported_symbols(&locations, &loaded);
@@ -36,11 +37,11 @@ pub fn add_symbols(profile: &mut Profile) {
 /// Gives `locations` their lines and inlined frames.
 pub fn add_lines(profile: &mut Profile, locations: Vec<LocationId>) -> UnusableFiles {
     let modules = by_module(profile, locations.into_iter());
-    let (mut namer, mut unusable) = (Namer::new(profile), UnusableFiles::new());
+    let (mut namer, mut unusable, links) = (Namer::new(profile), UnusableFiles::new(), OnceCell::new());
     for (id, locations) in modules {
         let module = ModuleFile::of(namer.profile(), id);
         let path = Path::new(&module.mapping.path);
-        let outcome = module.with_file(|file| add_lines_from(file, path, &mut namer, &locations));
+        let outcome = module.with_file(&links, |file| add_lines_from(file, path, &mut namer, &locations));
         unusable.extend(outcome.err().map(|cause| (id, cause)));
     }
     unusable

@@ -119,3 +119,9 @@ pub fn auxiliary(key: libc::c_ulong) -> usize {
     // SAFETY: getauxval only reads the loader's copy of the vector.
     super::keeping_errno(|| unsafe { libc::getauxval(key) }) as usize
 }
+
+/// Returns false also if the kernel cannot be asked.
+pub fn has_no_seccomp_filter() -> bool {
+    // SAFETY: this request takes no pointers.
+    unsafe { call(libc::SYS_prctl, [libc::PR_GET_SECCOMP as usize]) == Ok(0) }
+}

@@ -88,9 +88,9 @@ fn bytes_under(profile: &Profile) -> [i64; 3] {
 fn assert_fully_named(setup: impl Fn() -> Setup, steps: &str) {
     let (summary, profile) = setup().at_exit(steps);
     assert_eq!(bytes_under(&profile), [1024, 1024, 0], "{steps}: {summary}");
-    assert!(summary.contains("grow_cache at unpacked_plugin.c:15") && !summary.contains("Names"), "{steps}: {summary}");
+    assert!(summary.contains("grow_cache at unpacked_plugin.c:16") && !summary.contains("Names"), "{steps}: {summary}");
     let (table, warnings) = setup().top_of_running(steps);
-    assert!(table.contains("grow_cache unpacked_plugin.c:15"), "{steps}: {table}{warnings}");
+    assert!(table.contains("grow_cache unpacked_plugin.c:16"), "{steps}: {table}{warnings}");
     assert!(!warnings.contains("unpacked") && !warnings.contains("memfd"), "{steps}: {warnings}");
 }
 
@@ -167,6 +167,15 @@ fn a_module_that_is_in_no_printed_stack_is_not_mentioned() {
 }
 
 #[test]
+fn a_process_that_may_not_open_its_own_memory_still_gets_the_exported_names() {
+    if !fs::read_to_string("/proc/self/status").unwrap().contains("Seccomp:\t0") {
+        return say_skipped("the tests run under a seccomp filter");
+    }
+    let (summary, profile) = Setup::unprivileged(&[]).at_exit("load remove leak undumpable");
+    assert_eq!(bytes_under(&profile), [1024, 0, 0], "{summary}");
+}
+
+#[test]
 fn dump_watch_and_serve_name_a_removed_plugin() {
     let setup = Setup::unprivileged(&[]);
     let host = setup.waiting_host("load remove leak");
@@ -212,7 +221,7 @@ fn run_names_a_killed_process_whose_files_were_replaced_or_removed() {
     ] {
         let (summary, profile) = killed_after(&Setup::unprivileged(&[flag]), command, change);
         assert_eq!((bytes_under(&profile), held_under(&profile, "leak_here").0), ([1024, 1024, 0], 1024), "{summary}");
-        assert!(summary.contains("grow_cache at unpacked_plugin.c:15") && !summary.contains("Names"), "{summary}");
+        assert!(summary.contains("grow_cache at unpacked_plugin.c:16") && !summary.contains("Names"), "{summary}");
     }
 }
 

@@ -1,5 +1,6 @@
 //! The code that a running process has mapped, and the ways to its files that remain after they were moved or removed.
 
+use std::cell::OnceCell;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
@@ -15,9 +16,11 @@ pub struct MappedCode {
     /// The folder in `/proc` of one of the process's threads. A main thread that has exited shows no mappings.
     folder: PathBuf,
     pub segments: Vec<Segment>,
+    /// The links of the executable and of each descriptor, with the paths that they show.
+    links: OnceCell<Vec<(PathBuf, PathBuf)>>,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Segment {
     /// It has no build id, and its path has no symbolic links.
     pub mapping: Mapping,
@@ -35,7 +38,7 @@ impl MappedCode {
             let maps = fs::read(folder.join("maps")).ok().filter(|maps| !maps.is_empty())?;
             let lines = maps.split(|&byte| byte == b'\n').filter_map(MapsLine::parse);
             let code = lines.filter(|line| line.is_executable() && !line.is_shared() && line.inode != 0);
-            Some(Self { folder, segments: code.map(Segment::of).collect() })
+            Some(Self { folder, segments: code.map(Segment::of).collect(), links: OnceCell::new() })
         })
     }
 
@@ -46,23 +49,22 @@ impl MappedCode {
         in_root.push(shown_path);
         // Following this link takes CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE.
         let mapped = self.folder.join(format!("map_files/{:x}-{:x}", mapping.start, mapping.limit));
-        let links = [self.folder.join("exe")].into_iter().chain(std::iter::once_with(|| self.descriptors()).flatten());
         // Several removed files, or memfds, may have the same name.
-        let leads_there = |link: &PathBuf| {
-            fs::read_link(link).is_ok_and(|target| target == *shown_path)
-                && link.metadata().is_ok_and(|file| file.ino() == *inode)
-        };
-        [in_root.into(), mapped].into_iter().chain(links.filter(leads_there)).find_map(open_regular)
+        let has_inode = |file: &File| file.metadata().is_ok_and(|file| file.ino() == *inode);
+        let opened = open_regular(in_root.as_ref()).or_else(|| open_regular(&mapped));
+        opened.or_else(|| self.open_held(&mapping.path).find(has_inode))
     }
 
-    /// Opens the files that the process has open, and that are or were at `path`.
-    pub fn open_descriptors(&self, path: &str) -> impl Iterator<Item = File> {
-        let is_at_path = |target: PathBuf| without_deleted(target.as_os_str().as_bytes()) == path.as_bytes();
-        self.descriptors().filter(move |link| fs::read_link(link).is_ok_and(is_at_path)).filter_map(open_regular)
-    }
-
-    fn descriptors(&self) -> impl Iterator<Item = PathBuf> {
-        fs::read_dir(self.folder.join("fd")).into_iter().flatten().filter_map(|entry| Some(entry.ok()?.path()))
+    /// Opens those of the process's executable and open files that are or were at `path`.
+    pub fn open_held(&self, path: &str) -> impl Iterator<Item = File> {
+        let links = self.links.get_or_init(|| {
+            let descriptors = fs::read_dir(self.folder.join("fd")).into_iter().flatten().flatten();
+            let links = descriptors.map(|entry| entry.path()).chain([self.folder.join("exe")]);
+            links.filter_map(|link| fs::read_link(&link).ok().map(|target| (link, target))).collect()
+        });
+        let is_at_path =
+            |target: &Path| String::from_utf8_lossy(without_deleted(target.as_os_str().as_bytes())) == *path;
+        links.iter().filter(move |(_, target)| is_at_path(target)).filter_map(|(link, _)| open_regular(link))
     }
 
     /// Copies a module's headers and exported symbols from memory. This takes the right to ptrace the process.
@@ -73,7 +75,7 @@ impl MappedCode {
 }
 
 /// Opening a pipe or a device could wait for ever.
-fn open_regular(path: PathBuf) -> Option<File> {
+fn open_regular(path: &Path) -> Option<File> {
     path.is_file().then(|| File::open(path).ok())?
 }
 

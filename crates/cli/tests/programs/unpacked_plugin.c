@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 
@@ -60,6 +61,7 @@ int main(int argc, char **argv) {
         else if (IS("reopen")) CHECK(plugin = dlopen(COPY, RTLD_NOW));
         else if (IS("reload")) CHECK(pthread_create(&thread, NULL, reload_for_ever, NULL) == 0);
         else if (IS("remove_self")) CHECK(unlink(argv[0]) == 0);
+        else if (IS("undumpable")) CHECK(prctl(PR_SET_DUMPABLE, 0) == 0);
         else if (IS("wait")) printf("waiting %d\n", getpid()), fflush(stdout), getchar();
         else if (IS("die")) raise(SIGKILL);
         else CHECK(!"a known step");

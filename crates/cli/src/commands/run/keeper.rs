@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use heapprof_format::file_name::LIVE;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
@@ -50,7 +50,7 @@ struct OpenFiles(FxHashMap<(String, u64), Weak<File>>);
 struct Watched {
     pid: u32,
     /// The segments at the last look.
-    segments: Vec<Segment>,
+    segments: FxHashSet<Segment>,
     modules: Vec<SeenModule>,
     /// The line of `status` with the size of the libraries' code. It is far cheaper to read than the mappings.
     code_size: Option<String>,
@@ -115,7 +115,14 @@ fn watch(events: &OwnedFd, state: &Weak<Mutex<State>>) -> Option<()> {
 impl Watched {
     fn new(pid: u32) -> Self {
         let now = Instant::now();
-        Self { pid, segments: Vec::new(), modules: Vec::new(), code_size: None, last_change: now, next_look: Some(now) }
+        Self {
+            pid,
+            segments: FxHashSet::default(),
+            modules: Vec::new(),
+            code_size: None,
+            last_change: now,
+            next_look: Some(now),
+        }
     }
 
     fn look(&mut self, files: &mut OpenFiles) {
@@ -145,7 +152,7 @@ impl Watched {
                 self.modules.extend(code.and_then(|code| files.take(code, segment)));
             }
         }
-        self.segments = segments;
+        self.segments = segments.into_iter().collect();
     }
 }
 

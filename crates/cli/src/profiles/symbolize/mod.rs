@@ -141,6 +141,7 @@ impl Symbolizer {
         infos: &[MappingInfo],
     ) -> UnusableFiles {
         demangle_leftovers(profile);
+        self.search.running.take();
         let problems = self.name_locations(profile, detail, infos);
         cut_inner_frames(profile);
         self.warn_of_missing_names(profile, &problems);

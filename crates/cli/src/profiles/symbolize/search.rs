@@ -1,5 +1,6 @@
 //! Searches for a mapping's file and for its separate debug file.
 
+use std::cell::OnceCell;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::ErrorKind;
@@ -16,6 +17,7 @@ use super::debuginfod::{Artifact, Debuginfod};
 use super::elf_file::ElfFile;
 use super::problem::Problem;
 use super::seen::SeenModule;
+use crate::process::mapped::MappedCode;
 use crate::util::output::warn;
 
 const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
@@ -61,6 +63,8 @@ pub struct Search {
     pub folders: Vec<PathBuf>,
     /// The pids of running processes, whose view of the file system may not be ours.
     pub processes: Vec<u32>,
+    /// What those processes have mapped. It is read when a file is missing, at most once for each profile.
+    pub running: OnceCell<Vec<MappedCode>>,
     /// What was taken from processes that may have ended since.
     pub kept: Vec<SeenModule>,
     debuginfod: Debuginfod,
@@ -129,7 +133,9 @@ impl Search {
 
     /// What processes have or had at the mapping's address, among other modules.
     fn seen(&self, mapping: &Mapping) -> Vec<SeenModule> {
-        let running = self.processes.iter().flat_map(|&pid| SeenModule::in_process(pid, mapping));
+        let running =
+            self.running.get_or_init(|| self.processes.iter().filter_map(|&pid| MappedCode::of(pid)).collect());
+        let running = running.iter().flat_map(|code| SeenModule::in_process(code, mapping));
         running.chain(self.kept.iter().cloned()).collect()
     }
 

@@ -1,6 +1,6 @@
 //! What was taken from a process while it ran, to name a module whose file is no longer at its path.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -38,12 +38,11 @@ impl SeenModule {
 
     /// Takes whatever a running process now has at the address of `mapping`. If a build id can tell them apart, this
     /// also takes its open files of that name, since the module may have been unloaded.
-    pub(super) fn in_process(pid: u32, mapping: &Mapping) -> Vec<Self> {
-        let Some(code) = MappedCode::of(pid) else { return Vec::new() };
+    pub(super) fn in_process(code: &MappedCode, mapping: &Mapping) -> Vec<Self> {
         let segment = code.segments.iter().find(|segment| holds_start(&segment.mapping, mapping));
-        let mut modules = Vec::from_iter(segment.and_then(|segment| Self::take(&code, segment)));
+        let mut modules = Vec::from_iter(segment.and_then(|segment| Self::take(code, segment)));
         if !mapping.build_id.is_empty() {
-            modules.extend(code.open_descriptors(&mapping.path).map(|file| Self::unmapped(mapping.path.clone(), file)));
+            modules.extend(code.open_held(&mapping.path).map(|file| Self::unmapped(mapping.path.clone(), file)));
         }
         modules
     }
@@ -65,16 +64,13 @@ impl SeenModule {
     /// Whether all but the build id fits. Another module may have had the same address, so without a build id the path
     /// must be the same too.
     fn may_be(&self, mapping: &Mapping) -> bool {
-        let is_here = holds_start(&self.mapping, mapping);
-        let is_unmapped = self.mapping.start == self.mapping.limit;
-        let resolves_to_it =
-            || Path::new(&mapping.path).canonicalize().is_ok_and(|real| real == Path::new(&self.mapping.path));
-        let has_same_path = || self.mapping.path == mapping.path || resolves_to_it();
-        if mapping.build_id.is_empty() {
-            (is_here || is_unmapped) && has_same_path()
-        } else {
-            is_here || has_same_path()
+        let (is_here, has_path) = (holds_start(&self.mapping, mapping), self.mapping.path == mapping.path);
+        if !mapping.build_id.is_empty() {
+            return is_here || has_path;
         }
+        let is_unmapped = self.mapping.start == self.mapping.limit;
+        let is_linked = || fs::canonicalize(&mapping.path).is_ok_and(|real| real == Path::new(&self.mapping.path));
+        (is_here || is_unmapped) && (has_path || is_linked())
     }
 }
 
