@@ -9,7 +9,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 
 use heapprof_format::Profile;
-use heapprof_testkit::{Run, Scratch, read_profile, total_under};
+use heapprof_testkit::{Run, Scratch, read_profile, total_under, wait_until};
 use machine::{NOBODY, is_root};
 use subjects::{Holder, compile, files_in, finals_in, number_after, only_child_of, signal};
 
@@ -171,6 +171,8 @@ fn a_restart_with_the_same_pid_loses_no_earlier_table() {
     let mut first = start();
     first.step('g');
     signal(only_child_of(first.running.pid()), "KILL");
+    // The holder would exit, and remove its table, if its input were closed before the kernel had killed it.
+    wait_until("the container's end", || first.running.child.try_wait().unwrap().is_some());
     first.running.finish();
     let folder = scratch.join("heapprof.1");
     let table = files_in(&folder, ".live").remove(0);
