@@ -6,8 +6,8 @@ typedef uintptr_t word;
 typedef word (*operator_new)(word, word, word);
 
 struct call {
-    word block;
-    word state[8];
+    _Alignas(16) word block;
+    word state[19];
 };
 
 operator_new heapprof_begin_new(struct call *call, const void *entry, word size, word sp, word bp);

@@ -25,6 +25,8 @@ pub struct Following {
     pub is_redirected: bool,
     /// Why an allocator is not followed, if there is such a one. It completes "the heap was not profiled: ...".
     pub refusal: Option<&'static str>,
+    /// A note for the profile, if an allocator that is followed has functions in use that are not.
+    pub doubt: Option<&'static str>,
 }
 
 impl NextAllocator {

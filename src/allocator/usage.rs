@@ -15,7 +15,7 @@ use super::next::NextAllocator;
 use crate::base::thread;
 use crate::loader::next;
 use crate::process::Process;
-use crate::stacks;
+use crate::stacks::callers;
 use crate::sys::{self, process, signals};
 use crate::tables::shared::SharedTable;
 
@@ -170,7 +170,7 @@ impl UsageProbe {
 
 /// Returns false if a signal may have interrupted the allocator on this thread.
 fn is_outside_allocator(table: &SharedTable) -> bool {
-    !thread::current().is_guarded() && stacks::is_outside_signal_handlers(table)
+    !thread::current().is_guarded() && callers::is_outside_signal_handlers(table)
 }
 
 /// Keeps the dump thread from holding the allocator's locks for more than a hundredth of the time.

@@ -17,8 +17,8 @@ pub(crate) use processor::{
     abi::{AUDIT_ARCH, Caller, KeptRegisters, PAGE, RED_ZONE, Stub},
     // What only single instructions can do.
     machine::{
-        abandon_stack, clone_onto, resolve_ifunc, return_from_signal, run_on_stack, syscall, thread_control_block,
-        thread_state, with_registers,
+        abandon_stack, clone_onto, personality_word, resolve_ifunc, return_from_signal, run_on_stack, syscall,
+        thread_control_block, thread_state, with_registers,
     },
     // The code in front of each hook.
     stubs::{
@@ -28,6 +28,8 @@ pub(crate) use processor::{
     },
     // The registers that are roots in a leak check.
     registers::{Registers, Spilled, VECTOR_SETS, VECTOR_WORDS, restart_system_call, vectors_of},
+    // The calls that an allocator makes to its own functions.
+    nested_calls::{self, OUTER_CALL_OFFSET},
     // Unwinding.
     cfi, rule,
     // Following an allocator that the program brings.

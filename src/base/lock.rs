@@ -6,13 +6,12 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::UnsafeCell;
 use std::mem::ManuallyDrop;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 
-use spin::mutex::SpinMutex;
-pub use spin::mutex::SpinMutexGuard as Held;
-
-use super::thread::Guard;
+use super::thread::{self, Guard};
 use crate::sys::process;
 
 const SPINS: u32 = 64;
@@ -25,15 +24,27 @@ const NAPS: u32 = 20_000;
 /// fetched together.
 #[repr(align(128))]
 pub struct Lock<T> {
-    mutex: ManuallyDrop<SpinMutex<T>>,
+    /// The owner of the guard under which the lock was taken, or zero while it is free.
+    owner: AtomicUsize,
+    value: UnsafeCell<ManuallyDrop<T>>,
     /// This is set once a wait has timed out, because the holder was suspended or left through `longjmp`. Later callers
     /// give up quickly.
     seems_abandoned: AtomicBool,
 }
 
+// SAFETY: only the holder of the lock reaches the value.
+unsafe impl<T: Send> Sync for Lock<T> {}
+
+/// The value of a lock that is held.
+pub struct Held<'a, T>(&'a Lock<T>);
+
 impl<T> Lock<T> {
     pub const fn new(value: T) -> Self {
-        Self { mutex: ManuallyDrop::new(SpinMutex::new(value)), seems_abandoned: AtomicBool::new(false) }
+        Self {
+            owner: AtomicUsize::new(0),
+            value: UnsafeCell::new(ManuallyDrop::new(value)),
+            seems_abandoned: AtomicBool::new(false),
+        }
     }
 
     /// `N` locks on the private heap. Building them there, one by one, touches no page of the stack.
@@ -43,14 +54,14 @@ impl<T> Lock<T> {
     }
 
     #[inline(always)]
-    pub fn try_lock(&self, _: &Guard) -> Option<Held<'_, T>> {
-        self.mutex.try_lock()
+    pub fn try_lock(&self, guard: &Guard) -> Option<Held<'_, T>> {
+        self.owner.compare_exchange(0, guard.owner, Acquire, Relaxed).ok().map(|_| Held(self))
     }
 
     /// Returns `None` if the holder may never let go. The caller counts that as a dropped sample.
     #[inline(always)]
     pub fn lock(&self, guard: &Guard) -> Option<Held<'_, T>> {
-        self.mutex.try_lock().or_else(|| self.wait(guard))
+        self.try_lock(guard).or_else(|| self.wait(guard))
     }
 
     #[cold]
@@ -63,8 +74,8 @@ impl<T> Lock<T> {
                 // Yielding never lets a holder of lower real-time priority run.
                 _ => process::sleep(NAP_NANOSECONDS),
             }
-            if !self.mutex.is_locked()
-                && let Some(held) = self.mutex.try_lock()
+            if self.owner.load(Relaxed) == 0
+                && let Some(held) = self.try_lock(guard)
             {
                 self.seems_abandoned.store(false, Relaxed);
                 return Some(held);
@@ -80,22 +91,53 @@ impl<T> Lock<T> {
     /// # Safety
     /// This must be the process's only thread, and must not hold the lock.
     pub unsafe fn seize_after_fork(&self) -> (Held<'_, T>, bool) {
-        if let Some(held) = self.mutex.try_lock() {
-            return (held, true);
-        }
         self.seems_abandoned.store(false, Relaxed);
-        // SAFETY: the holder does not exist in this process.
-        unsafe { self.mutex.force_unlock() };
-        (self.mutex.lock(), false)
+        (Held(self), self.owner.swap(thread::id(), Acquire) == 0)
+    }
+
+    /// If this thread's section holds the lock, has `mend` repair the value, which may be half changed, and releases it.
+    ///
+    /// # Safety
+    /// That section must never go on.
+    pub unsafe fn recover(&self, mend: impl FnOnce(&mut T)) {
+        if self.owner.load(Relaxed) == thread::id() {
+            self.seems_abandoned.store(false, Relaxed);
+            mend(&mut Held(self));
+        }
+    }
+}
+
+impl<T> Deref for Held<'_, T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: the lock is held.
+        unsafe { &*self.0.value.get() }
+    }
+}
+
+impl<T> DerefMut for Held<'_, T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: the lock is held, and this borrow is exclusive.
+        unsafe { &mut *self.0.value.get() }
+    }
+}
+
+impl<T> Drop for Held<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.owner.store(0, Release);
     }
 }
 
 impl<T> Drop for Lock<T> {
     /// A lock that is still held was held in the parent process. Its value may be half changed, and is leaked.
     fn drop(&mut self) {
-        if !self.mutex.is_locked() {
+        if *self.owner.get_mut() == 0 {
             // SAFETY: the field is not used again.
-            unsafe { ManuallyDrop::drop(&mut self.mutex) };
+            unsafe { ManuallyDrop::drop(self.value.get_mut()) };
         }
     }
 }

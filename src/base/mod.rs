@@ -4,6 +4,7 @@
 pub mod entry;
 pub mod exclusive;
 pub mod lock;
+pub mod outer_call;
 pub mod private_heap;
 pub mod sampler;
 pub mod thread;

@@ -6,13 +6,17 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::atomic::{Ordering, compiler_fence};
 
+use super::outer_call::OuterCall;
 use super::sampler::{Gap, Random};
 
-/// One thread's state. It comes out of every thread's stack, so it stays within the 64 bytes of `csrc/thread_state.c`.
+/// One thread's state. It comes out of every thread's stack, so it stays within the 96 bytes of `csrc/thread_state.c`.
 #[repr(C)]
 pub struct Thread {
     /// This comes first, because the stubs spend its countdown.
     pub gap: Gap,
+    pub outer_call: Cell<OuterCall>,
+    /// The address of the canary of the [`section`] that the thread is in, or zero.
+    section: Cell<usize>,
     /// The gap for calls that are counted only in the slow path, so that the stubs must not spend it.
     pub slow_gap: Gap,
     pub random: Random,
@@ -20,6 +24,8 @@ pub struct Thread {
     pub stack: Cell<(usize, usize)>,
     /// The workspace that the thread used last.
     pub workspace: Cell<u8>,
+    /// This is set when the next allocator calls one of our hooks.
+    pub has_nested_call: Cell<bool>,
     /// How many [`Guard`]s the thread holds.
     depth: Cell<u8>,
     /// This is set while the thread's allocations are being made on our behalf, and are not the program's.
@@ -28,7 +34,8 @@ pub struct Thread {
     pub ignoring_depth: Cell<u16>,
 }
 
-const _: () = assert!(size_of::<Thread>() <= 64 && std::mem::offset_of!(Thread, gap) == 0);
+const _: () = assert!(size_of::<Thread>() <= 96 && std::mem::offset_of!(Thread, gap) == 0);
+const _: () = assert!(std::mem::offset_of!(Thread, outer_call) == crate::arch::OUTER_CALL_OFFSET);
 
 /// This thread's state. The reference cannot leave the thread, since `Thread` is not `Sync`.
 #[inline(always)]
@@ -47,9 +54,28 @@ impl Thread {
     /// Forgets what the thread knew of an earlier profile: none in a new process, and its parent's in a fork child.
     pub fn start_profile(&self, seed: u64) {
         self.random.reseed_process(seed);
-        self.gap.discard();
+        self.end_outer_call();
         self.slow_gap.discard();
         self.workspace.set(0);
+    }
+
+    /// Forgets the outer call, and the countdown that it had put aside.
+    pub fn end_outer_call(&self) {
+        self.outer_call.set(OuterCall::NONE);
+        self.gap.discard();
+    }
+
+    /// The address of the canary of the section that the thread has entered and not left, as far as it knows.
+    #[inline(always)]
+    pub fn section(&self) -> Option<usize> {
+        Some(self.section.get()).filter(|&canary| canary != 0)
+    }
+
+    /// Forgets a section that will never go on, with all that was begun inside it.
+    pub fn end_section(&self) {
+        self.depth.set(0);
+        self.in_own_work.set(false);
+        self.section.set(0);
     }
 
     /// Runs `job`, which may be cut off without dropping the guards that it entered.
@@ -80,9 +106,41 @@ impl Thread {
     }
 }
 
+/// What a section keeps in its frame. Once that word has been overwritten, the section can never go on.
+pub const CANARY: usize = 0x5ec7_10f5_a11e_c0de;
+
+/// The owner of the locks that are taken outside a section. No thread has this [`id`].
+const ANY_OWNER: usize = 1;
+
+/// Runs `job` under a guard, as a section: code that takes locks while the program's signal handlers may run, and so may be
+/// left by a jump. Its locks are marked with the thread's [`id`], so that the thread can find and release them afterwards.
+/// `job` must not panic.
+#[inline(always)]
+pub fn section<T>(job: impl FnOnce(&Guard) -> T) -> T {
+    let (thread, mut canary) = (current(), 0);
+    if !thread.is_guarded() {
+        // SAFETY: the pointer is to a local. Only code that the compiler cannot see reads it.
+        unsafe { (&raw mut canary).write_volatile(CANARY) };
+        thread.section.set(&raw const canary as usize);
+    }
+    let mut guard = Guard::enter();
+    if !guard.is_nested {
+        guard.owner = id();
+    }
+    let result = job(&guard);
+    let is_nested = guard.is_nested;
+    drop(guard);
+    if !is_nested {
+        thread.section.set(0);
+    }
+    result
+}
+
 /// Proof that the thread has declared itself to be in a slow path. Taking a lock needs one.
 pub struct Guard {
     is_nested: bool,
+    /// What the locks that it takes are marked with.
+    pub(super) owner: usize,
     stays_in_thread: PhantomData<*const ()>,
 }
 
@@ -93,7 +151,7 @@ impl Guard {
         let outer = depth.replace(depth.get().wrapping_add(1));
         // A signal handler must see the depth before it can see a lock held.
         compiler_fence(Ordering::SeqCst);
-        Self { is_nested: outer > 0, stays_in_thread: PhantomData }
+        Self { is_nested: outer > 0, owner: ANY_OWNER, stays_in_thread: PhantomData }
     }
 
     /// Whether a signal handler brought us here from another slow path, whose locks will not be released by waiting.
@@ -107,6 +165,6 @@ impl Drop for Guard {
     fn drop(&mut self) {
         compiler_fence(Ordering::SeqCst);
         let depth = &current().depth;
-        depth.set(depth.get().wrapping_sub(1));
+        depth.set(depth.get().saturating_sub(1));
     }
 }

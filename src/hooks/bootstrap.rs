@@ -37,7 +37,7 @@ pub unsafe fn serve(entry: &Entry, arguments: Arguments) -> usize {
     match entry.shape {
         Shape::Release { .. } | Shape::Resize { .. } => 0,
         Shape::Allocate { .. } => allocate(size),
-        Shape::AllocateInto { .. } => libc::ENOMEM as usize,
+        Shape::AllocateInto { .. } | Shape::ReallocateInto { .. } => libc::ENOMEM as usize,
         Shape::Reallocate { block, .. } => {
             let old = argument(&arguments, block);
             // SAFETY: malloc takes any size. The old block is ours, so it has its size before it.

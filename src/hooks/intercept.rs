@@ -7,10 +7,13 @@ use heapprof_allocators::Shape;
 use super::{bootstrap, preload};
 use crate::arch::Caller;
 use crate::base::entry::{Arguments, Entry, Route, argument, requested_bytes};
+use crate::base::outer_call::OuterCall;
 use crate::base::sampler::{Rate, Suspended};
 use crate::base::thread;
 use crate::session::{self, Session};
+use crate::stacks::callers::Relation;
 use crate::stacks::interpreter;
+use crate::tables::blocks::Block;
 use crate::tables::filter::Hint;
 use crate::tables::ledger::CounterId;
 use crate::tables::policy;
@@ -57,122 +60,191 @@ pub unsafe extern "C-unwind" fn any(
 #[inline(always)]
 pub unsafe fn intercept(entry: &Entry, shape: Shape, route: Route, arguments: Arguments, caller: Caller) -> usize {
     let session = preload::session();
-    let old_block = shape.block().map_or(0, |block| argument(&arguments, block));
-    let hint = if old_block == 0 { Hint::NONE } else { Hint::of(old_block) };
-    if session.is_none() && preload::next_allocator().is_none() || hint.may_be_watched() && bootstrap::owns(old_block) {
-        // SAFETY: as the caller promises.
-        return unsafe { bootstrap::serve(entry, arguments) };
-    }
-    if let Some(session) = session.filter(|_| hint.may_be_watched()) {
-        session.recorder.freeing_watched(old_block);
-    }
-    let recorder_of_old_block = session.filter(|_| hint.may_be_recorded()).map(|session| &session.recorder);
     // SAFETY: as the caller promises.
-    let (forward, bytes) =
-        (|| unsafe { entry.forward(arguments) }, |size| unsafe { requested_bytes(size, &arguments) });
-
-    match shape {
-        Shape::Release { .. } => {
-            if let Some(recorder) = recorder_of_old_block {
-                recorder.freeing(old_block);
+    unsafe {
+        let old_block = OldBlock::of(shape, &arguments);
+        if (session.is_none() || old_block.hint.may_be_watched()) && is_for_bootstrap(old_block.address) {
+            return bootstrap::serve(entry, arguments);
+        }
+        if let Shape::Release { .. } = shape {
+            if let Some(Session { recorder, .. }) = session.filter(|_| old_block.hint.may_be_recorded()) {
+                recorder.check_section(caller);
+                recorder.freeing(old_block.address);
             }
-            forward()
+            return entry.forward(arguments);
         }
-        Shape::Allocate { size } => {
-            let allocation = Allocation::begin(session, route, bytes(size), caller);
-            let block = forward();
-            allocation.finish(block);
-            block
-        }
-        Shape::AllocateInto { pointer, size } => {
-            let allocation = Allocation::begin(session, route, bytes(size), caller);
-            let status = forward();
-            // SAFETY: on success the allocator has just written through the pointer.
-            let stored = || unsafe { *(argument(&arguments, pointer) as *const usize) };
-            allocation.finish(if status as i32 == 0 { stored() } else { 0 });
-            status
-        }
-        Shape::Reallocate { size, .. } | Shape::Resize { size, .. } => {
-            let size = bytes(size);
-            let detached = recorder_of_old_block.and_then(|recorder| recorder.detach(old_block));
-            let mut allocation = Allocation::begin(session, route, size, caller);
-            let located = session.and_then(|session| allocation.locate_before_moving(session));
-            let result = forward();
-            let block = match shape {
-                Shape::Resize { .. } if result as u64 >= size => old_block,
-                Shape::Resize { .. } => 0,
-                _ => result,
-            };
-            if let Some(old) = detached
-                && let Some(Session { recorder, .. }) = session::current()
-            {
-                if block == 0 && size != 0 { recorder.reattach(old) } else { recorder.freed(old) }
-            }
-            allocation.finish_at(block, located);
-            result
-        }
+        let call = Call::begin(session, shape, route, &arguments, old_block, caller);
+        let result = entry.forward(arguments);
+        call.finish(shape, &arguments, result);
+        result
     }
 }
 
-/// An allocation that the next allocator is serving.
+/// Deals with the rare calls: those before the next allocator is known, and those for a block that the filter watches.
+/// Returns whether the bootstrap arena has to serve this one.
+#[cold]
+fn is_for_bootstrap(old_block: usize) -> bool {
+    if preload::next_allocator().is_none() || bootstrap::owns(old_block) {
+        return true;
+    }
+    if let Some(session) = session::current() {
+        session.recorder.freeing_watched(old_block);
+    }
+    false
+}
+
+/// The block that a call may free, or zero, with what the filter says of it.
 #[derive(Clone, Copy)]
-pub struct Allocation<'call> {
+pub struct OldBlock {
+    address: usize,
+    hint: Hint,
+}
+
+impl OldBlock {
+    pub const NONE: Self = Self { address: 0, hint: Hint::NONE };
+
+    /// # Safety
+    /// The arguments must be valid for a function of this shape.
+    #[inline(always)]
+    pub unsafe fn of(shape: Shape, arguments: &Arguments) -> Self {
+        let address = match shape {
+            // SAFETY: as the caller promises.
+            Shape::ReallocateInto { pointer, .. } => unsafe { block_behind(arguments, pointer) },
+            _ => shape.block().map_or(0, |block| argument(arguments, block)),
+        };
+        if address == 0 { Self::NONE } else { Self { address, hint: Hint::of(address) } }
+    }
+}
+
+/// # Safety
+/// The argument must be null, or point to a pointer.
+#[inline(always)]
+unsafe fn block_behind(arguments: &Arguments, pointer: u8) -> usize {
+    // SAFETY: as the caller promises.
+    unsafe { (argument(arguments, pointer) as *const usize).as_ref() }.map_or(0, |&block| block)
+}
+
+/// A call for a new block that the next allocator is serving.
+#[derive(Clone, Copy)]
+pub struct Call<'call> {
     size: u64,
     /// This is `None` unless the allocation is sampled.
     rate: Option<Rate>,
     caller: Caller<'call>,
-    suspended: Suspended,
+    /// The record of the old block. It is taken out first, because once the allocator has freed that block, another thread
+    /// may be handed the same address.
+    detached: Option<Block>,
+    /// The counters of the call's stack, if they had to be found beforehand.
+    located: Option<CounterId>,
+    /// This is `None` for a call from inside the allocator.
+    suspension: Option<Suspension>,
 }
 
-impl<'call> Allocation<'call> {
+/// The thread's outer call, and what it has put aside.
+#[derive(Clone, Copy)]
+struct Suspension {
+    call: OuterCall,
+    countdown: Suspended,
+    /// The outer call that a signal handler interrupted to make this one.
+    interrupted: OuterCall,
+}
+
+impl<'call> Call<'call> {
+    /// # Safety
+    /// The arguments must be valid for a function of this shape.
     #[inline(always)]
-    pub fn begin(session: Option<&Session>, route: Route, size: u64, caller: Caller<'call>) -> Self {
-        let rate = session.and_then(|session| spend(session, route, size));
-        Self { size, rate, caller, suspended: thread::current().gap.suspend() }
+    pub unsafe fn begin(
+        session: Option<&Session>,
+        shape: Shape,
+        route: Route,
+        arguments: &Arguments,
+        old_block: OldBlock,
+        caller: Caller<'call>,
+    ) -> Self {
+        let thread = thread::current();
+        // SAFETY: as the caller promises.
+        let size = shape.size().map_or(0, |size| unsafe { requested_bytes(size, arguments) });
+        let mut call = Self { size, rate: None, caller, detached: None, located: None, suspension: None };
+        let Some(session @ Session { recorder, .. }) = session else { return call };
+        recorder.check_section(caller);
+        let relation = match thread.outer_call.get() {
+            OuterCall::NONE => Relation::Outside,
+            outer => recorder.check_outer_call(outer, caller),
+        };
+        if old_block.hint.may_be_recorded() {
+            call.detached = recorder.detach(old_block.address);
+        }
+        if relation == Relation::Inside {
+            thread.has_nested_call.set(true);
+            return call;
+        }
+        call.rate = spend(session, route, relation, size);
+        // An interpreter's frames are read before a reallocation, since their names may be in the very block that moves.
+        if old_block.address != 0 && call.rate.is_some() && interpreter::is_present() {
+            call.located = policy::admits_sample(&recorder.tables.shared).then(|| recorder.locate(caller)).flatten();
+            call.rate = call.located.and(call.rate);
+        }
+        let outer = OuterCall::new(caller.call_address(), call.rate.is_some(), call.detached.is_some());
+        let interrupted = thread.outer_call.replace(outer);
+        call.suspension = Some(Suspension { call: outer, countdown: thread.gap.suspend(), interrupted });
+        call
     }
 
-    /// An interpreter's frames are read before a reallocation, since their names may be in the very block that moves.
-    #[inline(always)]
-    fn locate_before_moving(&mut self, Session { recorder, .. }: &Session) -> Option<CounterId> {
-        self.rate.filter(|_| interpreter::is_present())?;
-        let located = policy::admits_sample(&recorder.tables.shared).then(|| recorder.locate(self.caller)).flatten();
-        self.rate = located.and(self.rate);
-        located
+    pub fn is_outer(&self) -> bool {
+        self.suspension.is_some()
     }
 
-    /// Records the allocation if it is sampled. `block` is zero if the allocation failed. Returns whether the allocator
-    /// called one of our hooks.
+    /// Records what the allocator did, given what it returned.
+    ///
+    /// # Safety
+    /// The shape and the arguments must be those that the call began with.
     #[inline(always)]
-    pub fn finish(self, block: usize) -> bool {
-        self.finish_at(block, None)
-    }
-
-    #[inline(always)]
-    fn finish_at(self, block: usize, located: Option<CounterId>) -> bool {
-        let called_a_hook = thread::current().gap.resume(self.suspended);
+    pub unsafe fn finish(self, shape: Shape, arguments: &Arguments, result: usize) {
+        let thread = thread::current();
+        // A coroutine that was switched away from in the allocator may find that the thread has given its call up.
+        if let Some(Suspension { call, countdown, interrupted }) = self.suspension
+            && thread.outer_call.get() == call
+        {
+            thread.gap.resume(countdown);
+            thread.outer_call.set(interrupted);
+        }
+        let (block, has_failed) = match shape {
+            Shape::AllocateInto { .. } | Shape::ReallocateInto { .. } if result as i32 != 0 => (0, true),
+            Shape::AllocateInto { pointer, .. } | Shape::ReallocateInto { pointer, .. } => {
+                // SAFETY: the allocator has just written through the pointer.
+                (unsafe { block_behind(arguments, pointer) }, false)
+            }
+            Shape::Resize { block, .. } if result as u64 >= self.size => (argument(arguments, block), false),
+            Shape::Resize { .. } => (0, true),
+            _ => (result, result == 0 && self.size != 0),
+        };
+        if let Some(old) = self.detached
+            && let Some(Session { recorder, .. }) = session::current()
+        {
+            if has_failed { recorder.reattach(old) } else { recorder.freed(old) }
+        }
         if let Some(rate) = self.rate
             && block != 0
             && let Some(session) = session::current()
             && policy::admits_sample(&session.recorder.tables.shared)
-            && session.recorder.allocated(block, self.size, rate, self.caller, located)
+            && session.recorder.allocated(block, self.size, rate, self.caller, self.located)
         {
             session.on_threshold();
         }
-        called_a_hook
     }
 }
 
 /// Takes an allocation off the thread's countdown. If it is sampled, returns the rate to weigh it by.
 #[inline(always)]
-fn spend(session: &Session, route: Route, size: u64) -> Option<Rate> {
+fn spend(session: &Session, route: Route, relation: Relation, size: u64) -> Option<Rate> {
     let (thread, tables) = (thread::current(), &session.recorder.tables);
-    let is_explicit = || route == Route::Api && COUNTING.load(Relaxed) == Counting::ApiOnly as u8;
-    if thread.gap.is_suspended() && !is_explicit() || thread.is_in_own_work() {
+    if thread.is_in_own_work() {
         return None;
     }
     let gap = match COUNTING.load(Relaxed) {
-        counting if counting == Counting::InStubs as u8 => &thread.gap,
-        counting if counting == Counting::InSlowPath as u8 || route == Route::Api => &thread.slow_gap,
+        // In a handler the thread's own countdown is put aside.
+        counting if counting == Counting::InStubs as u8 && relation == Relation::Outside => &thread.gap,
+        counting if counting != Counting::ApiOnly as u8 || route == Route::Api => &thread.slow_gap,
         _ => {
             thread.gap.mute();
             return None;

@@ -8,7 +8,6 @@ use heapprof_allocators::Shape;
 use super::{bootstrap, intercept, preload};
 use crate::arch::{Caller, wiping_stub};
 use crate::base::entry::{Arguments, Entry, argument, requested_bytes};
-use crate::base::thread::Guard;
 use crate::leak_check::{LeakCheck, glibc_heap, quarantine};
 use crate::record::Recorder;
 use crate::session::{self, Session};
@@ -51,6 +50,7 @@ unsafe extern "C-unwind" fn slow_path(
     // SAFETY: as the caller promises.
     let call = || unsafe { intercept::any(first, second, third, fourth, entry, caller) };
     let Some((recorder, check)) = with_check(preload::session()) else { return call() };
+    recorder.check_section(caller);
     let glibc = Some(check.runtime).filter(|runtime| runtime.libc.contains(&entry.next.address()));
     // SAFETY: it is given only blocks that are live, and they are glibc's.
     let room = |block| glibc.filter(|_| block != 0).map_or(0, |glibc| unsafe { glibc.usable_size(block) });
@@ -63,7 +63,7 @@ unsafe extern "C-unwind" fn slow_path(
     };
 
     match entry.shape {
-        Shape::Resize { .. } => call(),
+        Shape::Resize { .. } | Shape::ReallocateInto { .. } => call(),
         Shape::Release { block } => {
             let block = argument(&arguments, block);
             // SAFETY: the entry's function is glibc's free, and the block is as the caller promises.
@@ -90,13 +90,12 @@ unsafe extern "C-unwind" fn slow_path(
             let (old, size) = (argument(&arguments, block), unsafe { requested_bytes(size, &arguments) } as usize);
             let kept = if bootstrap::owns(old) { size } else { room(old).min(size) };
             let _reallocating = check.reallocations.enter();
-            let inherited = recorder.tables.blocks.remove_inherited(old, &Guard::enter());
+            let inherited = recorder.detach_inherited(old);
             let block = call();
             if let Some(old) = inherited.filter(|_| block == 0 && size != 0)
-                && let Some((recorder, check)) = with_check(session::current())
-                && recorder.tables.blocks.restore_inherited(old, &Guard::enter()).is_err()
+                && let Some(Session { recorder, .. }) = session::current()
             {
-                check.note_unrecorded_block();
+                recorder.reattach_inherited(old);
             }
             prepare(block, kept);
             block
@@ -113,7 +112,7 @@ unsafe fn free_later(entry: &Entry, block: usize, recorder: &Recorder) -> bool {
     if block == 0 || Hint::of(block).may_be_watched() {
         return false;
     }
-    let inherited = recorder.tables.blocks.remove_inherited(block, &Guard::enter());
+    let inherited = recorder.detach_inherited(block);
     let record = recorder.detach(block).inspect(|&record| recorder.freed(record)).or(inherited);
     // SAFETY: as the caller promises. What comes out of the quarantine was freed by the program, and not yet by us.
     unsafe {

@@ -20,3 +20,4 @@ mod preload;
 mod redirected;
 mod system_calls;
 mod threads;
+mod unwinding;

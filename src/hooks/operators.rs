@@ -8,12 +8,13 @@ use std::mem::MaybeUninit;
 use heapprof_allocators::Shape;
 
 use super::declare::{c_name, hooks};
-use super::intercept::{self, Allocation};
+use super::intercept::{self, Call, OldBlock};
 use super::leak_check_path::hook_slow_stub;
 use super::preload;
 use crate::allocator::NextAllocator;
 use crate::arch::{Caller, PAGE, Stub, checking_stub, counting_stub, dispatching_stub, hidden_alias, slow_stub};
 use crate::base::entry::{Entry, Route};
+use crate::base::thread;
 use crate::loader::{link_map, symbols};
 use crate::sys;
 use crate::tables::filter::FILTER;
@@ -130,12 +131,12 @@ fn withdraw() {
 
 /// `struct call` of `csrc/operator_new.c`.
 #[repr(C)]
-struct Call {
+struct Frame {
     block: usize,
-    state: MaybeUninit<(&'static Operator, Allocation<'static>)>,
+    state: MaybeUninit<(&'static Operator, Call<'static>)>,
 }
 
-const _: () = assert!(size_of::<Call>() <= 9 * size_of::<usize>() && align_of::<Call>() == align_of::<usize>());
+const _: () = assert!(size_of::<Frame>() <= 20 * size_of::<usize>() && align_of::<Frame>() <= 16);
 
 hidden_alias!("heapprof_begin_new", begin_new);
 hidden_alias!("heapprof_finish_new", finish_new);
@@ -146,20 +147,39 @@ hidden_alias!("heapprof_find_new", find_new);
 ///
 /// # Safety
 /// `sp` and `bp` must be those of the operator's caller, and `call` must be finished before the operator returns.
-unsafe extern "C" fn begin_new(call: &mut Call, operator: &'static Operator, size: u64, sp: usize, bp: usize) -> usize {
+unsafe extern "C" fn begin_new(
+    call: &mut Frame,
+    operator: &'static Operator,
+    size: usize,
+    sp: usize,
+    bp: usize,
+) -> usize {
     // SAFETY: as the caller promises.
-    let caller = unsafe { Caller::new(sp, bp) };
-    call.state.write((operator, Allocation::begin(preload::session(), Route::Hook, size, caller)));
+    let begun = unsafe {
+        Call::begin(
+            preload::session(),
+            Shape::MALLOC,
+            Route::Hook,
+            &[size, 0, 0, 0],
+            OldBlock::NONE,
+            Caller::new(sp, bp),
+        )
+    };
+    call.state.write((operator, begun));
+    thread::current().has_nested_call.set(false);
     if preload::next_allocator().is_some() { operator.entry.next.address() } else { operator.substitute as usize }
 }
 
 /// Finishes the allocation, and picks the path of later calls. It also runs when the operator throws.
-unsafe extern "C" fn finish_new(call: &Call) {
+unsafe extern "C" fn finish_new(call: &Frame) {
     // SAFETY: `begin_new` came first.
-    let (Operator { entry, fast, .. }, allocation) = unsafe { call.state.assume_init() };
-    let called_a_hook = allocation.finish(call.block);
+    let (Operator { entry, fast, .. }, begun) = unsafe { call.state.assume_init() };
+    let called_a_hook = thread::current().has_nested_call.get();
+    // SAFETY: a function of this shape has no argument that is read afterwards.
+    unsafe { begun.finish(Shape::MALLOC, &[0; 4], call.block) };
     let is_known_operator = |next: &NextAllocator| next.family.is_some() && next.owns(entry.next.address());
-    if call.block != 0 && preload::next_allocator().is_some_and(is_known_operator) {
+    // Only an outer call of a process that is recording can tell whether the operator calls a hook.
+    if call.block != 0 && begun.is_outer() && preload::next_allocator().is_some_and(is_known_operator) {
         // SAFETY: the fast stub was made for this operator.
         if called_a_hook { entry.pass_through() } else { unsafe { entry.dispatch.set(*fast as usize) } }
     }

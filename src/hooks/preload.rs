@@ -8,7 +8,7 @@ use super::declare::Bind;
 use super::intercept::{self, Counting};
 use super::{
     c_family, daemon, exec, exit, leak_check_path, leak_sanitizer, memory_lock, operators, redirected, system_calls,
-    threads,
+    threads, unwinding,
 };
 use crate::allocator::{Following, NextAllocator};
 use crate::loader::{Module, libc_imports, link_map};
@@ -28,6 +28,7 @@ impl Hooks for Preload {
     /// What the loader allocates before the next allocator is known comes from the bootstrap arena.
     fn bind(&self) -> &'static NextAllocator {
         libc_imports::bind();
+        unwinding::install();
         link_map::prepare();
         let found = NextAllocator::recognise(c_family::bind());
         let next = NEXT_ALLOCATOR.call_once(|| found);

@@ -22,7 +22,12 @@ pub enum ExitPath<'a> {
     Request(&'a Spilled),
 }
 
-impl ExitPath<'_> {
+impl<'a> ExitPath<'a> {
+    pub fn call(self) -> &'a Spilled {
+        let (Self::Direct(call) | Self::InHandler(call) | Self::Request(call)) = self;
+        call
+    }
+
     pub fn is_exit(self) -> bool {
         !matches!(self, Self::Request(_))
     }
@@ -35,7 +40,7 @@ impl ExitPath<'_> {
     /// Returns the lowest stack address that counts as a root. `exit_call` is where the latest call to `exit` or
     /// `quick_exit` spilled its caller's registers.
     pub(super) fn live_stack_start(self, exit_call: usize, runtime: &Runtime, table: &SharedTable) -> usize {
-        let (Self::Direct(spilled) | Self::InHandler(spilled) | Self::Request(spilled)) = self;
+        let spilled = self.call();
         let here = std::ptr::from_ref(spilled) as usize;
         let Some(top) = stacks::own_top(here).filter(|_| matches!(self, Self::InHandler(_))) else { return here };
         match exit_call {

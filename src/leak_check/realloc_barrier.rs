@@ -4,6 +4,7 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use super::threads;
+use crate::base::outer_call::OuterCall;
 use crate::base::{exclusive, thread};
 use crate::sys::process;
 
@@ -30,7 +31,10 @@ impl ReallocBarrier {
             self.under_way.fetch_add(1, SeqCst);
             let reallocating = Reallocating(self);
             // A call from inside the allocator is part of one that the check is waiting for.
-            if !self.is_closed.load(SeqCst) || thread::current().gap.is_suspended() || exclusive::is_running() {
+            if !self.is_closed.load(SeqCst)
+                || thread::current().outer_call.get() != OuterCall::NONE
+                || exclusive::is_running()
+            {
                 return reallocating;
             }
             drop(reallocating);

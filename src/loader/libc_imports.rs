@@ -76,3 +76,8 @@ pub fn pthread_create() -> Option<CreateThread> {
     // SAFETY: the word is null, or the address of that function.
     unsafe { std::mem::transmute::<*mut (), Option<CreateThread>>(PTHREAD_CREATE.load(Relaxed)) }
 }
+
+/// Whether `address` lies in libc. Takes no lock.
+pub fn is_in_libc(address: usize) -> bool {
+    link_map::module_at(PTHREAD_CREATE.load(Relaxed) as usize).is_some_and(|libc| libc.range().contains(&address))
+}

@@ -107,8 +107,18 @@ impl<'loaded> Module<'loaded> {
 
     /// Whether it takes each of `names`, which spaces separate, from another module.
     pub fn imports(&self, names: &str) -> bool {
-        let imported = || self.slots().filter(|slot| slot.symbol.st_shndx == 0).map(|slot| self.name_of(slot.symbol));
-        names.split(' ').all(|name| imported().any(|found| found == name.as_bytes()))
+        names.split(' ').all(|name| self.imported_names().any(|found| found == name.as_bytes()))
+    }
+
+    pub fn imported_names(&self) -> impl Iterator<Item = &'loaded [u8]> {
+        self.slots().filter(|slot| slot.symbol.st_shndx == 0).map(|slot| self.name_of(slot.symbol))
+    }
+
+    /// The aligned words of its writable segments, where the loader has put any pointers that it keeps.
+    pub fn words_of_data(&self) -> impl Iterator<Item = usize> {
+        let segments = self.segments(libc::PF_W, 0).filter_map(|segment| self.image.contents(segment));
+        let aligned = segments.filter_map(|bytes| bytes.get(bytes.as_ptr().align_offset(size_of::<u64>())..));
+        aligned.flat_map(items::<u64>).map(|&word| word as usize)
     }
 
     /// Its segments that have all the flags of `with`, and none of `without`.

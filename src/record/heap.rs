@@ -65,6 +65,17 @@ impl Recorder {
         self.attempt(|guard| self.keep(block, guard));
     }
 
+    /// Takes away the record of a block that a fork child has inherited for its leak check.
+    #[inline(always)]
+    pub fn detach_inherited(&self, address: usize) -> Option<Block> {
+        let blocks = Some(&self.tables.blocks).filter(|blocks| blocks.has_inherited())?;
+        self.attempt(|guard| Some(blocks.remove_inherited(address, guard))).flatten()
+    }
+
+    pub fn reattach_inherited(&self, block: Block) {
+        self.attempt(|guard| self.tables.blocks.restore_inherited(block, guard).ok());
+    }
+
     /// Handles the release of a block that the filter watches, which may be the loader's block for a module.
     #[cold]
     pub fn freeing_watched(&self, address: usize) {
@@ -85,14 +96,18 @@ impl Recorder {
         self.tables.ledger.release(block.counters(), block.weight(), &self.tables.shared, guard)
     }
 
-    /// Runs `job` under a guard, and counts a dropped sample if it has no result. A panic stops here, once the panic
+    /// Runs `job` as a section, and counts a dropped sample if it has no result. A panic stops here, once the panic
     /// hook has turned profiling off.
     #[inline(always)]
     fn attempt<T>(&self, job: impl FnOnce(&Guard) -> Option<T>) -> Option<T> {
-        let result = catch_unwind(AssertUnwindSafe(|| job(&Guard::enter()))).ok().flatten();
+        let result = thread::section(|guard| catch_unwind(AssertUnwindSafe(|| job(guard))).ok().flatten());
         if result.is_none() {
-            self.tables.shared.header(Field::DroppedSamples).fetch_add(1, Relaxed);
+            self.count_dropped_sample();
         }
         result
+    }
+
+    pub(super) fn count_dropped_sample(&self) {
+        self.tables.shared.header(Field::DroppedSamples).fetch_add(1, Relaxed);
     }
 }

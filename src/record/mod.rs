@@ -7,6 +7,7 @@ mod module_file;
 pub mod names;
 mod proc_links;
 mod recorder;
+mod recovery;
 mod snapshot;
 mod workspace;
 

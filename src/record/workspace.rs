@@ -3,6 +3,8 @@
 //! A thread borrows a workspace for one sample, and asks for the same one next time. So only as many are used as there
 //! are threads sampling at once, and nothing has to be done when a thread ends.
 
+#![allow(unsafe_code)]
+
 use heapprof_format::table::layout::Frame;
 
 use crate::arch::rule::Cursor;
@@ -12,7 +14,7 @@ use crate::base::thread::{self, Guard};
 use crate::settings::{Settings, Unwinder};
 use crate::stacks::interpreter::{self, FrameMerger};
 use crate::stacks::{self, CheckedStack, Memo};
-use crate::sys::{Pages, setxid};
+use crate::sys::{Pages, setxid, signals};
 use crate::tables::Tables;
 use crate::tables::ledger::{CounterId, STRIPES};
 use crate::tables::stacks::{Stack, StackIndex};
@@ -71,6 +73,20 @@ impl Workspaces {
         self.unwind(&mut workspace, caller, tables, guard).map(CounterId)
     }
 
+    /// Releases the workspace that this thread's section holds, without its shortcuts, which may be half written.
+    ///
+    /// # Safety
+    /// That section must never go on.
+    pub unsafe fn recover(&self) {
+        let forget_shortcuts =
+            |Workspace { memo, walker }: &mut Workspace| (*memo, walker.counters) = (None, StackIndex::EMPTY);
+        // SAFETY: as the caller promises.
+        unsafe {
+            self.all.iter().for_each(|workspace| workspace.recover(forget_shortcuts));
+            self.merger.recover();
+        }
+    }
+
     #[cold]
     fn acquire_another(&self, busy: usize, guard: &Guard) -> Option<Held<'_, Workspace>> {
         let free = (1..STRIPES).find_map(|step| self.all[(busy + step) % STRIPES].try_lock(guard));
@@ -85,7 +101,7 @@ impl Workspaces {
         let sample = Sample { caller, merger: &self.merger, tables, guard };
         setxid::keep_handler();
         if walker.frames.is_empty() {
-            walker.frames = Pages::new(settings.deepest_stack)?;
+            signals::deferring(|| Pages::new(settings.deepest_stack).map(|frames| walker.frames = frames))?;
         }
         if settings.unwinder == Unwinder::Libgcc {
             let depth = stacks::libgcc::walk(caller, &mut walker.frames, &tables.shared, guard);
@@ -93,11 +109,15 @@ impl Workspaces {
         }
         if interpreter::is_present() {
             // With an interpreter, one native stack stands for many, so the memo is of no use.
-            (*memo, walker.repeats) = (None, 0);
+            walker.repeats = 0;
+            if memo.is_some() {
+                signals::deferring(|| *memo = None);
+            }
         }
         if memo.is_none() && walker.repeats >= REPEATS_FOR_MEMO {
             let is_dense = settings.rate.is_some_and(|rate| rate.0 <= WIDEST_DENSE_RATE);
-            (*memo, walker.repeats) = (Memo::new(if is_dense { Memo::LARGE } else { Memo::SMALL }), 0);
+            signals::deferring(|| *memo = Memo::new(if is_dense { Memo::LARGE } else { Memo::SMALL }));
+            walker.repeats = 0;
         }
         match memo {
             Some(memo) => memo.remember(caller, |memory| walker.walk(sample, memory)),

@@ -7,6 +7,9 @@ use heapprof_symbols::EhFrameIndex;
 use crate::arch::decode::{self, Flow, Instruction, SHORT_REACH};
 use crate::loader::Module;
 
+/// Searching more code than this would hold up the start noticeably.
+pub const MOST_CODE_SEARCHED: usize = 16 << 20;
+
 pub struct Code<'a> {
     pub module: &'a Module<'a>,
     /// Where functions begin, according to the symbols, in address order.

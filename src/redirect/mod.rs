@@ -14,7 +14,9 @@ mod refusal;
 mod survey;
 mod symtab;
 mod trampolines;
+mod usage;
 
+use self::code::MOST_CODE_SEARCHED;
 use self::edits::Edits;
 pub use self::publish::publish;
 use self::refusal::Refusal;
@@ -26,26 +28,36 @@ use crate::arch::trampoline_stubs::Convention;
 use crate::loader::Module;
 use crate::sys::{self, process, procfs};
 
-/// Searching more code than this for inlined copies would hold up the start noticeably.
-const MOST_CODE_SEARCHED: usize = 16 << 20;
-
 /// Follows every allocator among `modules`. Without `paths` nothing is changed, and an allocator that would need it is
 /// refused.
 pub fn follow(modules: &[Module], paths: Option<&SlowPaths>) -> Following {
     let mut following = Following::default();
-    following.refusal = follow_all(modules, paths, &mut following).err().map(|reason| &*reason.leak());
+    let mut unknown_calls = Vec::new();
+    following.refusal =
+        follow_all(modules, paths, &mut following, &mut unknown_calls).err().map(|reason| &*reason.leak());
+    following.doubt = usage::note(unknown_calls).map(|note| &*note.leak());
     following
 }
 
-fn follow_all(modules: &[Module], paths: Option<&SlowPaths>, following: &mut Following) -> Result<(), String> {
+fn follow_all(
+    modules: &[Module],
+    paths: Option<&SlowPaths>,
+    following: &mut Following,
+    unknown_calls: &mut Vec<String>,
+) -> Result<(), String> {
     let Some(ours) = modules.iter().position(|module| module.image.has_code_at(follow as *const () as usize)) else {
         return Ok(());
     };
     if let Some(libc) = modules[..ours].iter().find(|module| module.export("gnu_get_libc_version").is_some()) {
         return Err(Refusal::LoadedLate.reason(libc));
     }
+    let mut note_usage = |Allocator { code, family, unknown_calls: own, .. }: &Allocator| {
+        unknown_calls.extend(own.iter().cloned());
+        unknown_calls.extend(family.iter().flat_map(|family| usage::unknown_imports(family, code.module, modules)));
+    };
     for module in &modules[..ours] {
         let Some(found) = survey::find_before_us(module).transpose() else { continue };
+        _ = found.as_ref().map(&mut note_usage);
         (following.has_own_allocator, following.is_redirected) = (true, true);
         let followed =
             found.and_then(|allocator| follow_before_us(&allocator, modules, paths.ok_or(Refusal::TurnedOff)?));
@@ -53,6 +65,7 @@ fn follow_all(modules: &[Module], paths: Option<&SlowPaths>, following: &mut Fol
     }
     for module in &modules[ours + 1..] {
         let Ok(Some(allocator)) = survey::find_after_us(module, &modules[ours]) else { continue };
+        note_usage(&allocator);
         following.is_redirected |= paths.is_some() && !allocator.functions.is_empty();
         let followed = paths.ok_or(Refusal::TurnedOff).and_then(|paths| follow_after_us(&allocator, modules, paths));
         // The standard functions reach us anyway, and most programs use no others.

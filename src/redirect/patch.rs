@@ -50,7 +50,7 @@ impl<'a> Plan<'a> {
 
     /// Builds the trampolines, and returns the changes that put them to use.
     pub fn edits(&self, modules: &[Module], paths: &SlowPaths) -> Result<Edits, Refusal> {
-        let Allocator { code, family, functions } = self.allocator;
+        let Allocator { code, family, functions, .. } = self.allocator;
         let image = code.module.image;
         let convention = if family.is_some() { Convention::Standard } else { Convention::KeepsEverything };
         let requests: Vec<_> = functions.iter().zip(self.moved.iter().map(Vec::as_slice)).collect();

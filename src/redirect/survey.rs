@@ -10,6 +10,7 @@ use heapprof_allocators::{
 use super::code::Code;
 use super::refusal::Refusal;
 use super::symtab::{Symtab, TINY_BYTES};
+use super::usage::Usage;
 use crate::loader::{Module, Symbol};
 
 /// The most that is read on a mere suspicion: symbols, and bytes of constants.
@@ -22,7 +23,7 @@ pub struct Function<'a> {
     pub name: String,
     pub extent: Range<usize>,
     pub shape: Shape,
-    pub may_throw: bool,
+    pub needs_own_frame: bool,
     pub is_innermost: bool,
     /// Its entries among the module's dynamic symbols.
     pub exports: Vec<&'a Symbol>,
@@ -33,6 +34,8 @@ pub struct Allocator<'a> {
     /// This is `None` for an allocator of the program's own making.
     pub family: Option<&'static Family>,
     pub functions: Vec<Function<'a>>,
+    /// Its functions that the executable itself calls, and that cannot be followed.
+    pub unknown_calls: Vec<String>,
 }
 
 /// The allocator of a module that comes before us in the search for symbols.
@@ -61,7 +64,12 @@ pub fn find_after_us<'a>(module: &'a Module, ours: &Module) -> Result<Option<All
     let Some(family) = family_by_markers(|name| module.export(name).is_some()) else { return Ok(None) };
     let names = named(STANDARD, "").chain(names_of(family)).filter(|(name, _)| ours.export(name).is_none());
     let functions = functions(module, Some(family), names, |name| module.exported_extent(name))?;
-    Ok(Some(Allocator { code: Code::new(module, Vec::new()), family: Some(family), functions }))
+    Ok(Some(Allocator {
+        code: Code::new(module, Vec::new()),
+        family: Some(family),
+        functions,
+        unknown_calls: Vec::new(),
+    }))
 }
 
 fn family_by_markers(has: impl Fn(&str) -> bool) -> Option<&'static Family> {
@@ -99,6 +107,13 @@ fn describe<'a>(
     if bypasses("_Znwm") || has_core && (bypasses("_ZdlPv") || family.is_some_and(|family| family.has_own_operators)) {
         names.extend(named(OPERATORS, ""));
     }
+    let usage =
+        family.filter(|_| module.is_executable()).and_then(|family| Usage::find(family, &code, &symtab, &counted));
+    let unknown_calls = usage.map_or(Vec::new(), |usage| {
+        // Other modules can call what is exported.
+        names.retain(|(name, _)| !usage.unused.contains(name) || module.export(name).is_some());
+        usage.unknown_calls
+    });
     let functions = functions(module, family, names.into_iter(), find)?;
 
     // Identical code folding gives an empty free the address of any other empty function, whose calls free nothing.
@@ -107,7 +122,7 @@ fn describe<'a>(
     if let Some(function) = functions.iter().find(is_folded) {
         return Err(Refusal::SharedAddress(function.name.clone()));
     }
-    Ok((!functions.is_empty()).then_some(Allocator { code, family, functions }))
+    Ok((!functions.is_empty()).then_some(Allocator { code, family, functions, unknown_calls }))
 }
 
 /// One function for each address that `names` lead to.
@@ -131,13 +146,14 @@ fn functions<'a>(
                 return Err(Refusal::SharedAddress(name));
             }
             Some(known) => {
-                known.may_throw |= group.may_throw && known.shape == group.shape;
+                known.needs_own_frame |= group.needs_own_frame && known.shape == group.shape;
                 known.exports.extend(export);
             }
             None => {
                 let is_innermost = family.is_some_and(|family| family.is_innermost(&name));
-                let (shape, may_throw, exports) = (group.shape, group.may_throw, export.into_iter().collect());
-                functions.push(Function { name, extent, shape, may_throw, is_innermost, exports });
+                let (shape, needs_own_frame, exports) =
+                    (group.shape, group.needs_own_frame, export.into_iter().collect());
+                functions.push(Function { name, extent, shape, needs_own_frame, is_innermost, exports });
             }
         }
     }

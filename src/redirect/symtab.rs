@@ -18,6 +18,8 @@ pub const TINY_BYTES: usize = 10;
 pub struct Symtab {
     /// The functions whose names the table of allocators knows.
     pub known: FxHashMap<String, Range<usize>>,
+    /// The functions whose names look like those of some allocator, with or without an underscore before them.
+    pub api: Vec<ApiFunction>,
     /// Where each function begins.
     pub starts: Vec<usize>,
     /// Where the tiny functions begin whose names have nothing to do with freeing.
@@ -25,6 +27,12 @@ pub struct Symtab {
     /// Whether the table has local functions. Partial stripping leaves the table, without the functions that are not
     /// exported.
     pub has_locals: bool,
+}
+
+pub struct ApiFunction {
+    pub name: String,
+    pub start: usize,
+    pub is_global: bool,
 }
 
 impl Symtab {
@@ -55,6 +63,10 @@ impl Symtab {
             let name = CStr::from_bytes_until_nul(text.get(..longest).unwrap_or(text)).unwrap_or_default().to_bytes();
             symtab.starts.push(extent.start);
             symtab.has_locals |= symbol.st_bind() == elf::STB_LOCAL;
+            if let Some(name) = api_name(text) {
+                let is_global = symbol.st_bind() != elf::STB_LOCAL;
+                symtab.api.push(ApiFunction { name: name.into(), start: extent.start, is_global });
+            }
             if heapprof_allocators::without_prefix(name).any(|bare| endings.contains(bare)) {
                 symtab.known.insert(String::from_utf8_lossy(name).into(), extent);
             } else if extent.len() <= TINY_BYTES && !sounds_like_free(CStr::from_bytes_until_nul(text).ok()?) {
@@ -63,6 +75,14 @@ impl Symtab {
         }
         Some(symtab)
     }
+}
+
+/// The name at the start of `text`, if it is like those of an allocator's functions.
+fn api_name(text: &[u8]) -> Option<&str> {
+    // Most names of a large program are mangled, and long.
+    let name = CStr::from_bytes_until_nul(Some(text).filter(|text| !text.starts_with(b"_Z"))?).ok()?.to_str().ok()?;
+    let mut apis = heapprof_allocators::FAMILIES.iter().filter_map(|family| family.api.as_ref());
+    apis.any(|api| api.has(name.trim_start_matches('_'))).then_some(name)
 }
 
 fn sounds_like_free(name: &CStr) -> bool {

@@ -8,7 +8,6 @@ use crate::arch::trampoline::{self, Description, Linkage, REACH, TRAMPOLINE_BYTE
 use crate::arch::trampoline_stubs::{self, Convention, FramedStubs};
 use crate::arch::{PAGE, Stub};
 use crate::base::entry::{Entry, Route, SlowPath};
-use crate::base::sampler;
 use crate::loader::Image;
 use crate::sys::{self, Errno};
 use crate::tables::filter::FILTER;
@@ -16,7 +15,7 @@ use crate::tables::filter::FILTER;
 /// The code of the hooks that trampolines lead to.
 pub struct SlowPaths {
     pub usual: SlowPath,
-    /// This takes the same arguments, and is for a function that may throw.
+    /// This takes the same arguments, and is for a function that may throw, or that has more than four.
     pub throwing: Stub,
     pub framed: FramedStubs,
 }
@@ -35,8 +34,7 @@ pub fn build(
     let bytes = (requests.len() * TRAMPOLINE_BYTES).next_multiple_of(PAGE);
     // SAFETY: nothing is replaced.
     let start = near.map_or_else(|| unsafe { sys::map_anonymous(None, bytes) }, |image| map_below(image, bytes))?;
-    let linkage =
-        Linkage { filter: FILTER.as_ptr() as usize, suspended_countdown: sampler::ENDLESS, framed: paths.framed };
+    let linkage = Linkage { filter: FILTER.as_ptr() as usize, framed: paths.framed };
     let write = |(index, &(function, moved)): (usize, &Request)| {
         let (entry, address) = (entry_for(function, paths), start + index * TRAMPOLINE_BYTES);
         let rest = moved.last().map_or(function.extent.start, Instruction::end);
@@ -67,7 +65,7 @@ pub fn spare(functions: &[Function], paths: &SlowPaths) -> sys::Result<Vec<usize
 
 /// An entry that dispatches to the function's slow path, and forwards to the function itself.
 fn entry_for(function: &Function, paths: &SlowPaths) -> &'static Entry {
-    let slow_path = if function.may_throw { paths.throwing as usize } else { paths.usual as usize };
+    let slow_path = if function.needs_own_frame { paths.throwing as usize } else { paths.usual as usize };
     // SAFETY: the table of allocators gives the shape of the function at that address, and the slow path does its job.
     // An entry needs a name only to look its function up.
     unsafe {

@@ -119,6 +119,9 @@ fn flush_streams() {
 /// program's own call to `exit` or `quick_exit`, if that is how we came here.
 pub fn begin(call: Option<&Spilled>) {
     let Some(session) = own() else { return };
+    if let Some(call) = call {
+        session.recorder.check_thread(call.caller());
+    }
     // A library's constructor may exit before ours has run.
     thread::current().own_work(register);
     session.exit_barrier.wait();
@@ -151,6 +154,7 @@ pub fn report_early(call: &Spilled) {
 /// `__lsan_do_recoverable_leak_check`: returns whether anything is lost now. It has no bearing on the final report.
 pub fn check_leaks_now(call: &Spilled) -> bool {
     let Some(session) = own() else { return false };
+    session.recorder.check_thread(call.caller());
     let blocked = signals::Blocked::all();
     let checked = exclusive::run(|| {
         signals::let_fatal_requests_through(blocked.programs_mask());
@@ -167,6 +171,7 @@ pub fn check_leaks_now(call: &Spilled) -> bool {
 /// Writes the final report. A second thread that gets here waits for the first, and so does not cut its files short.
 /// With `follows_output`, the program's streams are flushed after our files are written and before what we have to say.
 fn report_once(session: &Session, path: ExitPath, follows_output: bool) {
+    session.recorder.check_thread(path.call().caller());
     let log = &session.output.log;
     let blocked = if path.is_exit() { signals::Blocked::all().discarding_timers() } else { signals::Blocked::all() };
     let mut held_text: &[u8] = &[];

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::current::{self, current};
 use super::state::{Session, Setup};
 use super::{gate, start};
+use crate::arch;
 use crate::base::sampler::scramble;
 use crate::base::thread::{self, Guard};
 use crate::base::{exclusive, private_heap};
@@ -28,6 +29,7 @@ extern "C" fn before_fork() {
     thread::current().gap.discard();
     if let Some(session) = current() {
         session.forks.fetch_add(1, Relaxed);
+        arch::with_registers(&mut |caller, _| session.recorder.check_thread(caller));
     }
 }
 

@@ -153,6 +153,7 @@ fn start_session(settings: &'static Settings, hooks: &'static dyn Hooks, next: &
         seed: settings.seed.unwrap_or_else(|| entropy(output.process)),
         starts_active: settings.starts_active,
         refusal,
+        doubt: following.doubt.filter(|_| settings.scope == Scope::All),
         parent_already_reported: refusal.is_some() && tree::runs_its_parents_program(),
     };
     // SAFETY: this thread has claimed the start.

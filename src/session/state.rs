@@ -44,6 +44,8 @@ pub(super) struct Setup {
     pub refusal: Option<&'static str>,
     /// Whether there is a refusal, and the parent process reports it too.
     pub parent_already_reported: bool,
+    /// A note on functions of the allocator that the program uses, and that are not followed.
+    pub doubt: Option<&'static str>,
 }
 
 impl Session {
@@ -60,6 +62,9 @@ impl Session {
         policy::set_active(&tables.shared, setup.starts_active);
         if let Some(reason) = setup.refusal {
             tables.shared.append_text(TextKey::Unfollowed, reason.as_bytes(), &Guard::enter());
+        }
+        if let Some(note) = setup.doubt {
+            tables.shared.append_text(TextKey::Note, note.as_bytes(), &Guard::enter());
         }
         thread::current().start_profile(setup.seed);
         let recorder = Recorder::new(setup.settings, tables, allocator);

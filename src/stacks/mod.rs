@@ -4,6 +4,7 @@
 //! Nothing here allocates or takes the loader's lock after start-up, so it may run in a signal handler.
 
 mod cache;
+pub mod callers;
 mod checked_stack;
 mod eh_frame;
 pub mod interpreter;
@@ -11,10 +12,8 @@ pub mod libgcc;
 mod memo;
 pub mod modules;
 mod other_register;
-mod signal_frames;
 mod walk;
 
 pub use checked_stack::{CheckedStack, own_top};
 pub use memo::Memo;
-pub use signal_frames::is_outside_signal_handlers;
 pub use walk::walk;

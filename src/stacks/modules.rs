@@ -19,7 +19,7 @@ use crate::base::lock::Lock;
 use crate::base::thread::Guard;
 use crate::loader::link_map::{self, FoundModule};
 use crate::loader::{self, Image, ImageAddress, Module};
-use crate::sys::PageVec;
+use crate::sys::{PageVec, signals};
 use crate::tables::filter;
 use crate::tables::shared::SharedTable;
 
@@ -109,7 +109,7 @@ pub fn look_up(address: usize, table: &SharedTable, guard: &Guard) -> Answer {
         let (image, name) = unsafe { module.as_ref()?.image_and_name() }?;
         image.has_code_at(address).then_some(())?;
         filter::watch(link_map);
-        history.add(image, name, table, guard);
+        signals::deferring(|| history.add(image, name, table, guard));
         history.segment_at(address, link_map)
     });
     match segment {
@@ -153,12 +153,23 @@ pub fn note_free(address: usize, guard: &Guard) -> Option<()> {
     let mut history = HISTORY.lock(guard)?;
     history.finder = RuleFinder::NEW;
     for segment in history.segments.iter_mut().filter(|segment| segment.is_loaded && segment.link_map == address) {
-        segment.is_loaded = false;
-        cache::forget(|number| number == segment.number);
-        interpreter::forget(segment.image);
-        UNLOADS.fetch_add(1, Relaxed);
+        signals::deferring(|| {
+            segment.is_loaded = false;
+            cache::forget(|number| number == segment.number);
+            interpreter::forget(segment.image);
+            UNLOADS.fetch_add(1, Relaxed);
+        });
     }
     Some(())
+}
+
+/// Releases the history if this thread's section holds it.
+///
+/// # Safety
+/// That section must never go on.
+pub unsafe fn recover() {
+    // SAFETY: as the caller promises.
+    unsafe { HISTORY.recover(|history| history.finder = RuleFinder::NEW) };
 }
 
 /// Writes the history into a fork child's new table.

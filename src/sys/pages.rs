@@ -7,7 +7,7 @@ use std::ops::{Deref, DerefMut};
 use bytemuck::Zeroable;
 use memmap2::{Mmap, MmapMut, MmapOptions, RemapOptions};
 
-use super::{Errno, Fd, Result, call, keeping_errno, own_memory, sandbox};
+use super::{Errno, Fd, Result, call, keeping_errno, own_memory, sandbox, signals};
 use crate::arch::PAGE;
 
 const READ_WRITE: usize = (libc::PROT_READ | libc::PROT_WRITE) as usize;
@@ -78,9 +78,12 @@ impl<T: Zeroable + Copy> PageVec<T> {
     pub fn append(&mut self, items: &[T]) -> Option<std::ops::Range<usize>> {
         let range = self.length..self.length + items.len();
         if range.end > self.pages.len() {
-            let mut larger = Pages::new((range.end * 2).max(PAGE / size_of::<T>()))?;
-            larger[..self.length].copy_from_slice(self);
-            self.pages = larger;
+            signals::deferring(|| {
+                let mut larger = Pages::new((range.end * 2).max(PAGE / size_of::<T>()))?;
+                larger[..self.length].copy_from_slice(self);
+                self.pages = larger;
+                Some(())
+            })?;
         }
         self.pages[range.clone()].copy_from_slice(items);
         self.length = range.end;

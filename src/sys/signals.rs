@@ -68,6 +68,15 @@ pub(super) fn unblock(signal: c_int) {
     change_mask(libc::SIG_UNBLOCK, only(signal));
 }
 
+/// Runs `job` before any signal handler does. This is for the rare step of a slow path that could not be repaired if a
+/// handler jumped out of the middle of it, such as replacing a table's pages.
+pub fn deferring<T>(job: impl FnOnce() -> T) -> T {
+    let previous_mask = change_mask(libc::SIG_BLOCK, ALL_BLOCKABLE);
+    let result = job();
+    previous_mask.and_then(|mask| change_mask(libc::SIG_SETMASK, mask));
+    result
+}
+
 /// Blocks the program's signals in a thread of our own. It leaves open only SIGSYS, and those by which libc cancels
 /// threads and changes their user.
 pub fn block_the_programs() {

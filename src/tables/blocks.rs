@@ -106,6 +106,18 @@ impl Slot for Block {
     fn hash(&self) -> u64 {
         hash(self.address())
     }
+
+    /// The slot is vacant until its low word is written, so that comes last. The machine is little-endian.
+    #[inline(always)]
+    fn store(&mut self, item: Self) {
+        let words = std::ptr::from_mut(self).cast::<u64>();
+        // SAFETY: a block is two words. Being volatile, the writes stay in this order.
+        unsafe {
+            words.write_volatile(0);
+            words.add(1).write_volatile((item.0 >> 64) as u64);
+            words.write_volatile(item.0 as u64);
+        }
+    }
 }
 
 #[inline(always)]
@@ -126,6 +138,10 @@ fn add(shard: &mut Shard, block: Block) -> Result<Option<Block>, Unavailable> {
 #[inline(always)]
 fn take(shard: &mut Shard, address: usize) -> Option<Block> {
     shard.remove(hash(address), |block| block.address() == address)
+}
+
+fn mend(shard: &mut Shard) -> bool {
+    shard.mend(|one, other| one.address() == other.address())
 }
 
 /// The table could not grow, or its lock was abandoned.
@@ -165,6 +181,10 @@ impl BlockTable {
             self.remove_inherited(address, guard);
         }
         Ok(removed)
+    }
+
+    pub fn has_inherited(&self) -> bool {
+        self.inherited.is_some()
     }
 
     #[inline(always)]
@@ -215,6 +235,17 @@ impl BlockTable {
         FrozenBlocks { own: self.own.each_ref().map(|shard| shard.lock(guard)), inherited }
     }
 
+    /// Releases the shards that this thread's section holds.
+    ///
+    /// # Safety
+    /// That section must never go on.
+    pub unsafe fn recover(&self) {
+        for shard in self.own.iter().chain(self.inherited.iter().flat_map(|inherited| inherited.0.iter())) {
+            // SAFETY: as the caller promises.
+            unsafe { shard.recover(|shard| _ = mend(shard)) };
+        }
+    }
+
     /// Turns a parent's table into what its child inherits. The shards are taken over as they are, so a first fork
     /// copies nothing. Also returns whether no record was lost.
     ///
@@ -227,7 +258,7 @@ impl BlockTable {
             let [mut newer, mut older] = [newer, older].map(|lock| {
                 // SAFETY: as the caller promises.
                 let (mut shard, is_intact) = unsafe { lock.seize_after_fork() };
-                is_whole &= is_intact || shard.mend(|one, other| one.address() == other.address());
+                is_whole &= is_intact || mend(&mut shard);
                 shard
             });
             if older.iter().next().is_none() {

@@ -3,6 +3,8 @@
 //! Counters are striped by workspace, so that threads do not share cache lines. A block is taken off the same counters
 //! that it was charged to, so none of them is ever negative.
 
+#![allow(unsafe_code)]
+
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 
 use heapprof_format::table::layout::{Field, Kind, MAX_BYTES, RecordId, heap};
@@ -121,6 +123,16 @@ impl Ledger {
     #[inline(always)]
     pub fn settled_live_bytes(&self) -> i64 {
         self.live_bytes.0.load(Relaxed)
+    }
+
+    /// Releases the stripe that this thread's section holds. A block that is half counted has no record yet, or none any
+    /// more, so nothing is ever taken off that was not added.
+    ///
+    /// # Safety
+    /// That section must never go on.
+    pub unsafe fn recover(&self) {
+        // SAFETY: as the caller promises.
+        self.stripes.iter().for_each(|stripe| unsafe { stripe.recover(|_| {}) });
     }
 
     /// Takes every stripe's lock, so that no counter changes while the result lives. Returns `None` if a stripe's lock

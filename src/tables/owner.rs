@@ -1,5 +1,7 @@
 //! The tables of one process, as one value.
 
+#![allow(unsafe_code)]
+
 use std::sync::atomic::Ordering::Relaxed;
 
 use heapprof_format::table::layout::{Field, TextKey};
@@ -67,6 +69,20 @@ impl Tables {
         const LARGE_TABLE_BYTES: u64 = 4 << 20;
         if self.shared.header(Field::Used).load(Relaxed) >= LARGE_TABLE_BYTES {
             self.stacks.forget_all(&Guard::enter());
+        }
+    }
+
+    /// Repairs and releases every table that this thread's section holds.
+    ///
+    /// # Safety
+    /// That section must never go on.
+    pub unsafe fn recover(&self) {
+        // SAFETY: as the caller promises.
+        unsafe {
+            self.shared.recover();
+            self.stacks.recover();
+            self.blocks.recover();
+            self.ledger.recover();
         }
     }
 

@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use bytemuck::Zeroable;
 
-use crate::sys::Pages;
+use crate::sys::{Pages, signals};
 
 const SMALLEST_BYTES: usize = crate::arch::PAGE;
 
@@ -22,6 +22,13 @@ pub trait Slot: Zeroable + Copy {
 
     /// The item's hash, of which only the high bits are used.
     fn hash(&self) -> u64;
+
+    /// Puts `item` in this slot. An item of several words that [`ProbeTable::mend`] may have to keep must never be seen half
+    /// written.
+    #[inline(always)]
+    fn store(&mut self, item: Self) {
+        *self = item;
+    }
 }
 
 pub struct ProbeTable<T> {
@@ -91,9 +98,13 @@ impl<T: Slot> ProbeTable<T> {
     pub fn insert(&mut self, item: T, matches: impl Fn(&T) -> bool) -> Result<Option<T>, NoMemory> {
         self.make_room()?;
         match self.probe(item.hash(), matches) {
-            Ok(index) => Ok(Some(std::mem::replace(&mut self.slots[index], item))),
+            Ok(index) => {
+                let replaced = self.slots[index];
+                self.slots[index].store(item);
+                Ok(Some(replaced))
+            }
             Err(index) => {
-                self.slots[index] = item;
+                self.slots[index].store(item);
                 self.taken += 1;
                 Ok(None)
             }
@@ -109,12 +120,13 @@ impl<T: Slot> ProbeTable<T> {
         while !self.slots[index].is_vacant() {
             let home = (self.slots[index].hash() >> self.shift) as usize;
             if index.wrapping_sub(home) & mask >= index.wrapping_sub(hole) & mask {
-                self.slots[hole] = self.slots[index];
+                let moved = self.slots[index];
+                self.slots[hole].store(moved);
                 hole = index;
             }
             index = (index + 1) & mask;
         }
-        self.slots[hole] = T::VACANT;
+        self.slots[hole].store(T::VACANT);
         self.taken -= 1;
         if self.taken < self.slots.len() / 16 && size_of_val(&*self.slots) > 64 * SMALLEST_BYTES {
             _ = self.resize(self.slots.len() / 4);
@@ -135,6 +147,10 @@ impl<T: Slot> ProbeTable<T> {
 
     #[cold]
     fn resize(&mut self, length: usize) -> Result<(), NoMemory> {
+        signals::deferring(|| self.move_to_new_pages(length))
+    }
+
+    fn move_to_new_pages(&mut self, length: usize) -> Result<(), NoMemory> {
         let slots = Pages::new(length).ok_or(NoMemory)?;
         let mut resized = Self { slots, taken: self.taken, shift: u64::BITS - length.ilog2(), ..Self::EMPTY };
         for item in self.iter() {

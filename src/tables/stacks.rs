@@ -1,5 +1,7 @@
 //! Finding the record of a stack that has been seen before.
 
+#![allow(unsafe_code)]
+
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::Zeroable;
@@ -109,6 +111,15 @@ impl AllStacks {
         // The pages are unmapped after the lock is released, since that takes a while.
         let index = self.0.lock(guard).map(|mut index| std::mem::replace(&mut *index, StackIndex::EMPTY));
         drop(index);
+    }
+
+    /// Releases the index if this thread's section holds it. An entry that is half written matches no stack.
+    ///
+    /// # Safety
+    /// That section must never go on.
+    pub unsafe fn recover(&self) {
+        // SAFETY: as the caller promises.
+        unsafe { self.0.recover(|index| _ = index.0.mend(|one, other| one.stack == other.stack)) };
     }
 
     /// The record of `stack`, which is added if it is new.

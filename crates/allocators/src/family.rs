@@ -22,6 +22,10 @@ pub struct Family {
     pub innermost: &'static str,
     /// Its C++ operators allocate without calling its malloc, though they may call it on failure.
     pub has_own_operators: bool,
+    /// Its functions that programs seldom call, but that the others are built on. In an executable they are followed only if
+    /// something else calls them, since each trampoline on the way costs time.
+    pub inner_groups: &'static [Group],
+    pub api: Option<Api>,
     pub traces: Option<Traces>,
     pub profiler: Option<Profiler>,
 }
@@ -31,7 +35,36 @@ pub struct Group {
     /// Spaces separate the names.
     pub names: &'static str,
     pub shape: Shape,
-    pub may_throw: bool,
+    /// The functions may throw, or have more than four arguments, so no Rust frame may pass their calls on.
+    pub needs_own_frame: bool,
+}
+
+/// What tells a function of the allocator that is missing from its groups. In a pattern, `*` at either end is any text.
+pub struct Api {
+    /// The pattern of all its public names.
+    pub pattern: &'static str,
+    /// The patterns of those that neither allocate nor free a block. Spaces separate them.
+    pub inert: &'static str,
+}
+
+impl Api {
+    pub fn has(&self, name: &str) -> bool {
+        matches(self.pattern, name)
+    }
+
+    pub fn is_inert(&self, name: &str) -> bool {
+        self.inert.split(' ').any(|pattern| matches(pattern, name))
+    }
+}
+
+fn matches(pattern: &str, name: &str) -> bool {
+    let text = pattern.trim_matches('*');
+    match (pattern.starts_with('*'), pattern.ends_with('*')) {
+        (true, true) => name.contains(text),
+        (true, false) => name.ends_with(text),
+        (false, true) => name.starts_with(text),
+        (false, false) => name == text,
+    }
 }
 
 /// The interface through which an allocator reports on itself.

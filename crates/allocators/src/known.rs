@@ -1,15 +1,24 @@
 //! The table of allocators, and the searches in it.
 
-use crate::family::{Family, Group, Profiler, Statistics, Traces, named};
+use crate::family::{Api, Family, Group, Profiler, Statistics, Traces, named};
 use crate::shape::Shape::{self, *};
 use crate::shape::Size::{self, *};
 
 const fn group(names: &'static str, shape: Shape) -> Group {
-    Group { names, shape, may_throw: false }
+    Group { names, shape, needs_own_frame: false }
+}
+
+/// Functions with more than four arguments.
+const fn wide(names: &'static str, shape: Shape) -> Group {
+    Group { names, shape, needs_own_frame: true }
+}
+
+const fn throwing_realloc(names: &'static str, size: Size) -> Group {
+    Group { names, shape: Reallocate { block: 0, size }, needs_own_frame: true }
 }
 
 const fn throwing(names: &'static str, size: Size) -> Group {
-    Group { names, shape: Allocate { size }, may_throw: true }
+    Group { names, shape: Allocate { size }, needs_own_frame: true }
 }
 
 /// A module that defines one of these has an allocator. The other standard functions may be stand-ins that call them.
@@ -21,6 +30,7 @@ pub const STANDARD: &[Group] = &[
     group("calloc __libc_calloc", Shape::CALLOC),
     group("realloc reallocf __libc_realloc", Shape::REALLOC),
     group("reallocarray", Shape::REALLOCARRAY),
+    group("reallocarr", ReallocateInto { pointer: 0, size: Product(1, 2) }),
     group("memalign aligned_alloc __libc_memalign", Shape::MEMALIGN),
     group("posix_memalign", Shape::POSIX_MEMALIGN),
     group("strdup", Shape::STRDUP),
@@ -55,6 +65,8 @@ pub static FAMILIES: [Family; 5] = [
         groups: &[],
         innermost: "",
         has_own_operators: false,
+        inner_groups: &[],
+        api: None,
         traces: None,
         profiler: None,
     },
@@ -73,6 +85,8 @@ pub static FAMILIES: [Family; 5] = [
         ],
         innermost: "malloc moz_arena_malloc",
         has_own_operators: false,
+        inner_groups: &[],
+        api: Some(Api { pattern: "moz_arena_*", inert: "" }),
         traces: None,
         profiler: None,
     },
@@ -90,6 +104,8 @@ pub static FAMILIES: [Family; 5] = [
         ],
         innermost: "malloc calloc realloc mallocx rallocx",
         has_own_operators: true,
+        inner_groups: &[],
+        api: Some(Api { pattern: "*allocx", inert: "*nallocx *sallocx" }),
         traces: Some(Traces {
             imports: "madvise pthread_mutex_trylock",
             thread_bytes: 1024,
@@ -127,6 +143,11 @@ pub static FAMILIES: [Family; 5] = [
         ],
         innermost: "",
         has_own_operators: true,
+        inner_groups: &[],
+        api: Some(Api {
+            pattern: "tc_*",
+            inert: "tc_mallinfo* tc_malloc_size tc_malloc_stats tc_mallopt tc_nallocx *_new_mode tc_version",
+        }),
         traces: Some(Traces {
             imports: "__sbrk madvise",
             thread_bytes: 0,
@@ -155,18 +176,52 @@ pub static FAMILIES: [Family; 5] = [
         groups: &[
             group("zalloc malloc_small zalloc_small malloc_aligned malloc_aligned_at", Shape::MALLOC),
             group("zalloc_aligned zalloc_aligned_at", Shape::MALLOC),
-            group("mallocn calloc_aligned calloc_aligned_at", Shape::CALLOC),
-            group(
-                "expand rezalloc realloc_aligned realloc_aligned_at rezalloc_aligned rezalloc_aligned_at",
-                Shape::REALLOC,
-            ),
+            group("umalloc umalloc_small umalloc_aligned uzalloc_small uzalloc_aligned", Shape::MALLOC),
+            group("mallocn ucalloc calloc_aligned calloc_aligned_at", Shape::CALLOC),
+            group("mbsdup", Shape::STRDUP),
+            group("expand _expand urealloc rezalloc realloc_aligned realloc_aligned_at", Shape::REALLOC),
+            group("rezalloc_aligned rezalloc_aligned_at", Shape::REALLOC),
             group("reallocn recalloc recalloc_aligned aligned_recalloc", Shape::REALLOCARRAY),
-            group("free_size free_aligned free_size_aligned", Shape::FREE),
+            wide("recalloc_aligned_at aligned_offset_recalloc", Shape::REALLOCARRAY),
+            group("ufree free_small free_size free_aligned free_size_aligned", Shape::FREE),
+            throwing_realloc("new_realloc", Argument(1)),
+            throwing_realloc("new_reallocn", Product(1, 2)),
             throwing("new new_nothrow new_aligned new_aligned_nothrow", Argument(0)),
             throwing("new_n", Product(0, 1)),
         ],
         innermost: "",
         has_own_operators: true,
+        // These take a heap as their first argument.
+        inner_groups: &[
+            group(
+                "heap_malloc heap_zalloc heap_malloc_small heap_zalloc_small heap_malloc_aligned heap_malloc_aligned_at \
+                 heap_zalloc_aligned heap_zalloc_aligned_at theap_malloc theap_zalloc theap_malloc_small \
+                 theap_zalloc_small theap_malloc_aligned",
+                Allocate { size: Argument(1) },
+            ),
+            group("heap_calloc heap_mallocn heap_calloc_aligned theap_calloc", Allocate { size: Product(1, 2) }),
+            wide("heap_calloc_aligned_at", Allocate { size: Product(1, 2) }),
+            group("heap_strdup", Allocate { size: Text { text: 1 } }),
+            group("heap_strndup", Allocate { size: TextWithin { text: 1, limit: 2 } }),
+            wide(
+                "heap_realloc heap_reallocf heap_rezalloc heap_realloc_aligned heap_realloc_aligned_at \
+                 heap_rezalloc_aligned heap_rezalloc_aligned_at theap_realloc",
+                Reallocate { block: 1, size: Argument(2) },
+            ),
+            wide(
+                "heap_reallocn heap_recalloc heap_recalloc_aligned heap_recalloc_aligned_at",
+                Reallocate { block: 1, size: Product(2, 3) },
+            ),
+            throwing("heap_alloc_new", Argument(1)),
+            throwing("heap_alloc_new_n", Product(1, 2)),
+        ],
+        api: Some(Api {
+            pattern: "mi_*",
+            inert: "mi_option* mi_process_* mi_thread_* mi_register_* mi_reserve_* mi_manage_* mi_arena* mi_debug_* \
+                    mi_is_* mi_version mi_heap_new* mi_heap_delete mi_heap_main mi_heap_of mi_heap_theap \
+                    mi_subproc_new mi_subproc_main mi_subproc_current mi_subproc_add_* *_size *collect *stats* \
+                    *_get_* *_set_* *_visit_* *contains* *_check_owned *_under_utilized",
+        }),
         traces: Some(Traces {
             imports: "madvise getrusage pthread_key_create",
             thread_bytes: 8,
@@ -179,12 +234,15 @@ pub static FAMILIES: [Family; 5] = [
 
 /// Every name that the functions of `family` can have, with its group.
 pub fn names_of(family: &Family) -> impl Iterator<Item = (String, &'static Group)> {
-    family.prefixes.iter().flat_map(|prefix| named(STANDARD, prefix).chain(named(family.groups, prefix)))
+    let groups = [STANDARD, family.groups, family.inner_groups];
+    family.prefixes.iter().flat_map(move |prefix| groups.into_iter().flat_map(|groups| named(groups, prefix)))
 }
 
 /// The name of every function that is looked for, without any prefix.
 pub fn bare_names() -> impl Iterator<Item = &'static str> {
-    let groups = [STANDARD, OPERATORS].into_iter().chain(FAMILIES.iter().map(|family| family.groups));
+    let groups = [STANDARD, OPERATORS]
+        .into_iter()
+        .chain(FAMILIES.iter().flat_map(|family| [family.groups, family.inner_groups]));
     groups.flatten().flat_map(Group::names).chain(SANITIZERS)
 }
 
@@ -196,9 +254,14 @@ pub fn without_prefix(name: &[u8]) -> impl Iterator<Item = &[u8]> {
 /// Whether calls to a library's function of this name are counted, other than through an operator.
 pub fn is_counted(name: &[u8]) -> bool {
     let is_of = |family: &Family| {
-        let names = || STANDARD.iter().chain(family.groups).flat_map(Group::names);
+        let names = || STANDARD.iter().chain(family.groups).chain(family.inner_groups).flat_map(Group::names);
         let mut bare = family.prefixes.iter().filter_map(|prefix| name.strip_prefix(prefix.as_bytes()));
         bare.any(|bare| names().any(|known| known.as_bytes() == bare))
     };
     FAMILIES.iter().any(is_of)
+}
+
+/// Whether this is a public function of `family` that may allocate or free blocks in a way that no shape describes.
+pub fn is_unknown(family: &Family, name: &str) -> bool {
+    family.api.as_ref().is_some_and(|api| api.has(name) && !api.is_inert(name)) && !is_counted(name.as_bytes())
 }

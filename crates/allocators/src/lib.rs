@@ -9,6 +9,8 @@ mod family;
 mod known;
 mod shape;
 
-pub use family::{Family, Group, Profiler, Statistics, Traces, named};
-pub use known::{CORE, FAMILIES, OPERATORS, SANITIZERS, STANDARD, bare_names, is_counted, names_of, without_prefix};
+pub use family::{Api, Family, Group, Profiler, Statistics, Traces, named};
+pub use known::{
+    CORE, FAMILIES, OPERATORS, SANITIZERS, STANDARD, bare_names, is_counted, is_unknown, names_of, without_prefix,
+};
 pub use shape::{Shape, Size};

@@ -8,6 +8,8 @@ pub enum Shape {
     AllocateInto { pointer: u8, size: Size },
     /// Returns a block that replaces the old one. Null leaves the old one, unless the size was 0.
     Reallocate { block: u8, size: Size },
+    /// Returns 0 after replacing the block that a pointer points to.
+    ReallocateInto { pointer: u8, size: Size },
     /// Tries to change a block's size where it lies, and returns the size that it then has.
     Resize { block: u8, size: Size },
     /// Frees a block.
@@ -43,7 +45,7 @@ impl Shape {
     pub fn block(self) -> Option<u8> {
         match self {
             Self::Reallocate { block, .. } | Self::Resize { block, .. } | Self::Release { block } => Some(block),
-            Self::Allocate { .. } | Self::AllocateInto { .. } => None,
+            Self::Allocate { .. } | Self::AllocateInto { .. } | Self::ReallocateInto { .. } => None,
         }
     }
 
@@ -51,7 +53,7 @@ impl Shape {
     #[inline]
     pub fn size(self) -> Option<Size> {
         match self {
-            Self::Allocate { size } | Self::AllocateInto { size, .. } => Some(size),
+            Self::Allocate { size } | Self::AllocateInto { size, .. } | Self::ReallocateInto { size, .. } => Some(size),
             Self::Reallocate { size, .. } | Self::Resize { size, .. } => Some(size),
             Self::Release { .. } => None,
         }

@@ -5,7 +5,7 @@
 
 use std::cell::RefCell;
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// The programs of a base system with the compilers that the README asks for. Tests may use them without asking.
@@ -83,6 +83,19 @@ pub fn has_package(name: &str) -> bool {
     assert!(std::env::var_os("CI").is_none(), "install the package {name}");
     crate::say_skipped(&format!("install the package {name}"));
     false
+}
+
+/// The folder in which `.ci/run` installs a package from conda-forge. If it is missing, this says how to get it, and under
+/// CI it fails the test.
+pub fn conda_prefix(name: &str) -> Option<PathBuf> {
+    let prefix = crate::repository("target/conda").join(name);
+    if prefix.join("conda-meta").exists() {
+        return Some(prefix);
+    }
+    let remedy = format!("run `micromamba create -p target/conda/{name} -c conda-forge {name}`");
+    assert!(std::env::var_os("CI").is_none(), "{remedy}");
+    crate::say_skipped(&remedy);
+    None
 }
 
 /// [`has_package`] for whatever these flags or file names use, so that a test can leave out one case of several.

@@ -48,6 +48,13 @@ impl Caller<'_> {
         self.bp.to_bits() as usize
     }
 
+    /// An address that tells this call from the others on the stack: that of the word below its return address, where
+    /// a trampoline's stack pointer stands. It is a multiple of 8.
+    #[inline(always)]
+    pub fn call_address(self) -> usize {
+        self.sp - 8
+    }
+
     #[inline(always)]
     pub fn return_address(self) -> usize {
         // SAFETY: the call is still under way, so its return address is on the stack.

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::arch::{asm, naked_asm};
+use std::sync::atomic::AtomicUsize;
 
 use super::abi::{Caller, KeptRegisters};
 
@@ -176,4 +177,14 @@ pub unsafe extern "C" fn clone_onto(
 pub unsafe fn resolve_ifunc(resolver: usize) -> usize {
     // SAFETY: as the caller promises. On x86-64 a resolver takes no arguments.
     unsafe { std::mem::transmute::<usize, extern "C" fn() -> usize>(resolver)() }
+}
+
+/// The word through which the unwinder finds the personality routine of every Rust frame in this library.
+pub fn personality_word() -> &'static AtomicUsize {
+    let word: *mut usize;
+    // SAFETY: the compiler defines this aligned word in writable data, and names it in the unwind rules.
+    unsafe {
+        asm!("lea {}, [rip + DW.ref.rust_eh_personality]", out(reg) word, options(pure, nomem, nostack, preserves_flags));
+        AtomicUsize::from_ptr(word)
+    }
 }

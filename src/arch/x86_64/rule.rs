@@ -153,6 +153,11 @@ impl Cursor {
         self.sp
     }
 
+    /// The [`Caller::call_address`] of the call that this frame is making.
+    pub fn call_address(&self) -> usize {
+        self.sp.wrapping_sub(16)
+    }
+
     /// Moves to the caller.
     #[inline(always)]
     pub fn step(&mut self, rule: Rule, memory: &mut impl StackMemory) -> Result<(), End> {

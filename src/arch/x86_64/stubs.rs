@@ -108,8 +108,9 @@ macro_rules! dispatching_stub {
     };
 }
 
-/// Takes the size plus 1 off the thread's countdown. If that is too much, it undoes this and goes to `$slow`.
-/// With a filter, it first does what [`checking_stub`] does.
+/// Takes the size off the thread's countdown, and 1 more by way of the comparison's carry. If that is too much, it goes to
+/// `$slow`. It compares first, because a countdown that a signal handler found wrapped around would never run out. With a
+/// filter, it first does what [`checking_stub`] does.
 macro_rules! counting_stub {
     ($name:ident $(as $export:expr)?, $entry:path, $slow:path, size = argument 0) => {
         $crate::arch::counting_stub!(@ $name $(as $export)?, $entry, $slow, "", "rdi";);
@@ -133,13 +134,10 @@ macro_rules! counting_stub {
         $crate::arch::stub!($name $(as $export)?,
             $first,
             "mov rax, qword ptr [rip + heapprof_thread@gottpoff]",
-            "stc",
+            concat!("cmp ", $size, ", qword ptr fs:[rax]"),
+            "jae {slow}",
             concat!("sbb qword ptr fs:[rax], ", $size),
-            "jc 2f",
-            "jmp qword ptr [rip + {entry} + {next}]",
-            "2:",
-            concat!("adc qword ptr fs:[rax], ", $size),
-            "jmp {slow}";
+            "jmp qword ptr [rip + {entry} + {next}]";
             entry = sym $entry, next = const $crate::arch::NEXT_OFFSET, slow = sym $slow, $($operands)*);
     };
 }

@@ -7,22 +7,25 @@ use heapprof_allocators::{Shape, Size};
 
 use super::decode::{BREAKPOINT, Flow, Instruction};
 use super::machine::{thread_control_block, thread_state};
+use super::nested_calls::{self, OUTER_CALL_OFFSET};
 use super::stubs::{FILTER_FACTOR, FILTER_INDEX_BITS};
 use super::trampoline_stubs::{self, Convention, FramedStubs};
 
 /// The length of the jump that replaces the start of a function.
 pub const JUMP_BYTES: usize = 5;
 /// No trampoline is longer than this, with the instructions that were moved behind it.
-pub const TRAMPOLINE_BYTES: usize = 256;
+pub const TRAMPOLINE_BYTES: usize = 320;
 /// How far a jump reaches, with some room to spare.
 pub const REACH: usize = (1 << 31) - (1 << 20);
 
 /// The register numbers of the first four arguments.
 const ARGUMENTS: [u8; 4] = [7, 6, 2, 1];
 const RAX: u8 = 0;
+const RSP: u8 = 4;
 const FS: u8 = 0x64;
 const WIDE: u8 = 0x48;
-const IF_CARRY: u8 = 2;
+const IF_NO_CARRY: u8 = 3;
+const IF_ZERO: u8 = 4;
 const IF_NOT_ZERO: u8 = 5;
 
 /// A jump to `target` that is to stand at `address`.
@@ -40,7 +43,7 @@ pub fn can_move(instruction: &Instruction) -> bool {
 pub struct Description<'a> {
     pub shape: Shape,
     pub convention: Convention,
-    /// The function may call another that is counted, so the countdown is suspended while it runs.
+    /// The function may call another that is counted, so it is made the thread's outer call while it runs.
     pub may_nest: bool,
     /// The address of its `Entry`.
     pub entry: usize,
@@ -54,8 +57,6 @@ pub struct Description<'a> {
 pub struct Linkage {
     /// The address of the filter for `free`.
     pub filter: usize,
-    /// The value of a suspended countdown. Only its highest byte is written.
-    pub suspended_countdown: u64,
     pub framed: FramedStubs,
 }
 
@@ -72,24 +73,34 @@ pub fn write(address: usize, function: &Description, linkage: &Linkage) -> Optio
     let mut code = Code { start: address, bytes: Vec::new() };
     let slow_path = trampoline_stubs::slow_stub_for(function.convention, function.shape) as usize;
     let framed_call = linkage.framed.for_convention(function.convention) as usize;
-    let [entry, slow_path, framed_call, filter, rest] =
-        [function.entry, slow_path, framed_call, linkage.filter, function.rest].map(|word| {
+    let pass_if_known = nested_calls::pass_if_known as *const () as usize;
+    let [entry, slow_path, framed_call, pass_if_known, filter, rest] =
+        [function.entry, slow_path, framed_call, pass_if_known, linkage.filter, function.rest].map(|word| {
             code.put(&word.to_le_bytes());
             code.here() - size_of::<usize>()
         });
     let counted = match function.shape.size() {
+        // The old block is behind a pointer, which only the slow path reads.
+        _ if matches!(function.shape, Shape::ReallocateInto { .. }) => None,
         Some(Size::Argument(size)) => Some(ARGUMENTS[usize::from(size)]),
         Some(Size::Product(..)) => Some(RAX),
         Some(Size::Text { .. } | Size::TextWithin { .. }) | None => None,
     };
 
-    let undo = code.here();
-    if let Some(size) = counted {
-        code.on_countdown(&[WIDE, 0x11], size, 0); // adc countdown, size
-    }
     let slow = code.here();
     code.relative(&[0xff, 0x35], entry)?; // push [entry]
+    let slow_with_entry = code.here();
     code.relative(&[0xff, 0x25], slow_path)?; // jmp [slow_path]
+
+    let run_out = code.here();
+    if counted.is_some() {
+        code.on_thread_state(&[WIDE, 0x83], 7, OUTER_CALL_OFFSET); // cmp outer call, ...
+        code.put(&[0]);
+        code.relative(&[0x0f, 0x80 | IF_ZERO], slow)?;
+        code.relative(&[0xff, 0x35], entry)?; // push [entry]
+        code.relative(&[WIDE, 0x8d, 0x05], slow_with_entry)?; // lea rax, [slow_with_entry]
+        code.relative(&[0xff, 0x25], pass_if_known)?; // jmp [pass_if_known]
+    }
 
     code.bytes.resize(code.bytes.len().next_multiple_of(64), 0xcc);
     let entrance = code.here();
@@ -102,13 +113,14 @@ pub fn write(address: usize, function: &Description, linkage: &Linkage) -> Optio
         code.put(&[WIDE, 0x0f, 0xaf, 0xc0 | ARGUMENTS[usize::from(size)]]); // imul rax, size
     }
     if let Some(size) = counted {
-        code.put(&[0xf9]); // stc
-        code.on_countdown(&[WIDE, 0x19], size, 0); // sbb countdown, size
-        code.relative(&[0x0f, 0x80 | IF_CARRY], undo)?;
+        code.on_thread_state(&[WIDE, 0x3b], size, 0); // cmp size, countdown
+        code.relative(&[0x0f, 0x80 | IF_NO_CARRY], run_out)?;
+        code.on_thread_state(&[WIDE, 0x19], size, 0); // sbb countdown, size
         if function.may_nest {
-            code.on_countdown(&[0xff], 6, 0); // push countdown
-            code.on_countdown(&[0xc6], 0, 7); // mov its highest byte, ...
-            code.put(&[linkage.suspended_countdown.to_le_bytes()[7]]);
+            code.on_thread_state(&[0xff], 6, 0); // push countdown
+            code.on_thread_state(&[WIDE, 0x89], RSP, OUTER_CALL_OFFSET); // mov outer call, rsp
+            code.on_thread_state(&[WIDE, 0x83], 4, 0); // and countdown, ...
+            code.put(&[0]);
             code.put(&[WIDE, 0x8d, 0x05, 6, 0, 0, 0]); // lea rax, [what follows the jump]
             code.relative(&[0xff, 0x25], framed_call)?;
         }
@@ -144,8 +156,8 @@ impl Code {
         Some(())
     }
 
-    /// An instruction on `register` and a byte of the thread's countdown, which has one offset in every thread.
-    fn on_countdown(&mut self, opcode: &[u8], register: u8, byte: usize) {
+    /// An instruction on `register` and the word at `byte` in the thread's state, which has one offset in every thread.
+    fn on_thread_state(&mut self, opcode: &[u8], register: u8, byte: usize) {
         let offset = (thread_state() as usize + byte).wrapping_sub(thread_control_block()) as i32;
         self.put(&[FS]);
         self.put(opcode);

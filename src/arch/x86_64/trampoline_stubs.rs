@@ -35,8 +35,9 @@ pub fn slow_stub_for(convention: Convention, shape: Shape) -> Stub {
     }
 }
 
+// It leaves the fifth and sixth arguments in r10 and r11, for `throwing_stub`.
 stub!(slow,
-    ".cfi_def_cfa_offset 16", "pop r8", ".cfi_def_cfa_offset 8",
+    ".cfi_def_cfa_offset 16", "mov r10, r8", "mov r11, r9", "pop r8", ".cfi_def_cfa_offset 8",
     "mov r9, rsp", "movq xmm0, rbp", "jmp qword ptr [r8]";);
 
 macro_rules! slow_keeping {
@@ -68,7 +69,8 @@ macro_rules! slow_keeping {
 slow_keeping!(slow_keeping, "mov [rbp - 8], rax");
 slow_keeping!(slow_keeping_rax, "");
 
-/// The stubs that call the code at rax, and then put back the countdown that is their word on the stack.
+/// The stubs that call the code at rax, and then end the thread's outer call. Their word on the stack is the countdown to
+/// put back.
 #[derive(Clone, Copy)]
 pub struct FramedStubs {
     pub standard: Stub,
@@ -92,21 +94,22 @@ macro_rules! framed_stubs {
             ".cfi_personality 0x1b, {personality}", ".cfi_def_cfa_offset 16",
             "call rax",
             "mov rcx, qword ptr [rip + heapprof_thread@gottpoff]", "pop qword ptr fs:[rcx]", ".cfi_def_cfa_offset 8",
-            "ret";
-            personality = sym $personality);
+            "and qword ptr fs:[rcx + {outer_call}], 0", "ret";
+            outer_call = const $crate::arch::OUTER_CALL_OFFSET, personality = sym $personality);
         $crate::arch::stub!(keeping,
             ".cfi_personality 0x1b, {personality}", ".cfi_def_cfa_offset 16",
             "call rax",
             "push rcx", ".cfi_def_cfa_offset 24", "push qword ptr [rsp + 8]", ".cfi_def_cfa_offset 32",
             "mov rcx, qword ptr [rip + heapprof_thread@gottpoff]", "pop qword ptr fs:[rcx]", ".cfi_def_cfa_offset 24",
+            "and qword ptr fs:[rcx + {outer_call}], 0",
             "pop rcx", ".cfi_def_cfa_offset 16", "add rsp, 8", ".cfi_def_cfa_offset 8", "ret";
-            personality = sym $personality);
+            outer_call = const $crate::arch::OUTER_CALL_OFFSET, personality = sym $personality);
         $crate::arch::trampoline_stubs::FramedStubs { standard, keeping }
     }};
 }
 
 /// A slow path that leaves no Rust frame in the way of an exception. Its own frame is a `$frame`, which must be aligned
-/// to 16 bytes and begin with the four arguments. It calls `$begin(frame, entry, caller)`, then the function which that
+/// to 16 bytes and begin with six arguments. It calls `$begin(frame, entry, caller)`, then the function which that
 /// returns, and then `$finish(frame, result)`.
 macro_rules! throwing_stub {
     ($name:ident, $frame:ty, $begin:path, $finish:path, $personality:path) => {
@@ -114,8 +117,10 @@ macro_rules! throwing_stub {
             ".cfi_personality 0x1b, {personality}",
             "sub rsp, {frame}", ".cfi_adjust_cfa_offset {frame}",
             "mov [rsp], rdi; mov [rsp + 8], rsi; mov [rsp + 16], rdx; mov [rsp + 24], rcx",
+            "mov [rsp + 32], r10; mov [rsp + 40], r11",
             "mov rdi, rsp; mov rsi, r8; mov rdx, r9", "call {begin}",
-            "mov rdi, [rsp]; mov rsi, [rsp + 8]; mov rdx, [rsp + 16]; mov rcx, [rsp + 24]", "call rax",
+            "mov rdi, [rsp]; mov rsi, [rsp + 8]; mov rdx, [rsp + 16]; mov rcx, [rsp + 24]",
+            "mov r8, [rsp + 32]; mov r9, [rsp + 40]", "call rax",
             "mov rdi, rsp; mov rsi, rax", "call {finish}",
             "add rsp, {frame}", ".cfi_def_cfa_offset 8", "ret";
             frame = const size_of::<$frame>() + 8,
@@ -125,7 +130,7 @@ macro_rules! throwing_stub {
 
 pub(crate) use {framed_stubs, throwing_stub};
 
-const SPARE_COUNT: usize = 128;
+const SPARE_COUNT: usize = 192;
 static SPARE_ENTRIES: [AtomicUsize; SPARE_COUNT] = [const { AtomicUsize::new(0) }; SPARE_COUNT];
 
 stub!(spare_entrances,

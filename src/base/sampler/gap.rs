@@ -5,7 +5,7 @@ use std::cell::Cell;
 use super::{Random, Rate};
 
 /// A countdown that no program can spend.
-pub const ENDLESS: u64 = 1 << 62;
+const ENDLESS: u64 = 1 << 62;
 
 #[derive(Default)]
 #[repr(C)]
@@ -61,21 +61,15 @@ impl Gap {
         self.set(ENDLESS, Rate::EXACT);
     }
 
-    /// Stops counting while the next allocator runs, in case it calls one of our hooks.
+    /// Puts the countdown aside while the next allocator runs. Any call that it makes to a hook then reaches a slow path,
+    /// and so does the program's first call after a jump out of the allocator.
     #[inline(always)]
     pub fn suspend(&self) -> Suspended {
-        Suspended(self.countdown.replace(ENDLESS))
+        Suspended(self.countdown.replace(0))
     }
 
-    /// Returns whether a hook was called in between.
     #[inline(always)]
-    pub fn resume(&self, suspended: Suspended) -> bool {
-        self.countdown.replace(suspended.0) != ENDLESS
-    }
-
-    /// Whether the gap is muted, or this call is from the next allocator, serving one that has been counted.
-    #[inline(always)]
-    pub fn is_suspended(&self) -> bool {
-        self.countdown.get() > ENDLESS / 2
+    pub fn resume(&self, suspended: Suspended) {
+        self.countdown.set(suspended.0);
     }
 }

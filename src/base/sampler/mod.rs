@@ -6,7 +6,7 @@ mod gap;
 mod random;
 mod weight;
 
-pub use gap::{ENDLESS, Gap, Suspended};
+pub use gap::{Gap, Suspended};
 pub use heapprof_settings::Rate;
 pub use random::{Random, scramble};
 pub use weight::Weight;

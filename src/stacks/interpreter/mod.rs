@@ -21,7 +21,7 @@ use crate::arch::Caller;
 use crate::base::lock::Lock;
 use crate::base::thread::Guard;
 use crate::loader::{Image, ImageAddress, Module};
-use crate::sys::Pages;
+use crate::sys::{Pages, signals};
 use crate::tables::shared::SharedTable;
 
 /// Every language whose frames we can read.
@@ -82,6 +82,15 @@ impl FrameMerger {
         Self(Lock::new(Buffers { functions: Functions::EMPTY, interpreted: Pages::EMPTY, native: Pages::EMPTY }))
     }
 
+    /// Releases the buffers if this thread's section holds them. Functions get new records as they are seen again.
+    ///
+    /// # Safety
+    /// That section must never go on.
+    pub unsafe fn recover(&self) {
+        // SAFETY: as the caller promises.
+        unsafe { self.0.recover(|buffers| buffers.functions = Functions::EMPTY) };
+    }
+
     /// Merges this thread's interpreted frames into the `depth` native ones in `frames`, and returns the new depth.
     #[inline(never)]
     pub fn add_frames(
@@ -95,7 +104,10 @@ impl FrameMerger {
         let ((_, interpreter), mut buffers) = (FOUND.get()?, self.0.lock(guard)?);
         let Buffers { functions, interpreted, native } = &mut *buffers;
         if native.is_empty() {
-            (*interpreted, *native) = (Pages::new(frames.len())?, Pages::new(frames.len())?);
+            signals::deferring(|| {
+                (*interpreted, *native) = (Pages::new(frames.len())?, Pages::new(frames.len())?);
+                Some(())
+            })?;
         }
         let (mut count, mut is_complete) = (0, true);
         interpreter.walk(caller, &mut |call| {

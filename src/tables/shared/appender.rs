@@ -6,7 +6,7 @@ use heapprof_format::table::layout::{self, Field, Kind, RecordHead, RecordId, Te
 
 use super::SharedTable;
 use crate::base::thread::Guard;
-use crate::sys;
+use crate::sys::{self, signals};
 use crate::tables::backing::Backing;
 
 pub(super) struct Appender {
@@ -48,6 +48,15 @@ impl SharedTable {
         Some(RecordId((offset / WORD as u64) as u32))
     }
 
+    /// Releases the appender if this thread's section holds it. The next record overwrites one that was not published.
+    ///
+    /// # Safety
+    /// That section must never go on.
+    pub unsafe fn recover(&self) {
+        // SAFETY: as the caller promises.
+        unsafe { self.appender.recover(|appender| appender.unused = &[]) };
+    }
+
     fn publish(&self, used: u64) {
         self.used.store(used, Release);
         self.header(Field::Used).store(used, Release);
@@ -86,7 +95,7 @@ impl Appender {
         let used = table.used.load(Relaxed);
         let start = if used + bytes <= end_of_chunk(used) { used } else { end_of_chunk(used) };
         while self.usable < start + bytes {
-            self.grow(table)?;
+            signals::deferring(|| self.grow(table))?;
         }
         pad(table.words(used, (start - used) as usize / WORD, self.usable)?);
         table.publish(start);

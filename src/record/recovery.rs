@@ -1,0 +1,95 @@
+//! Going on after a hook was left without returning: by `longjmp` or a switch of context in a signal handler, by
+//! cancellation, or by an exception. None of those runs our code, so the thread finds out at its next call.
+//!
+//! It may have been in the next allocator, as its outer call, or in a section, where it held our locks. If the call was
+//! being recorded, its block may exist without a record, so it counts as a dropped sample.
+
+#![allow(unsafe_code)]
+
+use super::recorder::Recorder;
+use crate::arch::{Caller, nested_calls};
+use crate::base::outer_call::OuterCall;
+use crate::base::thread;
+use crate::stacks::callers::{self, Relation};
+use crate::stacks::modules;
+use crate::sys::signals;
+
+impl Recorder {
+    /// Releases the locks of a section that was abandoned. Every slow path begins with this.
+    #[inline(always)]
+    pub fn check_section(&self, caller: Caller) {
+        if let Some(canary) = thread::current().section() {
+            self.recover_if_abandoned(canary, caller);
+        }
+    }
+
+    #[cold]
+    fn recover_if_abandoned(&self, canary: usize, caller: Caller) {
+        if callers::is_abandoned(canary, caller, &self.tables.shared) {
+            // SAFETY: that has just been shown.
+            unsafe { self.recover() };
+        }
+    }
+
+    /// # Safety
+    /// The section that this thread has entered must never go on.
+    unsafe fn recover(&self) {
+        signals::deferring(|| {
+            // SAFETY: as the caller promises.
+            unsafe {
+                self.workspaces.recover();
+                modules::recover();
+                self.tables.recover();
+            }
+            thread::current().end_section();
+            self.count_dropped_sample();
+        });
+    }
+
+    /// How a call stands to the thread's outer call. If it is outside, that call is forgotten.
+    #[cold]
+    pub fn check_outer_call(&self, outer: OuterCall, caller: Caller) -> Relation {
+        if nested_calls::is_known(caller, outer.address()) {
+            return Relation::Inside;
+        }
+        let relation = callers::relation_to(outer.address(), caller, &self.tables.shared);
+        match relation {
+            Relation::Inside => nested_calls::remember(caller, outer.address()),
+            Relation::InHandler => {}
+            Relation::Outside => self.forget_outer_call(),
+        }
+        relation
+    }
+
+    fn forget_outer_call(&self) {
+        if thread::current().outer_call.get().is_recorded() {
+            self.count_dropped_sample();
+        }
+        thread::current().end_outer_call();
+    }
+
+    /// Makes both checks, for a thread that is about to fork or to report, and may not allocate first.
+    pub fn check_thread(&self, caller: Caller) {
+        self.check_section(caller);
+        let outer = thread::current().outer_call.get();
+        if outer != OuterCall::NONE
+            && callers::relation_to(outer.address(), caller, &self.tables.shared) == Relation::Outside
+        {
+            self.forget_outer_call();
+        }
+    }
+
+    /// Gives up whatever the thread was in the middle of.
+    ///
+    /// # Safety
+    /// The thread must be ending, as when it is cancelled.
+    pub unsafe fn abandon_thread(&self) {
+        if thread::current().section().is_some() {
+            // SAFETY: as the caller promises.
+            unsafe { self.recover() };
+        }
+        if thread::current().outer_call.get() != OuterCall::NONE {
+            self.forget_outer_call();
+        }
+    }
+}
