@@ -56,10 +56,12 @@ extern "C" fn end_ignoring() {
 }
 
 // The search leaves the addresses of other blocks on the stack.
-wiping_stub!(ignore_block_and_wipe, ignore_block);
+wiping_stub!(ignore_block_and_wipe, ignore_block_with_caller);
+spilling_stub!(ignore_block_with_caller, ignore_block);
 
-extern "C" fn ignore_block(address: usize) {
+extern "C" fn ignore_block(address: usize, _: usize, call: &Spilled) {
     if let Some((session, _)) = with_check() {
+        session.recorder.check_section(call.caller());
         annotations::ignore_block(address, &session.recorder.tables.blocks);
     }
 }
@@ -72,7 +74,7 @@ extern "C" fn register_region(start: usize, bytes: usize) {
 
 extern "C" fn unregister_region(start: usize, bytes: usize) {
     if let Some((_, check)) = with_check() {
-        check.root_regions.unregister(start..start.saturating_add(bytes));
+        check.unregister_root_region(start..start.saturating_add(bytes));
     }
 }
 

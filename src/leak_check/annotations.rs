@@ -7,21 +7,23 @@ use std::ops::Range;
 
 use super::ranges::push;
 use super::reader::WORD;
+use super::threads;
 use crate::arch::PAGE;
 use crate::base::lock::{Held, Lock};
-use crate::base::thread::Guard;
-use crate::sys::PageVec;
+use crate::base::thread::{self, Guard};
+use crate::sys::{PageVec, signals};
 use crate::tables::blocks::{BlockTable, Mark};
 
 /// Makes a root of the block that `address` points into, if there is one.
 pub fn ignore_block(address: usize, blocks: &BlockTable) {
-    let guard = Guard::enter();
-    let try_start = |start: usize| blocks.mark(start, address, Mark::Ignored, &guard);
-    // The table knows a block by its start. That is nearly always close, which spares us a search of all the blocks.
-    let mut nearby = (address.saturating_sub(PAGE)..=address / WORD * WORD).rev().step_by(WORD);
-    if address >= PAGE && nearby.find_map(try_start).is_none() {
-        blocks.search(address, &guard).and_then(|block| try_start(block.address()));
-    }
+    thread::section(|guard| {
+        let try_start = |start: usize| blocks.mark(start, address, Mark::Ignored, guard);
+        // The table knows a block by its start. That is nearly always close, which spares us a search of all the blocks.
+        let mut nearby = (address.saturating_sub(PAGE)..=address / WORD * WORD).rev().step_by(WORD);
+        if address >= PAGE && nearby.find_map(try_start).is_none() {
+            blocks.search(address, guard).and_then(|block| try_start(block.address()));
+        }
+    });
 }
 
 /// The start and the end of each region that is registered as a root, as often as it is registered.
@@ -35,20 +37,34 @@ impl RootRegions {
     /// Returns false if the region could not be noted.
     #[must_use]
     pub fn register(&self, region: Range<usize>) -> bool {
-        self.0.lock(&Guard::enter()).is_some_and(|mut all| push(&mut all, [region.start, region.end]).is_ok())
+        self.change(|all| push(all, [region.start, region.end]).is_ok())
     }
 
-    pub fn unregister(&self, region: Range<usize>) {
-        if let Some(mut all) = self.0.lock(&Guard::enter())
-            && let Some(index) = all.iter().rposition(|&known| known == [region.start, region.end])
-        {
-            let last = all.len() - 1;
-            all.swap(index, last);
-            all.truncate(last);
-        }
+    /// Returns false if the region may still be noted.
+    #[must_use]
+    pub fn unregister(&self, region: Range<usize>) -> bool {
+        self.change(|all| {
+            if let Some(index) = all.iter().rposition(|&known| known == [region.start, region.end]) {
+                let last = all.len() - 1;
+                all.swap(index, last);
+                all.truncate(last);
+            }
+            true
+        })
     }
 
-    /// Returns `None` if a thread was interrupted while it changed them.
+    /// Returns whether `job` ran and succeeded. A half-changed list could not be repaired, so no signal handler runs
+    /// meanwhile. The wait for the lock stays open to signals, since the census may stop this thread with one.
+    fn change(&self, mut job: impl FnMut(&mut PageVec<[usize; 2]>) -> bool) -> bool {
+        let mut outcome = None;
+        threads::wait_until(|| {
+            outcome = signals::deferring(|| self.0.try_lock(&Guard::enter()).map(|mut all| job(&mut all)));
+            outcome.is_some()
+        });
+        outcome == Some(true)
+    }
+
+    /// Returns `None` if a thread was suspended while it changed them.
     pub(super) fn freeze(&self, guard: &Guard) -> Option<Held<'_, PageVec<[usize; 2]>>> {
         self.0.lock(guard)
     }

@@ -22,7 +22,7 @@ use super::verdict;
 use crate::allocator::{Following, NextAllocator};
 use crate::arch::Spilled;
 use crate::base::entry::Entry;
-use crate::base::thread::Guard;
+use crate::base::thread;
 use crate::loader::Module;
 use crate::output::Log;
 use crate::settings::{Scope, Settings};
@@ -36,7 +36,7 @@ pub struct LeakCheck {
     following: Following,
     has_unrecorded_blocks: AtomicBool,
     pub reallocations: ReallocBarrier,
-    pub root_regions: RootRegions,
+    root_regions: RootRegions,
     has_unknown_root_regions: AtomicBool,
     /// Where the latest call to `exit` or `quick_exit` spilled its caller's registers.
     exit_call: AtomicUsize,
@@ -111,7 +111,7 @@ impl LeakCheck {
         if self.rules.has_suppressions() {
             let name = entry.next.name().to_bytes();
             if let Some(function @ 1..) = ALLOCATOR_FUNCTIONS.iter().position(|known| known.as_bytes() == name) {
-                tables.blocks.mark(block, block, Mark::AllocatedBy(function as u8), &Guard::enter());
+                thread::section(|guard| tables.blocks.mark(block, block, Mark::AllocatedBy(function as u8), guard));
             }
         }
     }
@@ -133,6 +133,12 @@ impl LeakCheck {
 
     pub fn register_root_region(&self, region: Range<usize>) {
         if !self.root_regions.register(region) {
+            self.has_unknown_root_regions.store(true, Relaxed);
+        }
+    }
+
+    pub fn unregister_root_region(&self, region: Range<usize>) {
+        if !self.root_regions.unregister(region) {
             self.has_unknown_root_regions.store(true, Relaxed);
         }
     }

@@ -2,6 +2,7 @@
 
 mod address_space;
 mod interruption;
+mod jumps;
 mod leak_sanitizer;
 mod no_verdict;
 
