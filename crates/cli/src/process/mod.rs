@@ -4,3 +4,4 @@ pub mod child;
 pub mod library;
 pub mod live;
 pub mod mapped;
+pub mod mounts;

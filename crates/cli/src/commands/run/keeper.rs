@@ -19,6 +19,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 use crate::process::mapped::{MappedCode, Segment};
+use crate::process::mounts::Mounts;
 use crate::profiles::source::DumpName;
 use crate::profiles::symbolize::{SeenModule, SeenSource};
 
@@ -43,9 +44,12 @@ struct State {
     files: OpenFiles,
 }
 
-/// The open files by path and inode, so that processes share them.
 #[derive(Default)]
-struct OpenFiles(FxHashMap<(String, u64), Weak<File>>);
+struct OpenFiles {
+    /// The files by path and inode, so that processes share them.
+    shared: FxHashMap<(String, u64), Weak<File>>,
+    mounts_at_start: Mounts,
+}
 
 struct Watched {
     pid: u32,
@@ -68,7 +72,9 @@ impl Keeper {
         let changes = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::DELETE;
         let events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
         let events = events.filter(|events| inotify::add_watch(events, folder, changes).is_ok());
-        Self { program: program.and_then(open), events, state: Arc::default() }
+        let files = OpenFiles { mounts_at_start: Mounts::of(std::process::id()), ..OpenFiles::default() };
+        let state = Arc::new(Mutex::new(State { files, ..State::default() }));
+        Self { program: program.and_then(open), events, state }
     }
 
     /// Starts the thread. Call this once our signals are blocked, so that it receives none of them.
@@ -149,7 +155,7 @@ impl Watched {
         for segment in segments.iter().filter(|segment| !self.segments.contains(segment)) {
             self.last_change = Instant::now();
             if self.modules.len() < MOST_FILES {
-                self.modules.extend(code.and_then(|code| files.take(code, segment)));
+                self.modules.extend(code.and_then(|code| files.take(self.pid, code, segment)));
             }
         }
         self.segments = segments.into_iter().collect();
@@ -163,18 +169,23 @@ fn is_at_its_path(module: &SeenModule) -> bool {
 }
 
 impl OpenFiles {
-    fn take(&mut self, code: &MappedCode, segment: &Segment) -> Option<SeenModule> {
+    fn take(&mut self, pid: u32, code: &MappedCode, segment: &Segment) -> Option<SeenModule> {
         let key = (segment.mapping.path.clone(), segment.inode);
-        if let Some(file) = self.0.get(&key).and_then(Weak::upgrade) {
+        if let Some(file) = self.shared.get(&key).and_then(Weak::upgrade) {
             return Some(SeenModule { mapping: segment.mapping.clone(), source: SeenSource::File(file) });
         }
-        self.0.retain(|_, file| file.strong_count() > 0);
-        if self.0.len() >= MOST_FILES {
+        self.shared.retain(|_, file| file.strong_count() > 0);
+        if self.shared.len() >= MOST_FILES {
             return None;
         }
         let module = SeenModule::take(code, segment)?;
         if let SeenSource::File(file) = &module.source {
-            self.0.insert(key, Arc::downgrade(file));
+            // A command that mounts a file system is likely to unmount it the moment that it has killed what ran from
+            // there. That fails while a file is open, and we could not close ours in time.
+            if !self.mounts_at_start.hold(file) && Mounts::of(pid).hold(file) {
+                return None;
+            }
+            self.shared.insert(key, Arc::downgrade(file));
         }
         Some(module)
     }
