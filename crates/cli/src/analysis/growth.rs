@@ -6,7 +6,7 @@ use heapprof_format::{SampleType, types};
 use rustc_hash::FxHashMap;
 
 use super::measure::duration;
-use super::pool::PoolValues;
+use super::pool::{PoolValues, check_fractions_fit};
 use super::{Pool, StackId, Stacks, Subject, Trend, add, sum};
 use crate::profiles::source::{Dump, Series};
 
@@ -83,6 +83,8 @@ impl History {
                     subject.note_coverage(dump, &profile, processes.len() > 1);
                 }
                 let since_first = dump.origin.time.zip(series[0].origin.time).filter(|_| is_timed);
+                let values = pool.add(dump, &profile, std::slice::from_ref(kind)).concat();
+                check_fractions_fit(kind, &values)?;
                 points.push(Point {
                     seconds: since_first.map_or(index as f64, |(now, first)| (now - first) as f64 / 1e9),
                     live: profile.column(types::INUSE_SPACE).map(|column| profile.total(column)),
@@ -90,7 +92,7 @@ impl History {
                     resident_is_old: dump.origin.resident_is_old,
                     allocator_free: dump.origin.allocator_free_bytes.and_then(|size| size.try_into().ok()),
                     is_final: dump.is_final(),
-                    values: pool.add(dump, &profile, std::slice::from_ref(kind)).concat(),
+                    values,
                 });
             }
             histories.push(Self { process: series[dumps - 1].process.clone(), dumps, is_timed, points });

@@ -1,6 +1,6 @@
 //! Gathers the stacks of all the dumps of one report into one profile, so that each file's symbols are read once.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use heapprof_format::units::{MILLION, MILLIONTHS};
 use heapprof_format::{FunctionIndex, Line, Location, LocationId, Mapping, MappingId, Profile, Sample, SampleType};
 use rustc_hash::FxHashMap;
@@ -111,4 +111,14 @@ impl<'a> Pool<'a> {
             self.profile.add_location(Location { address: *address, mapping: *mapping, lines: lines.clone() })
         })
     }
+}
+
+/// Refuses values with fractions whose sum a figure cannot hold. Each file's fit, but several together may not.
+pub fn check_fractions_fit(kind: &SampleType, values: &PoolValues) -> Result<()> {
+    let total = || values.iter().fold(0_i64, |sum, (_, value)| sum.saturating_add(value.saturating_abs()));
+    ensure!(
+        kind.unit != MILLIONTHS || total() < i64::MAX,
+        "some counts have fractions, and the total is too large for that: round them to whole numbers"
+    );
+    Ok(())
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use heapprof_format::units::{self, MILLIONTHS, counted};
 use heapprof_format::{Origin, Profile, SampleType, types};
 
-use super::pool::{Pool, PoolValues};
+use super::pool::{Pool, PoolValues, check_fractions_fit};
 use super::{Measure, Options, sum};
 use crate::profiles::source::{self, Dump, Grouping, Series};
 use crate::util::output::warn;
@@ -125,6 +125,7 @@ impl Selection {
                 }
             }
         }
+        types.iter().zip(&by_type).try_for_each(|(kind, values)| check_fractions_fit(kind, values))?;
         subject.resident = self.describe_resident_size();
         subject.base = match &self.base[..] {
             [] => None,

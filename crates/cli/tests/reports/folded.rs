@@ -2,7 +2,7 @@
 
 use heapprof_testkit::Scratch;
 
-use crate::{Table, succeeds, top, write};
+use crate::{Table, fails, succeeds, top, write};
 
 fn top_of(text: &str) -> Table {
     let scratch = Scratch::new();
@@ -71,6 +71,19 @@ fn fractions_are_kept_also_beside_whole_counts() {
     assert_eq!(top_of("a 0.125\nb 1.500\nc 2\n").json["total"], 3.625);
     assert!(top_of("a 1.500\nb 12.250\n").stderr.contains("read as a decimal point"));
     assert!(top_of("a 0.5\nb 1e-9\n").stderr.contains("1 of the counts are too small"));
+}
+
+#[test]
+fn fractions_beside_counts_that_leave_them_no_room_are_refused() {
+    let scratch = Scratch::new();
+    write(&scratch, "small", "main;parse 2.5\n");
+    write(&scratch, "large", "main;draw 20000000000000\n");
+    write(&scratch, "half", "main;draw 5000000000000.5\n");
+    write(&scratch, "other", "main;draw 5000000000001.5\n");
+    for words in [&["top", "large", "small"][..], &["top", "large", "--base", "small"], &["top", "half", "other"]] {
+        fails(&scratch, words).expect_stderr("round them to whole numbers");
+    }
+    fails(&scratch, &["growth", "--one-process", "small", "large"]).expect_stderr("round them to whole numbers");
 }
 
 #[test]
