@@ -25,13 +25,16 @@ fn javas_inlined_methods_are_frames_of_their_own() {
 }
 
 #[test]
-fn the_arrows_of_cpp_and_rust_split_nothing() {
+fn the_arrows_of_other_languages_split_nothing() {
     for symbol in [
         "Ptr<A>::operator->",
         "Ptr::operator->*",
         "Ptr::operator->() const",
         "f<decltype(p->x)>",
         "<fn() -> A as B>::c",
+        "Step<&Cursor::operator-->::run",
+        "string->list",
+        "RegExp:<!--.*-->.+",
     ] {
         assert_eq!(folded(symbol, "/opt/app"), symbol);
     }

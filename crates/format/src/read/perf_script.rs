@@ -175,13 +175,15 @@ fn without_offset(symbol: &str) -> &str {
 }
 
 /// Whether the symbol is `outer->inlined`, as Java's agents write a method and those that were inlined into it.
-/// C++ has arrows in `operator->` and in the brackets of `decltype`, and Rust has them between spaces.
+/// C++ has arrows in `operator->` and in the brackets of `decltype`, and Rust has them between spaces. Lisp has
+/// them in names without a class, and V8 names a regular expression by its text.
 fn is_inline_chain(symbol: &str) -> bool {
     let is_method = |part: &str| {
         let is_balanced = part.matches('(').count() == part.matches(')').count();
-        is_balanced && !part.is_empty() && part == part.trim() && !part.ends_with("operator")
+        let has_class = part.contains("::") || part.contains('.');
+        is_balanced && has_class && part == part.trim() && !part.trim_end_matches('-').ends_with("operator")
     };
-    symbol.contains("->") && symbol.split("->").all(is_method)
+    symbol.contains("->") && !symbol.starts_with("RegExp") && symbol.split("->").all(is_method)
 }
 
 impl<'a> Parser<'a> {
