@@ -114,3 +114,20 @@ fn mini_debug_info_names_a_stripped_program_in_reports() {
     let table = top(&scratch, &[]);
     assert!(table.contains("shop::Cart::add") && !table.contains("no symbol covers"), "{table}");
 }
+
+#[test]
+fn a_section_that_claims_an_impossible_size_costs_only_the_lines() {
+    use object::{Object, ObjectSection};
+
+    let scratch = built("g++ -O2 -g -gz call_sites.cpp -o whole");
+    let mut bytes = std::fs::read(scratch.join("whole")).unwrap();
+    let file = object::read::elf::ElfFile64::<object::LittleEndian>::parse(&bytes[..]).unwrap();
+    let (header, _) = file.section_by_name(".debug_info").unwrap().file_range().unwrap();
+    // The size is the second word of the section's compression header.
+    bytes[header as usize + 8..][..8].copy_from_slice(&(1_u64 << 50).to_le_bytes());
+    std::fs::write(scratch.join("damaged"), bytes).unwrap();
+    shell(&scratch, "install damaged app");
+    for text in [summary(&scratch), top(&scratch, &[])] {
+        assert!(text.contains("shop::Cart::add") && !text.contains("out of memory"), "{text}");
+    }
+}

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 
 use addr2line::{Context, LookupContinuation, LookupResult};
 use gimli::{Dwarf, EndianSlice, LittleEndian, SectionId};
-use object::{Object, ObjectSection};
+use object::{CompressedData, Object, ObjectSection};
 use typed_arena::Arena;
 
 use crate::Elf;
@@ -25,13 +25,21 @@ pub(crate) struct SourceFrame {
 #[derive(Debug)]
 pub struct DwarfIsElsewhere;
 
+/// No compressed section grows by more than this. zstd's best is 128 KiB from 4 bytes, and zlib's is far less.
+const HIGHEST_RATIO: u64 = 32 << 10;
+
 /// Reads sections, and keeps those that had to be inflated.
 #[derive(Default)]
 pub(crate) struct Sections(Arena<Vec<u8>>);
 
 impl Sections {
     pub fn contents<'a, 'data: 'a>(&'a self, section: impl ObjectSection<'data>) -> Reader<'a> {
-        let bytes = match section.uncompressed_data().unwrap_or_default() {
+        // The size in a damaged header would be asked of the allocator, and end the whole report.
+        let is_possible = |stored: &CompressedData| {
+            stored.uncompressed_size <= HIGHEST_RATIO.saturating_mul(stored.data.len() as u64)
+        };
+        let stored = section.compressed_data().ok().filter(is_possible);
+        let bytes = match stored.and_then(|stored| stored.decompress().ok()).unwrap_or_default() {
             Cow::Borrowed(bytes) => bytes,
             Cow::Owned(bytes) => self.0.alloc(bytes),
         };
