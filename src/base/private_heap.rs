@@ -17,6 +17,10 @@ static HEAP: SpinMutex<Dlmalloc<Kernel>> = SpinMutex::new(Dlmalloc::new_with_all
 /// This is set during [`drop_without_freeing`].
 static IGNORES_FREES: AtomicBool = AtomicBool::new(false);
 
+/// The heap keeps about this much free, because aligned blocks do not quite fit where they were freed. A fork child at its
+/// memory limit needs that for its session.
+const SPARE_BYTES: usize = 64 << 10;
+
 #[cfg_attr(not(test), global_allocator)]
 static ALLOCATOR: PrivateHeap = PrivateHeap;
 
@@ -54,7 +58,7 @@ unsafe impl GlobalAlloc for PrivateHeap {
 /// Gives the kernel back what is not in use, after a task that is not the process's last.
 pub fn trim() {
     // SAFETY: only free chunks are released.
-    unsafe { HEAP.lock().trim(0) };
+    unsafe { HEAP.lock().trim(SPARE_BYTES) };
 }
 
 /// Drops a value, but frees none of its blocks. A fork child does this with what another thread of its parent may have
@@ -86,6 +90,7 @@ struct Kernel;
 // SAFETY: regions are fresh zeroed mappings, and are unmapped only when dlmalloc asks.
 unsafe impl dlmalloc::Allocator for Kernel {
     fn alloc(&self, bytes: usize) -> (*mut u8, usize, u32) {
+        let bytes = bytes + SPARE_BYTES;
         // SAFETY: nothing is replaced.
         let region = unsafe { sys::map_anonymous(None, bytes) };
         region.map_or((std::ptr::null_mut(), 0, 0), |address| (address as *mut u8, bytes, 0))

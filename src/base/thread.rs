@@ -4,6 +4,7 @@
 
 use std::cell::Cell;
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::outer_call::OuterCall;
@@ -117,20 +118,25 @@ const ANY_OWNER: usize = 1;
 /// `job` must not panic.
 #[inline(always)]
 pub fn section<T>(job: impl FnOnce(&Guard) -> T) -> T {
-    let (thread, mut canary) = (current(), 0);
-    if !thread.is_guarded() {
+    let (thread, mut canary) = (current(), MaybeUninit::uninit());
+    let is_nested = thread.is_guarded();
+    let mut owner = ANY_OWNER;
+    if !is_nested {
         // SAFETY: the pointer is to a local. Only code that the compiler cannot see reads it.
-        unsafe { (&raw mut canary).write_volatile(CANARY) };
-        thread.section.set(&raw const canary as usize);
+        unsafe { std::ptr::write_volatile(canary.as_mut_ptr(), CANARY) };
+        thread.section.set(canary.as_ptr() as usize);
+        owner = id();
     }
     let mut guard = Guard::enter();
-    if !guard.is_nested {
-        guard.owner = id();
-    }
+    guard.owner = owner;
     let result = job(&guard);
-    let is_nested = guard.is_nested;
-    drop(guard);
-    if !is_nested {
+    if is_nested {
+        drop(guard);
+    } else {
+        // No guard is left outside, so the depth need not be counted down.
+        std::mem::forget(guard);
+        compiler_fence(Ordering::SeqCst);
+        thread.depth.set(0);
         thread.section.set(0);
     }
     result

@@ -49,12 +49,14 @@ pub fn choose_paths(next: &NextAllocator) {
 
 /// [`intercept::any`], compiled for malloc alone: when everything is recorded, this is the hot path.
 unsafe extern "C-unwind" fn slow_malloc(size: usize, _: usize, _: usize, _: usize, _: &Entry, caller: Caller) -> usize {
+    struct Site;
     // SAFETY: the stub passes malloc's argument.
-    unsafe { intercept(&malloc::HOOK, Shape::MALLOC, Route::Hook, [size, 0, 0, 0], caller) }
+    unsafe { intercept::<Site>(&malloc::HOOK, Shape::MALLOC, Route::Hook, [size, 0, 0, 0], caller) }
 }
 
 /// [`intercept::any`], compiled for free alone.
 unsafe extern "C-unwind" fn slow_free(block: usize, _: usize, _: usize, _: usize, _: &Entry, caller: Caller) {
+    struct Site;
     // SAFETY: the stub passes free's argument.
-    unsafe { intercept(&free::HOOK, Shape::FREE, Route::Hook, [block, 0, 0, 0], caller) };
+    unsafe { intercept::<Site>(&free::HOOK, Shape::FREE, Route::Hook, [block, 0, 0, 0], caller) };
 }

@@ -49,16 +49,22 @@ pub unsafe extern "C-unwind" fn any(
     caller: Caller,
 ) -> usize {
     // SAFETY: as the caller promises.
-    unsafe { intercept(entry, entry.shape, entry.route, [first, second, third, fourth], caller) }
+    unsafe { intercept::<Entry>(entry, entry.shape, entry.route, [first, second, third, fourth], caller) }
 }
 
 /// Forwards one call, and records what it allocates and frees. `shape` and `route` are the entry's. Given as constants,
-/// they compile to code for that function alone.
+/// they compile to code for that function alone. `Site` is explained in `record/heap.rs`.
 ///
 /// # Safety
 /// The arguments must be valid for the entry's function.
 #[inline(always)]
-pub unsafe fn intercept(entry: &Entry, shape: Shape, route: Route, arguments: Arguments, caller: Caller) -> usize {
+pub unsafe fn intercept<Site>(
+    entry: &Entry,
+    shape: Shape,
+    route: Route,
+    arguments: Arguments,
+    caller: Caller,
+) -> usize {
     let session = preload::session();
     // SAFETY: as the caller promises.
     unsafe {
@@ -69,13 +75,13 @@ pub unsafe fn intercept(entry: &Entry, shape: Shape, route: Route, arguments: Ar
         if let Shape::Release { .. } = shape {
             if let Some(Session { recorder, .. }) = session.filter(|_| old_block.hint.may_be_recorded()) {
                 recorder.check_section(caller);
-                recorder.freeing(old_block.address);
+                recorder.freeing::<Site>(old_block.address);
             }
             return entry.forward(arguments);
         }
         let call = Call::begin(session, shape, route, &arguments, old_block, caller);
         let result = entry.forward(arguments);
-        call.finish(shape, &arguments, result);
+        call.finish::<Site>(shape, &arguments, result);
         result
     }
 }
@@ -199,7 +205,7 @@ impl<'call> Call<'call> {
     /// # Safety
     /// The shape and the arguments must be those that the call began with.
     #[inline(always)]
-    pub unsafe fn finish(self, shape: Shape, arguments: &Arguments, result: usize) {
+    pub unsafe fn finish<Site>(self, shape: Shape, arguments: &Arguments, result: usize) {
         let thread = thread::current();
         // A coroutine that was switched away from in the allocator may find that the thread has given its call up.
         if let Some(Suspension { call, countdown, interrupted }) = self.suspension
@@ -227,7 +233,7 @@ impl<'call> Call<'call> {
             && block != 0
             && let Some(session) = session::current()
             && policy::admits_sample(&session.recorder.tables.shared)
-            && session.recorder.allocated(block, self.size, rate, self.caller, self.located)
+            && session.recorder.allocated::<Site>(block, self.size, rate, self.caller, self.located)
         {
             session.on_threshold();
         }

@@ -176,7 +176,7 @@ unsafe extern "C" fn finish_new(call: &Frame) {
     let (Operator { entry, fast, .. }, begun) = unsafe { call.state.assume_init() };
     let called_a_hook = thread::current().has_nested_call.get();
     // SAFETY: a function of this shape has no argument that is read afterwards.
-    unsafe { begun.finish(Shape::MALLOC, &[0; 4], call.block) };
+    unsafe { begun.finish::<Frame>(Shape::MALLOC, &[0; 4], call.block) };
     let is_known_operator = |next: &NextAllocator| next.family.is_some() && next.owns(entry.next.address());
     // Only an outer call of a process that is recording can tell whether the operator calls a hook.
     if call.block != 0 && begun.is_outer() && preload::next_allocator().is_some_and(is_known_operator) {

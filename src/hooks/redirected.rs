@@ -51,7 +51,7 @@ unsafe extern "C" fn finish(frame: &Frame, result: usize) -> usize {
     // SAFETY: `begin` came first, with these arguments.
     unsafe {
         let (entry, call) = frame.call.assume_init();
-        call.finish(entry.shape, &frame.arguments, result);
+        call.finish::<Frame>(entry.shape, &frame.arguments, result);
     }
     result
 }

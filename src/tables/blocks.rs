@@ -65,7 +65,10 @@ impl Block {
 
     #[inline(always)]
     pub fn weight(self) -> Weight {
-        Weight::of(self.size(), if self.mark().is_some() { Rate::EXACT } else { Rate(self.rate_field()) })
+        match Rate(self.rate_field()) {
+            rate if rate != Rate::EXACT && self.mark().is_none() => Weight::of(self.size(), rate),
+            _ => Weight::of(self.size(), Rate::EXACT),
+        }
     }
 
     #[inline(always)]

@@ -49,10 +49,12 @@ impl SharedTable {
         if offset + 64 > self.used.load(Acquire) {
             return None;
         }
-        // A chunk ends at a power of two and, except for the first, begins at half of it.
-        let high_bit = (offset | (layout::FIRST_CHUNK_BYTES - 1)).ilog2();
-        let within = offset & (((1 << high_bit) - 1) | (layout::FIRST_CHUNK_BYTES - 1));
-        let start = self.chunks.get((high_bit + 1 - layout::FIRST_CHUNK_BYTES.ilog2()) as usize)?.load(Relaxed);
+        // Each chunk after the first begins at a power of two, and ends at the next.
+        let (chunk, within) = match offset {
+            ..layout::FIRST_CHUNK_BYTES => (0, offset),
+            _ => (offset.ilog2() + 1 - layout::FIRST_CHUNK_BYTES.ilog2(), offset ^ 1 << offset.ilog2()),
+        };
+        let start = self.chunks.get(chunk as usize)?.load(Relaxed);
         // SAFETY: every byte below `used` is mapped.
         Some(unsafe { &*start.byte_add(within as usize).cast() })
     }
