@@ -34,6 +34,10 @@ pub fn cut_profiler_frames(profile: &mut Profile) -> bool {
 fn role(profile: &Profile, location: LocationId) -> Role {
     let module = profile.mapping_of(location).map_or("", |mapping| mapping.file_name());
     let name = profile.outer_function(location).map_or("", |function| function.name.as_str());
+    role_of_function(name, module)
+}
+
+fn role_of_function(name: &str, module: &str) -> Role {
     let profilers = || FAMILIES.iter().filter_map(|family| Some((family, family.profiler.as_ref()?)));
     // An internal function can have two prefixes, as in `_rjem_je_prof_backtrace`.
     let prefixes = profilers().flat_map(|(family, _)| family.prefixes.iter().rev());
@@ -44,7 +48,9 @@ fn role(profile: &Profile, location: LocationId) -> Role {
     };
     if profilers().any(|(_, profiler)| takes_traces(profiler)) {
         Role::Profiler
-    } else if profilers().any(|(family, profiler)| is_entry(family, bare) || profiler.inner_entries.contains(&bare)) {
+    } else if profilers()
+        .any(|(family, profiler)| is_entry(family, name, bare) || profiler.inner_entries.contains(&bare))
+    {
         Role::Entry
     } else {
         Role::Program
@@ -52,8 +58,25 @@ fn role(profile: &Profile, location: LocationId) -> Role {
 }
 
 /// `strdup` is left out: it is libc's, and tells the reader what the block is.
-fn is_entry(family: &Family, name: &str) -> bool {
+fn is_entry(family: &Family, name: &str, bare: &str) -> bool {
     let takes_a_size = |group: &&Group| matches!(group.shape.size(), Some(Size::Argument(_) | Size::Product(..)));
-    let mut groups = STANDARD.iter().chain(family.groups).filter(takes_a_size);
-    ["operator new", "operator new[]"].contains(&name) || groups.any(|group| group.has(name))
+    // Without its prefix, a name such as `tc_new_aligned` may well be the program's own.
+    let has_prefix = family.prefixes.iter().any(|prefix| name.starts_with(prefix));
+    let mut groups = STANDARD.iter().chain(if has_prefix { family.groups } else { &[] }).filter(takes_a_size);
+    ["operator new", "operator new[]"].contains(&name) || groups.any(|group| group.has(bare))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_allocators_own_name_is_an_entry_only_behind_its_prefix() {
+        for name in ["malloc", "tc_malloc", "tc_new_aligned", "mallocx", "_rjem_mallocx", "operator new"] {
+            assert!(role_of_function(name, "app") == Role::Entry, "{name}");
+        }
+        for name in ["new", "new_aligned", "newarray", "strdup"] {
+            assert!(role_of_function(name, "app") == Role::Program, "{name}");
+        }
+    }
 }
