@@ -76,8 +76,8 @@ impl Dumps {
         self.say_if_failed(exclusive::run(|| self.write_numbered(reason, usage, recorder, output)), output);
     }
 
-    /// Is called by the slow path, once it has let go of its locks. What cannot be done now stays due for the next sample,
-    /// so no thread waits for another's dump.
+    /// The slow path calls this once it has let go of its locks. What cannot be done now stays due for the next sample, so
+    /// no thread waits for another's dump.
     pub fn on_threshold(&self, recorder: &Recorder, output: &Output) {
         if thread::current().is_guarded() || exclusive::is_taken() || !output.process.is_calling() {
             return;

@@ -75,7 +75,7 @@ fn the_command_and_the_library_agree_on_what_an_extension_means() {
     let scratch = Scratch::new();
     let holder = Holder::start(&scratch, "");
     let dumper = compile(&scratch, "dump_to");
-    for (extension, magic) in [("pb", GZIP), ("gz", GZIP), ("pprof", GZIP), ("PB.GZ", GZIP), ("Heap", TEXT)] {
+    for (extension, magic) in [("pb", GZIP), ("gz", GZIP), ("pprof", GZIP), ("pb.gz", GZIP), ("heap", TEXT)] {
         let (by_command, by_library) = (format!("command.{extension}"), format!("library.{extension}"));
         scratch.heapprof(&["dump", &holder.pid, "-o", &by_command]).run().expect_success();
         // The extension must win over the setting.
@@ -86,6 +86,15 @@ fn the_command_and_the_library_agree_on_what_an_extension_means() {
         }
     }
     assert_eq!(held(&read_profile(&scratch.join("command.pb"))), 1_000_000);
+    // Programs may rely on upper case being any other name to the library.
+    scratch.heapprof(&["dump", &holder.pid, "-o", "command.PB.GZ"]).run().expect_success();
+    scratch.profiled(&dumper, "format:heap").arg("library.PB.GZ").run().expect_success();
+    for (name, magic) in [("command.PB.GZ", GZIP), ("library.PB.GZ", TEXT)] {
+        assert!(fs::read(scratch.join(name)).unwrap().starts_with(magic), "{name}");
+    }
+    for name in ["now.heap.gz", "now.prof.gz"] {
+        scratch.heapprof(&["dump", &holder.pid, "-o", name]).run().expect_stderr("cannot tell the format");
+    }
     scratch.heapprof(&["dump", &holder.pid, "-o", "now.cpu.pb"]).run().expect_stderr("heapprof run --cpu");
 }
 

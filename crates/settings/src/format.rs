@@ -13,10 +13,10 @@ pub enum Format {
 }
 
 impl Format {
-    /// The format that a path's extension asks for, in any letter case. It is never [`Self::Both`].
+    /// The format that a path's extension asks for. It is never [`Self::Both`].
     pub fn of_path(path: &[u8]) -> Option<Self> {
         let last_dot = path.iter().rposition(|&byte| byte == b'.')?;
-        match path[last_dot + 1..].to_ascii_lowercase().as_slice() {
+        match &path[last_dot + 1..] {
             b"gz" | b"pb" | b"pprof" => Some(Self::Pprof),
             b"heap" => Some(Self::Heap),
             _ => None,

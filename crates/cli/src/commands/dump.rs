@@ -47,7 +47,8 @@ impl Encoding {
         }
         // With a dot in front, a name that is nothing but an extension, such as `cpu.pb.gz`, counts too.
         let name = format!(".{}", base_name(&name));
-        match heapprof_settings::Format::of_path(name.as_bytes()) {
+        let promises_another_format = [".heap.gz", ".prof.gz"].iter().any(|end| name.ends_with(end));
+        match heapprof_settings::Format::of_path(name.as_bytes()).filter(|_| !promises_another_format) {
             _ if [".cpu.pb.gz", ".cpu.pb", ".cpu.gz"].iter().any(|end| name.ends_with(end)) => Ok(Self::CpuPprof),
             _ if name.ends_with(".prof") => Ok(Self::CpuBinary),
             Some(heapprof_settings::Format::Heap) => Ok(Self::HeapText),

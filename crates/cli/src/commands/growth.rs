@@ -90,8 +90,8 @@ impl Ranking {
         let row = |row: &Row| {
             let innermost = stacks[stacks[row.stack][0]];
             json!({
-            "name": &stacks[innermost.label],
-            "flat": row.rise,
+                "name": &stacks[innermost.label],
+                "flat": row.rise,
                 "cum": row.rise,
                 "trend": row.trend.name(),
                 (if growth.is_timed { "per_second" } else { "per_dump" }): row.rate,
