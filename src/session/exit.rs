@@ -177,7 +177,9 @@ fn report_once(session: &Session, path: ExitPath, follows_output: bool) {
     let mut held_text: &[u8] = &[];
     session.exit_barrier.hold_during(|| {
         session.recorder.tables.shared.header(Field::State).store(State::Exited as u64, Relaxed);
-        let interruptible = path.is_exit().then(|| Interruptible::after_grace(&blocked));
+        // Only a leak check is worth a timer, for which a sandbox that we have not seen could kill the process.
+        let interruptible =
+            path.is_exit().then(|| session.leak_check.as_ref().and_then(|_| Interruptible::after_grace(&blocked).ok()));
         let reported = exclusive::run(|| {
             match &interruptible {
                 Some(timer) => timer.iter().for_each(Interruptible::listen),
