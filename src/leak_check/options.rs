@@ -30,6 +30,22 @@ impl Options {
     pub const DEFAULT: Self =
         Self { suppressions: None, detects_leaks: true, checks_at_exit: true, status_for_loss: 1 };
 
+    /// Applies `LSAN_OPTIONS`. That cannot turn off a check which our own settings ask for: it is often set for a whole
+    /// build, with a sanitizer in mind.
+    pub fn apply_variable(&mut self, text: &[u8]) -> Vec<String> {
+        let (detected_leaks, checked_at_exit) = (self.detects_leaks, self.checks_at_exit);
+        let mut messages = self.apply("LSAN_OPTIONS", text);
+        for (key, was_on, is_on) in [
+            ("detect_leaks", detected_leaks, &mut self.detects_leaks),
+            ("leak_check_at_exit", checked_at_exit, &mut self.checks_at_exit),
+        ] {
+            if was_on && !std::mem::replace(is_on, true) {
+                messages.push(format!("LSAN_OPTIONS: {key}=0 is ignored, since PROFILE_CONF asks for a leak check"));
+            }
+        }
+        messages
+    }
+
     /// Applies the options of `text`, and returns a line for each that matters and is not followed. The many that are
     /// about a sanitizer's own workings and output are passed over.
     pub fn apply(&mut self, source: &str, text: &[u8]) -> Vec<String> {

@@ -24,7 +24,7 @@ impl Rules {
     pub fn read(settings: &Settings, modules: &[Module]) -> (Self, Vec<String>) {
         let (callbacks, mut options) = (Callbacks::find(modules), Options::DEFAULT);
         let mut messages = options.apply("__lsan_default_options", callbacks.default_options());
-        messages.extend(options.apply("LSAN_OPTIONS", environment::variable("LSAN_OPTIONS").unwrap_or_default()));
+        messages.extend(options.apply_variable(environment::variable("LSAN_OPTIONS").unwrap_or_default()));
 
         let own_file = settings.suppressions.as_deref().map(tree::resolve);
         let mut paths: Vec<_> = own_file.into_iter().chain(options.suppressions.as_deref().map(locate)).collect();
@@ -52,9 +52,9 @@ impl Rules {
     /// Why there is to be no check now, as the end of a sentence. This calls the program.
     pub fn reason_to_skip(&self, path: ExitPath) -> Option<&'static str> {
         match () {
-            _ if !self.options.detects_leaks => Some("LeakSanitizer's options have detect_leaks=0"),
+            _ if !self.options.detects_leaks => Some("the program's __lsan_default_options has detect_leaks=0"),
             _ if !self.options.checks_at_exit && path.is_exit() => {
-                Some("LeakSanitizer's options have leak_check_at_exit=0")
+                Some("the program's __lsan_default_options has leak_check_at_exit=0")
             }
             _ if self.callbacks.is_turned_off() => Some("the program's __lsan_is_turned_off returned true"),
             _ => None,

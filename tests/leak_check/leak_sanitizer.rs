@@ -99,13 +99,9 @@ fn a_check_on_request_disturbs_no_thread_even_if_it_then_has_no_verdict() {
 fn options_are_followed_or_named_as_not_supported() {
     let pair = Pair::new("annotations.c", &[]);
     pair.write("a:b", "leak:^lose$");
-    for (options, case, status, lost) in [
-        ("exitcode=9", "none", 9, 7),
-        ("detect_leaks=0", "early_and_lost", 0, 0),
-        ("leak_check_at_exit=false", "none", 0, 0),
-        ("leak_check_at_exit=0", "early_and_lost", 42, 30),
-        ("print_suppressions=0 suppressions='a:b'", "suppressed", 0, 0),
-    ] {
+    for (options, case, status, lost) in
+        [("exitcode=9", "none", 9, 7), ("print_suppressions=0 suppressions='a:b'", "suppressed", 0, 0)]
+    {
         let (found_status, _, found_lost) = pair.agreed(options, &[case]);
         assert_eq!((found_status, found_lost), (Some(status), lost), "{options}");
     }
@@ -113,6 +109,23 @@ fn options_are_followed_or_named_as_not_supported() {
     command.arg("none").current_dir("/");
     command.env("LSAN_OPTIONS", "suppressions='a:b'").run().expect_success().expect_stderr("Suppressed by");
     command.env("LSAN_OPTIONS", "use_stacks=0").run().expect_stderr("LSAN_OPTIONS: use_stacks=0 is not supported");
+}
+
+#[test]
+fn the_program_can_turn_the_check_off_and_the_environment_cannot() {
+    let program = Program::new("annotations.c", &[]);
+    for (option, case, status, lost) in [
+        ("detect_leaks=0", "early_and_lost", 0, 0),
+        ("leak_check_at_exit=false", "none", 0, 0),
+        ("leak_check_at_exit=0", "early_and_lost", 42, 30),
+    ] {
+        let (found_status, _, found_lost) =
+            Pair::new("annotations.c", &[&format!("-DOPTIONS=\"{option}\"")]).agreed("", &[case]);
+        assert_eq!((found_status, found_lost), (Some(status), lost), "{option}");
+        let mut command = program.scratch.profiled(&program.path, "prof_leak_error:true");
+        let outcome = command.env("LSAN_OPTIONS", option).arg(case).run().expect_stderr("=0 is ignored");
+        assert_eq!(outcome.status.code(), Some(42), "{option}");
+    }
 }
 
 #[test]

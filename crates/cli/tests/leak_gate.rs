@@ -13,6 +13,7 @@ fn with_parent() -> Scratch {
     let scratch = Scratch::new();
     scratch.compile("crates/cli/tests/programs/parent.c", &[]);
     scratch.compile(ENDINGS, &[]);
+    scratch.compile_as("turned_off", ENDINGS, &["-DTURNED_OFF"]);
     scratch
 }
 
@@ -23,7 +24,7 @@ fn a_descendant_without_a_verdict_is_named_and_fails_only_a_gate_that_requires_o
     for (command, reason) in [
         (&["sh", "-c", "kill -9 $$"][..], "that takes a process that exits"),
         (&["./sanitized", "exit", "0", "0"], "sanitizer's allocator"),
-        (&["env", "LSAN_OPTIONS=detect_leaks=0", "./endings", "exit", "0", "9"], "detect_leaks=0"),
+        (&["./turned_off", "exit", "0", "9"], "detect_leaks=0"),
         (
             &["sh", "-c", "for table in heapprof.*/heapprof.$$.*; do rm $table; echo >$table; done; kill -9 $$"],
             "no profile that can be read",
@@ -51,8 +52,8 @@ fn a_run_in_which_every_process_is_clean_passes_and_an_empty_block_is_a_loss() {
 fn a_program_that_turns_the_check_off_keeps_its_status_unless_a_verdict_is_required() {
     let scratch = with_parent();
     for (conf, status) in [("prof_leak_error:true", 0), ("require_verdict:true", 1)] {
-        let mut run = scratch.heapprof(&["run", "--conf", conf, "./endings", "exit", "0", "9"]);
-        let outcome = run.env("LSAN_OPTIONS", "detect_leaks=0").run().expect_stderr("no verdict");
+        let mut run = scratch.heapprof(&["run", "--conf", conf, "./turned_off", "exit", "0", "9"]);
+        let outcome = run.run().expect_stderr("no verdict");
         assert_eq!(outcome.status.code(), Some(status));
     }
 }

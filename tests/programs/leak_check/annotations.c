@@ -14,7 +14,10 @@ static const char *suppressions = "";
 static int is_off;
 
 const char *__lsan_default_suppressions(void) { return suppressions; }
-const char *__lsan_default_options(void) { return "verbosity=0:exitcode=42"; }
+#ifndef OPTIONS
+#define OPTIONS "verbosity=0"
+#endif
+const char *__lsan_default_options(void) { return OPTIONS ":exitcode=42"; }
 int __lsan_is_turned_off(void) { return is_off; }
 
 /* LeakSanitizer does not clear away stale pointers. */

@@ -47,3 +47,7 @@ int main(int argc, char **argv) {
     CASE(interrupted);
     return status;
 }
+
+#ifdef TURNED_OFF
+const char *__lsan_default_options(void) { return "detect_leaks=0"; }
+#endif
