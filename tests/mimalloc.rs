@@ -30,6 +30,14 @@ fn the_functions_of_mimalloc_2_are_followed() {
 }
 
 #[test]
+fn blocks_that_an_unknown_function_may_have_freed_do_not_fail_the_gate() {
+    require!("libmimalloc-dev");
+    let scratch = Scratch::new();
+    let program = scratch.compile("tests/programs/redirect/destroyed_heap.c", &["-lmimalloc"]);
+    scratch.profiled(program, "prof_leak_error:true").run().expect_success().expect_stderr("no verdict");
+}
+
+#[test]
 fn the_functions_of_mimalloc_3_are_followed() {
     require!("libmimalloc-dev");
     let Some(prefix) = conda_prefix("mimalloc") else { return };

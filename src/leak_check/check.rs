@@ -159,7 +159,10 @@ impl LeakCheck {
             false => Completeness::AllRecorded,
         };
         let taker = Taker { live_stack_start, is_exiting: path.is_exit() };
-        census::take(taker, completeness, &self.reallocations, &self.root_regions, self.runtime, &tables.blocks)
+        let mut census =
+            census::take(taker, completeness, &self.reallocations, &self.root_regions, self.runtime, &tables.blocks)?;
+        census.blind_spot = census.blind_spot.or(self.following.doubt.map(|_| Obstacle::UnknownFunctions));
+        Ok(census)
     }
 
     /// Adds the check's sample types, or says why there are none. The samples must be named, and not merged yet.

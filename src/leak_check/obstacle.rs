@@ -11,6 +11,7 @@ pub enum Obstacle {
     ProtectedPages,
     RunningThread(u32),
     UnseenCalls,
+    UnknownFunctions,
     UnknownRootRegions,
     Unfollowed,
     /// This holds the reason.
@@ -39,6 +40,12 @@ impl std::fmt::Display for Obstacle {
                 out,
                 "a library calls glibc's allocator directly, as with RTLD_DEEPBIND, and may hold or have freed any block"
             ),
+            Self::UnknownFunctions => {
+                write!(
+                    out,
+                    "the program calls allocator functions that are not followed, and that may have freed any block"
+                )
+            }
             Self::UnknownRootRegions => {
                 write!(out, "a region that the program registered as a root could not be noted")
             }
