@@ -47,6 +47,23 @@ fn a_coroutine_that_is_preempted_in_a_hook_can_go_on() {
     leave_at_every_instruction("preemption", 5, EXACT);
 }
 
+#[test]
+fn a_handler_that_allocates_in_the_middle_of_a_stub_does_not_stop_the_sampling() {
+    let scratch = Scratch::new();
+    let program = scratch.compile("tests/programs/jumps/allocating_handler.c", &[]);
+    for conf in [EXACT, "lg_prof_sample:19,seed:1"] {
+        scratch.profiled(&program, conf).run().expect_success().expect_stderr("2147483648 bytes");
+    }
+}
+
+#[test]
+fn a_program_without_unwind_tables_is_not_taken_for_its_allocator() {
+    let scratch = Scratch::new();
+    let program = scratch.compile("tests/programs/timeout_by_jump.c", &["-fno-asynchronous-unwind-tables"]);
+    scratch.profiled(program, EXACT).run().expect_success();
+    assert_eq!(held_under(&read_profile(&scratch.file(".f.pb.gz")), "leak_here").0, 2_000_000);
+}
+
 /// The program with an allocator in a library behind ours, and with one in the executable.
 fn with_each_allocator(scratch: &Scratch) -> [std::path::PathBuf; 2] {
     let source = "tests/programs/jumps/leaving_allocator.cpp";

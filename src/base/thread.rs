@@ -127,6 +127,8 @@ pub fn section<T>(job: impl FnOnce(&Guard) -> T) -> T {
         thread.section.set(canary.as_ptr() as usize);
         owner = id();
     }
+    // A guard that a jump leaves behind is found only through its section, so the section must enclose it.
+    compiler_fence(Ordering::SeqCst);
     let mut guard = Guard::enter();
     guard.owner = owner;
     let result = job(&guard);
@@ -137,6 +139,7 @@ pub fn section<T>(job: impl FnOnce(&Guard) -> T) -> T {
         std::mem::forget(guard);
         compiler_fence(Ordering::SeqCst);
         thread.depth.set(0);
+        compiler_fence(Ordering::SeqCst);
         thread.section.set(0);
     }
     result

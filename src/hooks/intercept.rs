@@ -79,7 +79,7 @@ pub unsafe fn intercept<Site>(
             }
             return entry.forward(arguments);
         }
-        let call = Call::begin(session, shape, route, &arguments, old_block, caller);
+        let call = Call::begin::<Site>(session, shape, route, &arguments, old_block, caller);
         let result = entry.forward(arguments);
         call.finish::<Site>(shape, &arguments, result);
         result
@@ -159,7 +159,7 @@ impl<'call> Call<'call> {
     /// # Safety
     /// The arguments must be valid for a function of this shape.
     #[inline(always)]
-    pub unsafe fn begin(
+    pub unsafe fn begin<Site>(
         session: Option<&Session>,
         shape: Shape,
         route: Route,
@@ -178,7 +178,7 @@ impl<'call> Call<'call> {
             outer => recorder.check_outer_call(outer, caller),
         };
         if old_block.hint.may_be_recorded() {
-            call.detached = recorder.detach(old_block.address);
+            call.detached = recorder.detach::<Site>(old_block.address);
         }
         if relation == Relation::Inside {
             thread.has_nested_call.set(true);
@@ -227,7 +227,7 @@ impl<'call> Call<'call> {
         if let Some(old) = self.detached
             && let Some(Session { recorder, .. }) = session::current()
         {
-            if has_failed { recorder.reattach(old) } else { recorder.freed(old) }
+            if has_failed { recorder.reattach(old) } else { recorder.freed::<Site>(old) }
         }
         if let Some(rate) = self.rate
             && block != 0

@@ -109,11 +109,12 @@ unsafe extern "C-unwind" fn slow_path(
 /// The entry's function must be glibc's free, and `block` valid for it.
 #[inline(always)]
 unsafe fn free_later(entry: &Entry, block: usize, recorder: &Recorder) -> bool {
+    struct Site;
     if block == 0 || Hint::of(block).may_be_watched() {
         return false;
     }
     let inherited = recorder.detach_inherited(block);
-    let record = recorder.detach(block).inspect(|&record| recorder.freed(record)).or(inherited);
+    let record = recorder.detach::<Site>(block).inspect(|&record| recorder.freed::<Site>(record)).or(inherited);
     // SAFETY: as the caller promises. What comes out of the quarantine was freed by the program, and not yet by us.
     unsafe {
         match record {

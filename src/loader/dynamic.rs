@@ -49,7 +49,13 @@ impl<'loaded> Dynamic<'loaded> {
                 DT_STRTAB => dynamic.strings = dynamic.relocated(value) as _,
                 DT_STRSZ => dynamic.string_bytes = value,
                 DT_GNU_HASH => dynamic.gnu_hash = dynamic.relocated(value) as _,
-                _ => {}
+                _ => continue,
+            }
+            // Start-up asks for each module once for each hook, and these four come early.
+            if !(dynamic.symbols.is_null() || dynamic.strings.is_null() || dynamic.gnu_hash.is_null())
+                && dynamic.string_bytes != 0
+            {
+                break;
             }
         }
         (!dynamic.symbols.is_null() && !dynamic.strings.is_null()).then_some(dynamic)

@@ -63,6 +63,16 @@ impl<'loaded> Image<'loaded> {
     }
 
     #[inline(always)]
+    /// This library.
+    pub fn own() -> Option<Self> {
+        unsafe extern "C" {
+            static __ehdr_start: u8;
+        }
+        let start = &raw const __ehdr_start as usize;
+        // SAFETY: the linker puts that symbol at our first segment, whose stated address is zero. We are never unloaded.
+        unsafe { Self::at(start, start) }
+    }
+
     pub fn address(self) -> ImageAddress {
         ImageAddress { bias: self.bias, headers: self.headers.as_ptr() as usize, count: self.headers.len() }
     }

@@ -1,6 +1,6 @@
 //! Recording a sampled allocation, and a free. Whatever cannot be recorded is counted as dropped.
 //!
-//! The two hot methods take a `Site`, which is any type that only one caller uses. That gives the caller a copy of its own,
+//! The hot methods take a `Site`, which is any type that only one caller uses. That gives the caller a copy of its own,
 //! and `catch_unwind` is inlined only into a sole caller. It saves about 60 instructions for each block.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -71,11 +71,15 @@ impl Recorder {
 
     /// Like [`Self::freeing`], for a call that may fail. The block still counts until it is passed to [`Self::freed`]
     /// or [`Self::reattach`].
-    pub fn detach(&self, address: usize) -> Option<Block> {
+    #[inline(always)]
+    #[expect(clippy::extra_unused_type_parameters)]
+    pub fn detach<Site>(&self, address: usize) -> Option<Block> {
         self.attempt(|guard| self.tables.blocks.remove(address, guard).ok()).flatten()
     }
 
-    pub fn freed(&self, block: Block) {
+    #[inline(always)]
+    #[expect(clippy::extra_unused_type_parameters)]
+    pub fn freed<Site>(&self, block: Block) {
         self.attempt(|guard| self.release(block, guard));
     }
 

@@ -2,6 +2,7 @@
 //! handler may leave any call without clearing one.
 
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use heapprof_format::table::layout::{Frame, FrameContent};
@@ -12,7 +13,7 @@ use super::walk::frame_at;
 use crate::arch::rule::{Cursor, End, Kind};
 use crate::arch::{self, Caller, StackMemory};
 use crate::base::thread::{CANARY, Guard};
-use crate::loader::libc_imports;
+use crate::loader::{Image, libc_imports};
 use crate::sys::{self, signals};
 use crate::tables::shared::SharedTable;
 
@@ -79,9 +80,7 @@ pub enum Relation {
 
 /// `outer_call` is the call address of an earlier call to one of our hooks.
 pub fn relation_to(outer_call: usize, caller: Caller, table: &SharedTable) -> Relation {
-    /// An allocator without unwind rules cannot be walked through, but its frames are small.
-    const ALLOCATOR_FRAME_BYTES: usize = 4096;
-    let is_close = |sp: usize| outer_call.wrapping_sub(sp) < ALLOCATOR_FRAME_BYTES;
+    let is_close = |sp: usize| may_be_allocator_frames(sp..outer_call, caller);
     let (mut relation, mut is_from_hook) = (Relation::Inside, false);
     let outcome = follow(caller, table, |cursor, frame, kind| {
         let is_generated = matches!(frame.content(), FrameContent::Native { mapping: 0, .. });
@@ -100,6 +99,15 @@ pub fn relation_to(outer_call: usize, caller: Caller, table: &SharedTable) -> Re
         Continue(Ending::Lost(sp)) if is_close(sp) => relation,
         Continue(_) => Relation::Outside,
     }
+}
+
+/// An allocator without unwind rules cannot be walked through. But its frames are small, and they return into our code.
+fn may_be_allocator_frames(frames: Range<usize>, caller: Caller) -> bool {
+    const ALLOCATOR_FRAME_BYTES: usize = 4096;
+    let (mut memory, own) = (CheckedStack::of(caller), Image::own());
+    let is_own_code = |word| own.is_some_and(|own| own.has_code_at(word));
+    frames.len() < ALLOCATOR_FRAME_BYTES
+        && frames.step_by(size_of::<usize>()).any(|address| memory.read(address).is_some_and(is_own_code))
 }
 
 /// Whether the section whose canary is at this address can never go on. The thread is in a hook that `caller` has called.

@@ -3,6 +3,8 @@
 //! A stub reads two words of its `Entry`: where to dispatch to, at offset 0, and the next function, at
 //! [`NEXT_OFFSET`]. It finds the thread's countdown at the start of the thread's state.
 
+#![allow(unsafe_code)]
+
 pub const NEXT_OFFSET: usize = 8;
 
 /// The filter for `free` has 2^20 bytes. With 100,000 live samples, one free in 11 then takes the slow path in vain. A
@@ -108,9 +110,22 @@ macro_rules! dispatching_stub {
     };
 }
 
-/// Takes the size off the thread's countdown, and 1 more by way of the comparison's carry. If that is too much, it goes to
-/// `$slow`. It compares first, because a countdown that a signal handler found wrapped around would never run out. With a
-/// filter, it first does what [`checking_stub`] does.
+// The loader runs this as it would an IFUNC resolver, and puts the result in the GOT. Doubling that word overflows, and gives
+// the offset of the thread's state. So one instruction of `counting_stub` both loads the offset and sets the carry.
+std::arch::global_asm!(
+    ".globl heapprof_half_offset",
+    ".hidden heapprof_half_offset",
+    ".type heapprof_half_offset, @gnu_indirect_function",
+    "heapprof_half_offset:",
+    "mov rax, qword ptr [rip + heapprof_thread@gottpoff]",
+    "sar rax, 1",
+    "btc rax, 63",
+    "ret",
+);
+
+/// Takes the size plus 1 off the thread's countdown. If that is too much, it undoes this and goes to `$slow`. A signal
+/// handler may come before the undoing, and may never return, so a countdown that is negative leads there too.
+/// With a filter, it first does what [`checking_stub`] does.
 macro_rules! counting_stub {
     ($name:ident $(as $export:expr)?, $entry:path, $slow:path, size = argument 0) => {
         $crate::arch::counting_stub!(@ $name $(as $export)?, $entry, $slow, "", "rdi";);
@@ -133,11 +148,15 @@ macro_rules! counting_stub {
     (@ $name:ident $(as $export:expr)?, $entry:path, $slow:path, $first:expr, $size:literal; $($operands:tt)*) => {
         $crate::arch::stub!($name $(as $export)?,
             $first,
-            "mov rax, qword ptr [rip + heapprof_thread@gottpoff]",
-            concat!("cmp ", $size, ", qword ptr fs:[rax]"),
-            "jae {slow}",
+            "imul rax, qword ptr [rip + heapprof_half_offset@gotpcrel], 2",
             concat!("sbb qword ptr fs:[rax], ", $size),
-            "jmp qword ptr [rip + {entry} + {next}]";
+            "jc 2f",
+            "js 2f",
+            "jmp qword ptr [rip + {entry} + {next}]",
+            "2:",
+            "stc",
+            concat!("adc qword ptr fs:[rax], ", $size),
+            "jmp {slow}";
             entry = sym $entry, next = const $crate::arch::NEXT_OFFSET, slow = sym $slow, $($operands)*);
     };
 }
@@ -196,7 +215,7 @@ macro_rules! prefixing_stub {
 }
 
 /// Defines `$name` for the library's own code alone, as a jump to a function or `through` a word. `no_mangle` would also
-/// export it.
+/// export it. The name is weak, as std declares some of them.
 macro_rules! hidden_alias {
     ($name:expr, through $word:path) => {
         $crate::arch::hidden_alias!(@ $name, "jmp qword ptr [rip + {target}]", $word);
@@ -207,7 +226,7 @@ macro_rules! hidden_alias {
     (@ $name:expr, $jump:literal, $target:path) => {
         std::arch::global_asm!(
             ".pushsection .text",
-            concat!(".globl ", $name, "; .hidden ", $name, "; .type ", $name, ", @function; ", $name, ":"),
+            concat!(".weak ", $name, "; .hidden ", $name, "; .type ", $name, ", @function; ", $name, ":"),
             ".cfi_startproc", $jump, ".cfi_endproc",
             ".popsection",
             target = sym $target,

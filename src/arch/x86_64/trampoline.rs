@@ -24,9 +24,10 @@ const RAX: u8 = 0;
 const RSP: u8 = 4;
 const FS: u8 = 0x64;
 const WIDE: u8 = 0x48;
-const IF_NO_CARRY: u8 = 3;
+const IF_CARRY: u8 = 2;
 const IF_ZERO: u8 = 4;
 const IF_NOT_ZERO: u8 = 5;
+const IF_NEGATIVE: u8 = 8;
 
 /// A jump to `target` that is to stand at `address`.
 pub fn jump(address: usize, target: usize) -> Option<Vec<u8>> {
@@ -92,8 +93,10 @@ pub fn write(address: usize, function: &Description, linkage: &Linkage) -> Optio
     let slow_with_entry = code.here();
     code.relative(&[0xff, 0x25], slow_path)?; // jmp [slow_path]
 
-    let run_out = code.here();
-    if counted.is_some() {
+    let undo = code.here();
+    if let Some(size) = counted {
+        code.put(&[0xf9]); // stc
+        code.on_thread_state(&[WIDE, 0x11], size, 0); // adc countdown, size
         code.on_thread_state(&[WIDE, 0x83], 7, OUTER_CALL_OFFSET); // cmp outer call, ...
         code.put(&[0]);
         code.relative(&[0x0f, 0x80 | IF_ZERO], slow)?;
@@ -113,9 +116,10 @@ pub fn write(address: usize, function: &Description, linkage: &Linkage) -> Optio
         code.put(&[WIDE, 0x0f, 0xaf, 0xc0 | ARGUMENTS[usize::from(size)]]); // imul rax, size
     }
     if let Some(size) = counted {
-        code.on_thread_state(&[WIDE, 0x3b], size, 0); // cmp size, countdown
-        code.relative(&[0x0f, 0x80 | IF_NO_CARRY], run_out)?;
+        code.put(&[0xf9]); // stc
         code.on_thread_state(&[WIDE, 0x19], size, 0); // sbb countdown, size
+        code.relative(&[0x0f, 0x80 | IF_CARRY], undo)?;
+        code.relative(&[0x0f, 0x80 | IF_NEGATIVE], undo)?;
         if function.may_nest {
             code.on_thread_state(&[0xff], 6, 0); // push countdown
             code.on_thread_state(&[WIDE, 0x89], RSP, OUTER_CALL_OFFSET); // mov outer call, rsp

@@ -10,7 +10,8 @@ const ENDLESS: u64 = 1 << 62;
 #[derive(Default)]
 #[repr(C)]
 pub struct Gap {
-    /// How many bytes go by before the sampled one. The stubs spend this too.
+    /// How many bytes go by before the sampled one. The stubs spend this too, and leave it negative if a signal
+    /// handler interrupts one that has overspent.
     countdown: Cell<u64>,
     /// The rate that the countdown was drawn under. `EXACT` means that none is drawn.
     rate: Cell<Rate>,
@@ -22,14 +23,12 @@ pub struct Suspended(u64);
 
 impl Gap {
     /// Spends an allocation of `size` bytes. If it is sampled, returns the rate to weigh it by. `next_rate` is called
-    /// when there is no gap yet.
+    /// for each new gap.
     #[inline(always)]
-    pub fn spend(&self, size: u64, random: &Random, next_rate: impl FnOnce() -> Rate) -> Option<Rate> {
-        if self.rate.get() == Rate::EXACT {
-            match next_rate() {
-                Rate::EXACT => return Some(Rate::EXACT),
-                rate => self.set(random.exponential(rate), rate),
-            }
+    pub fn spend(&self, size: u64, random: &Random, next_rate: impl Fn() -> Rate) -> Option<Rate> {
+        let needs_gap = self.rate.get() == Rate::EXACT || self.countdown.get().cast_signed() < 0;
+        if needs_gap && !self.draw(random, next_rate()) {
+            return Some(Rate::EXACT);
         }
         // Counting one byte more than the size lets an empty block be sampled.
         if size < self.countdown.get() {
@@ -37,8 +36,20 @@ impl Gap {
             return None;
         }
         let rate = self.rate.get();
-        self.discard();
+        // Drawing now keeps the next allocation on the fast path.
+        self.draw(random, next_rate());
         Some(rate)
+    }
+
+    /// Returns false at the exact rate, which has no gaps.
+    #[inline(always)]
+    fn draw(&self, random: &Random, rate: Rate) -> bool {
+        if rate == Rate::EXACT {
+            self.discard();
+            return false;
+        }
+        self.set(random.exponential(rate), rate);
+        true
     }
 
     fn set(&self, countdown: u64, rate: Rate) {
