@@ -21,15 +21,21 @@ pub fn walk(
     guard: &Guard,
 ) -> usize {
     /// Frames of ours take no room, so they need a limit of their own.
-    const OWN_FRAMES: usize = 64;
-    let mut depth = 0;
-    for _ in 0..frames.len() + OWN_FRAMES {
+    const OWN_FRAMES: usize = 256;
+    let (mut depth, mut own_frames) = (0, 0);
+    loop {
         let Some((frame, rule)) = frame_at(cursor.address, memory, table, guard) else {
             return cut_short(&frames[..depth], table);
         };
         let Some(slot) = frames.get_mut(depth) else { break };
         *slot = frame;
-        depth += usize::from(!modules::is_own(frame));
+        if !modules::is_own(frame) {
+            depth += 1;
+        } else if own_frames < OWN_FRAMES {
+            own_frames += 1;
+        } else {
+            break;
+        }
         let stepped = match cursor.step(rule, memory) {
             Err(End::Needs(register)) => {
                 memory.depends_on_more();
