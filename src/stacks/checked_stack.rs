@@ -76,7 +76,8 @@ impl StackMemory for CheckedStack {
     #[inline(always)]
     fn read(&mut self, address: usize) -> Option<usize> {
         let is_readable = address.wrapping_sub(self.low) <= self.span || self.is_readable_elsewhere(address);
-        // SAFETY: the word is in this thread's stack, or in a page that the kernel has just read.
-        is_readable.then(|| unsafe { (address as *const usize).read_unaligned() })
+        // SAFETY: the word is in this thread's stack, or in a page that the kernel has just read. It may lie in a dead frame
+        // that ours has replaced, so this is a plain load: `read_unaligned` is a copy, which must not overlap.
+        is_readable.then(|| usize::from_ne_bytes(unsafe { *(address as *const [u8; size_of::<usize>()]) }))
     }
 }
