@@ -62,7 +62,6 @@ impl<'loaded> Image<'loaded> {
         is_elf.then(|| unsafe { ImageAddress { bias, headers: start + offset, count }.open() })
     }
 
-    #[inline(always)]
     /// This library.
     pub fn own() -> Option<Self> {
         unsafe extern "C" {
@@ -73,6 +72,7 @@ impl<'loaded> Image<'loaded> {
         unsafe { Self::at(start, start) }
     }
 
+    #[inline(always)]
     pub fn address(self) -> ImageAddress {
         ImageAddress { bias: self.bias, headers: self.headers.as_ptr() as usize, count: self.headers.len() }
     }

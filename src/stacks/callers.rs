@@ -104,10 +104,12 @@ pub fn relation_to(outer_call: usize, caller: Caller, table: &SharedTable) -> Re
 /// An allocator without unwind rules cannot be walked through. But its frames are small, and they return into our code.
 fn may_be_allocator_frames(frames: Range<usize>, caller: Caller) -> bool {
     const ALLOCATOR_FRAME_BYTES: usize = 4096;
-    let (mut memory, own) = (CheckedStack::of(caller), Image::own());
-    let is_own_code = |word| own.is_some_and(|own| own.has_code_at(word));
-    frames.len() < ALLOCATOR_FRAME_BYTES
-        && frames.step_by(size_of::<usize>()).any(|address| memory.read(address).is_some_and(is_own_code))
+    if frames.len() >= ALLOCATOR_FRAME_BYTES {
+        return false;
+    }
+    let Some(own) = Image::own() else { return false };
+    let mut memory = CheckedStack::of(caller);
+    frames.step_by(size_of::<usize>()).any(|address| memory.read(address).is_some_and(|word| own.has_code_at(word)))
 }
 
 /// Whether the section whose canary is at this address can never go on. The thread is in a hook that `caller` has called.
