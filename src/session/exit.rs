@@ -178,13 +178,14 @@ fn report_once(session: &Session, path: ExitPath, follows_output: bool) {
     session.exit_barrier.hold_during(|| {
         session.recorder.tables.shared.header(Field::State).store(State::Exited as u64, Relaxed);
         // Only a leak check is worth a timer, for which a sandbox that we have not seen could kill the process.
-        let interruptible =
-            path.is_exit().then(|| session.leak_check.as_ref().and_then(|_| Interruptible::after_grace(&blocked).ok()));
+        let needs_timer = path.is_exit() && session.leak_check.is_some();
+        let timer = needs_timer.then(|| Interruptible::after_grace(&blocked)).and_then(Result::ok);
         let reported = exclusive::run(|| {
-            match &interruptible {
-                Some(timer) => timer.iter().for_each(Interruptible::listen),
+            if let Some(timer) = &timer {
+                timer.listen();
+            } else if !path.is_exit() {
                 // The program would have gone on, so the signal would have found it.
-                None => signals::let_fatal_requests_through(blocked.programs_mask()),
+                signals::let_fatal_requests_through(blocked.programs_mask());
             }
             if follows_output {
                 log.hold();
