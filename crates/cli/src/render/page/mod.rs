@@ -1,5 +1,7 @@
 //! Builds the HTML report: markup, style and scripts from the files beside this one, and the figures as JSON.
 
+mod growth_data;
+
 use std::time::{Duration, UNIX_EPOCH};
 
 use heapprof_format::Origin;
@@ -8,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::palette;
 use super::text::{markup, without_arguments};
-use crate::analysis::growth::{Growth, History, Point, Row};
+use crate::analysis::growth::Growth;
 use crate::analysis::{Measure, Site, Stacks, Subject};
 
 const BODY: &str = include_str!("body.html");
@@ -25,9 +27,6 @@ const SCRIPTS: [&str; 6] = [
 /// With this policy, the browser itself keeps the page from loading anything.
 const CONTENT_SECURITY_POLICY: &str =
     "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:";
-
-const GROWING_SHOWN: usize = 50;
-const OTHERS_SHOWN: usize = 10;
 
 pub struct Page {
     pub subject: Subject,
@@ -89,7 +88,7 @@ impl Page {
             "sites": stacks.sites().iter().map(site).collect::<Vec<_>>(),
             "paths": paths,
             "types": self.columns.iter().map(column).collect::<Vec<_>>(),
-            "growth": self.growth.as_ref().map(|growth| self.growth_data(growth)),
+            "growth": self.growth.as_ref().map(|growth| growth_data::of(growth, stacks, subject)),
         })
     }
 
@@ -130,35 +129,6 @@ impl Page {
             ("Figures", self.subject.estimated.then(|| "estimated from samples (~)".into())),
         ];
         facts.into_iter().filter_map(|(heading, value)| Some((heading, value?))).collect()
-    }
-
-    fn growth_data(&self, growth: &Growth) -> Value {
-        let measure =
-            Measure { name: String::new(), unit: "bytes".into(), estimated: self.subject.estimated, is_change: false };
-        let history = |history: &History| {
-            let point = |point: &Point| (point.seconds, point.live, point.resident.filter(|_| !point.resident_is_old));
-            let points: Vec<_> = history.points.iter().map(point).collect();
-            json!({"title": printable(&history.describe()), "points": points})
-        };
-        let row = |row: &Row| {
-            let rate = measure.show_rate(row.rate, if growth.is_timed { "s" } else { "dump" });
-            json!({
-                "verdict": if row.trend.is_growing() { &rate } else { row.trend.name() },
-                "summary": printable(&self.stacks.summarise(row.stack)),
-                "rise": measure.show_change(row.rise),
-                "latest": measure.show(row.latest),
-                "values": row.values,
-                "sites": self.stacks[row.stack].iter().map(|site| site.0).collect::<Vec<_>>(),
-            })
-        };
-        json!({
-            "isTimed": growth.is_timed,
-            "histories": growth.histories.iter().map(history).collect::<Vec<_>>(),
-            "growingCount": growth.growing.len(),
-            "growing": growth.growing.iter().take(GROWING_SHOWN).map(row).collect::<Vec<_>>(),
-            "others": growth.others.iter().take(OTHERS_SHOWN).map(row).collect::<Vec<_>>(),
-            "findings": growth.findings,
-        })
     }
 }
 
