@@ -16,6 +16,8 @@ pub struct Origin {
     pub duration: Option<u64>,
     /// The arguments, joined by spaces.
     pub command: Option<String>,
+    /// What `ps` showed at the time of the dump. Workers often rename themselves, so it may differ from `command`.
+    pub title: Option<String>,
     pub resident_bytes: Option<u64>,
     /// The resident size is from some time before the other figures, as in the table of a process that was killed.
     pub resident_is_old: bool,
@@ -24,6 +26,16 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// A title is cut after this many bytes.
+    pub const TITLE_BYTES: usize = 1024;
+
+    /// The title that `ps` makes of the bytes of `/proc/PID/cmdline`, or `None` if they hold none.
+    pub fn title_in(cmdline: &[u8]) -> Option<String> {
+        let text = String::from_utf8_lossy(&cmdline[..cmdline.len().min(Self::TITLE_BYTES)]).replace('\0', " ");
+        // A program that renames itself pads the new title to the length of the old, with zeros or with spaces.
+        Some(text.trim_end().to_owned()).filter(|title| !title.is_empty())
+    }
+
     /// profile.proto's `duration_nanos`, which is zero if it is unknown.
     pub fn duration_nanos(&self) -> u64 {
         let elapsed = self.time.zip(self.started).map(|(now, start)| now.saturating_sub(start));
@@ -41,6 +53,7 @@ impl Origin {
             line("parent_pid", &self.parent_pid),
             line("started_nanos", &self.started),
             line("command", &self.command),
+            line("title", &self.title),
             line("resident_bytes", &self.resident_bytes),
             line("resident_is_old", &self.resident_is_old.then_some(true)),
             line("allocator_free_bytes", &self.allocator_free_bytes),
@@ -56,6 +69,7 @@ impl Origin {
             Some(("parent_pid", value)) => self.parent_pid = value.parse().ok(),
             Some(("started_nanos", value)) => self.started = value.parse().ok(),
             Some(("command", value)) => self.command = Some(value.into()),
+            Some(("title", value)) => self.title = Some(value.into()),
             Some(("resident_bytes", value)) => self.resident_bytes = value.parse().ok(),
             Some(("resident_is_old", value)) => self.resident_is_old = value == "true",
             Some(("allocator_free_bytes", value)) => self.allocator_free_bytes = value.parse().ok(),

@@ -8,7 +8,8 @@ use heapprof_format::units::{self, MILLIONTHS, counted};
 use heapprof_format::{Origin, Profile, SampleType, types};
 
 use super::pool::{Pool, PoolValues, check_fractions_fit};
-use super::{Measure, Options, sum};
+use super::{Measure, Options, ProcessRow, sum};
+use crate::profiles::coverage_remarks::{CoverageRemarks, Whose};
 use crate::profiles::source::{self, Dump, Grouping, Series};
 use crate::util::output::warn;
 
@@ -36,8 +37,11 @@ pub struct Subject {
     pub resident: Option<String>,
     /// The origin of each process's latest dump.
     pub origins: Vec<Origin>,
+    /// One row for each of [`Selection::processes`], in their order.
+    pub process_rows: Vec<ProcessRow>,
     pub estimated: bool,
     pub warnings: Vec<String>,
+    coverage_remarks: CoverageRemarks,
 }
 
 impl Subject {
@@ -50,12 +54,16 @@ impl Subject {
     /// Records whether a profile of the report is an estimate, and what it warns of.
     pub fn note_coverage(&mut self, dump: &Dump, profile: &Profile, is_one_of_several: bool) {
         self.estimated |= profile.coverage.estimated;
-        for warning in profile.coverage.warnings().into_iter().chain(profile.coverage.partial_note()) {
-            let warning = if is_one_of_several { format!("{}: {warning}", dump.process) } else { warning };
-            if !self.warnings.contains(&warning) {
-                self.warnings.push(warning);
-            }
-        }
+        let whose = match dump.pid() {
+            _ if !is_one_of_several => Whose::TheOnlyProcess,
+            Some(pid) => Whose::Pid(pid),
+            None => Whose::Named(dump.process.clone()),
+        };
+        // A warning that an earlier process gave is replaced by one that names this process too.
+        let outdated = self.coverage_remarks.lines();
+        self.warnings.retain(|warning| !outdated.contains(warning));
+        self.coverage_remarks.note(whose, &profile.coverage);
+        self.warnings.extend(self.coverage_remarks.lines());
     }
 
     pub fn warn(&self) {
@@ -108,13 +116,22 @@ impl Selection {
 
     /// Returns the subject as far as it is known before any profile is read.
     pub fn subject(&self) -> Subject {
-        let origins = self.processes.iter().filter_map(|series| Some(series.last()?.origin.clone())).collect();
-        Subject { processes: describe(&self.processes), origins, warnings: self.notes.clone(), ..Subject::default() }
+        self.subject_measured_in(&self.sample_type)
+    }
+
+    fn subject_measured_in(&self, sample_type: &SampleType) -> Subject {
+        Subject {
+            processes: describe(&self.processes),
+            origins: self.processes.iter().filter_map(|series| Some(series.last()?.origin.clone())).collect(),
+            process_rows: ProcessRow::of_all(&self.processes, &self.base, sample_type),
+            warnings: self.notes.clone(),
+            ..Subject::default()
+        }
     }
 
     /// Adds each process's latest dump to the pool, and the base's with the opposite sign. Returns each type's values.
     pub fn add_latest(&self, pool: &mut Pool, types: &[SampleType]) -> Result<(Subject, Vec<PoolValues>)> {
-        let mut subject = self.subject();
+        let mut subject = self.subject_measured_in(&self.latest_type());
         let mut by_type = vec![PoolValues::new(); types.len()];
         for (sign, processes) in [(1, &self.processes), (-1, &self.base)] {
             for dump in processes.iter().filter_map(|series| series.last()) {

@@ -6,12 +6,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use heapprof_format::file_name::{CPU_PPROF, PPROF};
-use heapprof_format::read::{Contents, Format};
+use heapprof_format::read::Format;
 use heapprof_format::{Profile, ProfileKind, base_name, types, write};
 
 use crate::process::live::NO_CPU;
 use crate::profiles::dump_files::DumpFiles;
-use crate::profiles::source::Source;
+use crate::profiles::source::{Contents, Source};
 use crate::profiles::symbolize::{Detail, SearchPaths, Symbolizer};
 use crate::util::output;
 

@@ -11,6 +11,7 @@ use serde_json::json;
 
 use crate::analysis::functions::{self, Share};
 use crate::analysis::{Figures, Name, Options, Site, SiteId, percent};
+use crate::render::process_table;
 use crate::render::terminal::{self, Colour, Painter};
 
 /// Show the functions that hold the most memory or use the most time
@@ -64,6 +65,7 @@ fn as_json(figures: &Figures, rows: &[(Name, Share)]) -> serde_json::Value {
         "whole": number(functions::whole(figures)),
         "estimated": figures.measure.estimated,
         "warnings": figures.subject.warnings,
+        "processes": Vec::from_iter(figures.subject.process_rows.iter().map(|row| row.as_json(&figures.measure))),
         "rows": rows.iter().map(row).collect::<Vec<_>>(),
     })
 }
@@ -71,6 +73,7 @@ fn as_json(figures: &Figures, rows: &[(Name, Share)]) -> serde_json::Value {
 fn print_table(figures: &Figures, rows: &[(Name, Share)], limit: usize) -> Result<()> {
     let (mut out, painter) = (terminal::stdout(), Painter::for_stdout());
     writeln!(out, "{}", painter.paint(Colour::Bold, &printable(&figures.headline())))?;
+    process_table::print(&mut out, &figures.subject.process_rows, &figures.measure)?;
     if !rows.is_empty() {
         let heading = format!("{:>12} {:>7} {:>12} {:>7}  function", "flat", "flat%", "cum", "cum%");
         writeln!(out, "{}", painter.paint(Colour::Dim, &heading))?;

@@ -4,5 +4,6 @@ pub mod dot;
 pub mod flame;
 pub mod page;
 mod palette;
+pub mod process_table;
 pub mod terminal;
 mod text;

@@ -3,5 +3,6 @@
 mod memory;
 pub mod output;
 pub mod progress;
+pub mod remarks;
 pub mod signals;
 pub mod time;

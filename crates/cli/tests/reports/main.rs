@@ -7,6 +7,7 @@ mod names;
 mod other_tools;
 mod page;
 mod pictures;
+mod processes;
 mod sources;
 mod tables;
 

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use heapprof_format::Origin;
 use heapprof_format::procfs::Stat;
 use heapprof_format::table::Snapshot;
 
@@ -66,7 +67,9 @@ impl Process {
         let view = self.view()?;
         let table = Table::find(self.pid, &view)?;
         let mut snapshot = table.read().with_context(|| format!("cannot read process {}", self.pid))?;
+        let title = view.title();
         for profile in snapshot.profiles_mut() {
+            profile.origin.title.clone_from(&title);
             profile.origin.time = Some(now());
             profile.origin.resident_bytes = view.resident_bytes();
             // Only the program can ask its allocator, and its last answer may be hours old.
@@ -78,6 +81,11 @@ impl Process {
     /// Finds the table of the program that the process runs now.
     pub fn table(&self) -> Result<Table> {
         Table::find(self.pid, &self.view()?)
+    }
+
+    /// What `ps` shows for the process now.
+    pub fn title(&self) -> Option<String> {
+        self.view().ok()?.title()
     }
 
     /// The process's id in our own pid namespace.
@@ -138,6 +146,10 @@ impl ThreadView {
     /// What `getpid` returns in the process, which differs from our number for it when it is in a container.
     pub fn own_pid(&self) -> Option<u64> {
         self.field("NStgid").or_else(|| self.field("Tgid"))?.split_whitespace().last()?.parse().ok()
+    }
+
+    fn title(&self) -> Option<String> {
+        Origin::title_in(&fs::read(self.folder.join("cmdline")).ok()?)
     }
 
     fn resident_bytes(&self) -> Option<u64> {

@@ -2,6 +2,7 @@
 
 mod dump_name;
 mod processes;
+mod state;
 
 use std::fmt;
 use std::fs::{self, File};
@@ -10,12 +11,15 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use heapprof_format::read::{self, Contents, Format, HEAD_BYTES, MAX_BYTES, ReadError};
+use heapprof_format::read::{self, Format, HEAD_BYTES, MAX_BYTES, ReadError};
+use heapprof_format::table::Header;
+use heapprof_format::table::layout::State;
 use heapprof_format::{Profile, file_name};
 use rustc_hash::FxHashSet;
 
 pub use self::dump_name::DumpName;
 pub use self::processes::{Dump, Grouping, Series, by_process, load_all, may_be_one_process};
+pub use self::state::ProcessState;
 use crate::process::live::Process;
 use crate::util::time::modified;
 
@@ -24,6 +28,14 @@ pub enum Source {
     File(PathBuf),
     Stdin,
     Process(u32),
+}
+
+/// What a source holds.
+pub struct Contents {
+    pub format: Format,
+    pub profiles: Vec<Profile>,
+    /// Whether it is a table whose program has exited, or has been replaced by `exec`.
+    is_closed_table: bool,
 }
 
 impl Source {
@@ -49,7 +61,7 @@ impl Source {
         match self {
             Self::Process(pid) => {
                 let snapshot = Process::attach(*pid)?.snapshot()?;
-                Ok(Contents { format: Format::Table, profiles: snapshot.into_profiles() })
+                Ok(Contents { format: Format::Table, profiles: snapshot.into_profiles(), is_closed_table: false })
             }
             Self::Stdin if io::stdin().is_terminal() => bail!("- reads a profile from a pipe, and there is none"),
             Self::Stdin => read_stream(io::stdin().lock(), 0).context("cannot read the standard input"),
@@ -103,7 +115,9 @@ fn read_stream(mut stream: impl Read, length: u64) -> Result<Contents> {
     stream.by_ref().take(HEAD_BYTES as u64).read_to_end(&mut bytes)?;
     read::recognise(&bytes)?;
     stream.take((MAX_BYTES + 1 - bytes.len()) as u64).read_to_end(&mut bytes)?;
-    Ok(read::read(&bytes)?)
+    let read::Contents { format, profiles } = read::read(&bytes)?;
+    let is_closed_table = Header::parse(&bytes).is_ok_and(|header| header.state() != State::Running);
+    Ok(Contents { format, profiles, is_closed_table })
 }
 
 /// Where the `.pb.gz` of the same dump would be. Returns `None` unless `path` ends in `.heap`.

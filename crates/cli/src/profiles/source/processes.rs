@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use heapprof_format::read::Format;
 use heapprof_format::summary::process_name;
+use heapprof_format::units::{MILLION, MILLIONTHS};
 use heapprof_format::{Origin, Profile, ProfileKind, SampleType, types};
 
 use super::Source;
@@ -25,6 +26,9 @@ pub struct Dump {
     pub default_type: String,
     /// The sum of all samples under the default type.
     pub total: i64,
+    /// The sum of all samples under each type, in the file's own unit. It is empty if the heap was not followed.
+    totals: Vec<(SampleType, i64)>,
+    pub is_estimated: bool,
     pub is_heap: bool,
     /// The process as reports name it, such as `app (pid 7693)`.
     pub process: String,
@@ -32,6 +36,7 @@ pub struct Dump {
     /// The executable's path and address.
     program: Option<(String, u64)>,
     is_table: bool,
+    is_closed_table: bool,
     /// The bytes allocated so far, freed or not.
     allocated: i64,
     /// The profile's position among those of its source. A table can have both a heap and a CPU profile.
@@ -82,6 +87,34 @@ impl Dump {
         self.sample_types.iter().any(|sample_type| sample_type.name == name)
     }
 
+    /// The sum of all samples under a type, in that type's unit.
+    pub fn total_of(&self, wanted: &SampleType) -> Option<i64> {
+        let (kind, total) = self.totals.iter().find(|(kind, _)| kind.name == wanted.name)?;
+        let needs_scaling = wanted.unit == MILLIONTHS && kind.unit != MILLIONTHS;
+        Some(total.saturating_mul(if needs_scaling { MILLION } else { 1 }))
+    }
+
+    /// The process's id. One that was read directly has the number that it has for us, even if it is in a container.
+    pub fn pid(&self) -> Option<u32> {
+        match self.source {
+            Source::Process(pid) => Some(pid),
+            _ => self.origin.pid.or_else(|| self.name.as_ref()?.pid),
+        }
+    }
+
+    /// What `ps` showed at the time of the dump, or the nearest thing to it that the dump has.
+    pub(super) fn title(&self) -> String {
+        let executable = self.program.as_ref().map(|(path, _)| path);
+        let candidates = [self.origin.title.as_ref(), self.origin.command.as_ref(), executable];
+        let title = candidates.into_iter().flatten().find(|title| !title.is_empty());
+        title.cloned().unwrap_or_else(|| self.source.to_string())
+    }
+
+    /// Whether the dump shows that its program has ended.
+    pub(super) fn shows_the_end(&self) -> bool {
+        self.is_final() || self.is_closed_table
+    }
+
     /// Whether the process was exiting, and so may have freed what it would otherwise have kept.
     pub fn is_final(&self) -> bool {
         self.name.as_ref().is_some_and(|name| name.is_final)
@@ -125,11 +158,14 @@ pub fn load_all(sources: &[Source]) -> Result<Vec<Dump>> {
                     .map(|column| profile.sample_types[column].name.clone())
                     .unwrap_or_default(),
                 total: default_column.map_or(0, |column| profile.total(column)),
+                totals: totals(&profile),
+                is_estimated: profile.coverage.estimated,
                 is_heap: profile.kind == ProfileKind::Heap,
                 process: if profile.mappings.is_empty() { source.to_string() } else { process_name(&profile) },
                 name: name.clone(),
                 program: profile.mappings.first().map(|mapping| (mapping.path.clone(), mapping.start)),
                 is_table,
+                is_closed_table: contents.is_closed_table,
                 allocated: profile.column(types::ALLOC_SPACE).map_or(0, |column| profile.total(column)),
                 index,
                 kept: (!can_reload || frames <= KEPT_FRAMES).then_some(profile),
@@ -137,6 +173,13 @@ pub fn load_all(sources: &[Source]) -> Result<Vec<Dump>> {
         }
     }
     Ok(dumps)
+}
+
+fn totals(profile: &Profile) -> Vec<(SampleType, i64)> {
+    if profile.coverage.unfollowed.is_some() {
+        return Vec::new();
+    }
+    profile.sample_types.iter().enumerate().map(|(column, kind)| (kind.clone(), profile.total(column))).collect()
 }
 
 /// Groups the dumps into one series for each process.

@@ -1,0 +1,83 @@
+//! The table with which a report on many processes opens.
+
+use std::cmp::Reverse;
+use std::io::{self, Write};
+
+use heapprof_format::base_name;
+use heapprof_format::units::{bytes, shortened};
+
+use super::terminal::{Colour, Painter};
+use crate::analysis::{Measure, ProcessRow, sum};
+use crate::profiles::source::ProcessState;
+use crate::util::remarks::join_with_and;
+
+/// A report's table has at most this many rows below its heading.
+const ROWS: usize = 12;
+const TITLE_WIDTH: usize = 64;
+
+/// Prints the table and an empty line. For one process it prints nothing.
+pub fn print(out: &mut impl Write, rows: &[ProcessRow], measure: &Measure) -> io::Result<()> {
+    let lines = lines(rows, measure, ROWS);
+    let Some((heading, body)) = lines.split_first() else { return Ok(()) };
+    writeln!(out, "{}", Painter::for_stdout().paint(Colour::Dim, heading))?;
+    writeln!(out, "{}\n", body.join("\n"))
+}
+
+/// Returns the heading and at most `limit` rows, or nothing for one process. The processes that grew most come first,
+/// and then the largest. The last row sums those that do not fit.
+pub fn lines(rows: &[ProcessRow], measure: &Measure, limit: usize) -> Vec<String> {
+    if rows.len() < 2 {
+        return Vec::new();
+    }
+    let mut ranked: Vec<_> = rows.iter().collect();
+    ranked.sort_by_key(|row| (Reverse((row.change.unwrap_or(0).max(0), row.size)), row.pid));
+    let (shown, rest) = ranked.split_at(if rows.len() > limit { limit.saturating_sub(1) } else { rows.len() });
+
+    let has_growth = rows.iter().any(|row| row.change.is_some());
+    let line = |[pid, state, size, growth, resident, title]: [&str; 6]| {
+        let growth = if has_growth { format!(" {growth:>12}") } else { String::new() };
+        format!("{pid:>8}  {state:<7} {size:>12}{growth} {resident:>11}  {title}")
+    };
+    let mut lines = vec![line(["pid", "state", "size", "growth", "resident", "title"])];
+    for row in shown {
+        let pid = row.pid.map_or("?".into(), |pid| pid.to_string());
+        let [size, growth, resident] = summed_figures(&[row], measure);
+        lines.push(line([&pid, row.state.name(), &size, &growth, &resident, &brief(&row.title, TITLE_WIDTH)]));
+    }
+    if !rest.is_empty() {
+        let [size, growth, resident] = summed_figures(rest, measure);
+        lines.push(line(["", "", &size, &growth, &resident, &count_by_state(rest)]));
+    }
+    lines
+}
+
+/// Shortens a title or a command line: a program loses its folder, and the rest is cut to fit.
+pub fn brief(title: &str, width: usize) -> String {
+    let program = title.split(' ').next().unwrap_or(title);
+    shortened(&title[program.len() - base_name(program).len()..], width)
+}
+
+/// Formats the size, the growth and the resident size of the rows together.
+fn summed_figures(rows: &[&ProcessRow], measure: &Measure) -> [String; 3] {
+    let estimated = rows.iter().any(|row| row.is_estimated);
+    let measure = Measure { name: String::new(), unit: measure.unit.clone(), estimated, is_change: false };
+    let known_sum = |figure: fn(&ProcessRow) -> Option<i64>| {
+        let mut figures = rows.iter().filter_map(|row| figure(row)).peekable();
+        figures.peek().is_some().then(|| sum(figures))
+    };
+    [
+        known_sum(|row| row.size).map_or("?".into(), |size| measure.show(size)),
+        known_sum(|row| row.change).map_or("-".into(), |change| measure.show_change(change)),
+        known_sum(|row| row.resident).map_or("?".into(), bytes),
+    ]
+}
+
+/// Counts rows as in `89 others: 80 running and 9 ended`.
+fn count_by_state(rows: &[&ProcessRow]) -> String {
+    let count = |state: ProcessState| {
+        let count = rows.iter().filter(|row| row.state == state).count();
+        (count > 0).then(|| format!("{count} {}", state.name()))
+    };
+    let states = [ProcessState::Running, ProcessState::Ended, ProcessState::Unknown];
+    format!("{} others: {}", rows.len(), join_with_and(&Vec::from_iter(states.into_iter().filter_map(count))))
+}
