@@ -46,6 +46,9 @@ impl Recorder {
                 let block = Block::new(address, size, rate, counters)?;
                 let weight = Weight::of(size, rate);
                 let has_reached_threshold = self.tables.ledger.charge(counters, weight, &self.tables.shared, guard)?;
+                if rate != Rate::EXACT {
+                    self.tables.ledger.charge_variances(counters, size, weight, &self.tables.shared)?;
+                }
                 if let Some(histogram) = &self.tables.histogram {
                     histogram.count(size, weight);
                 }
@@ -115,7 +118,11 @@ impl Recorder {
 
     #[inline(always)]
     fn release(&self, block: Block, guard: &Guard) -> Option<()> {
-        self.tables.ledger.release(block.counters(), block.weight(), &self.tables.shared, guard)
+        let (ledger, table, weight) = (&self.tables.ledger, &self.tables.shared, block.weight());
+        if block.rate() != Rate::EXACT {
+            ledger.release_variances(block.counters(), block.size(), weight, table);
+        }
+        ledger.release(block.counters(), weight, table, guard)
     }
 
     /// Runs `job` as a section, and counts a dropped sample if it has no result. A panic stops here, once the panic

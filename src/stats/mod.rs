@@ -1,6 +1,5 @@
 //! The statistics of `stats_print` and `heapprof_stats_print`.
 
-mod footprint;
 mod sizes;
 
 use heapprof_format::Samples;
@@ -70,10 +69,8 @@ pub fn on_request(profile: Option<(&Recorder, &Output)>, wants_text: bool) -> Op
 }
 
 fn lines(recorder: Option<&Recorder>, usage: Option<Usage>) -> Vec<String> {
-    // This comes before the snapshot, which takes memory of its own for a moment.
-    let own = footprint::resident_bytes();
     let mut lines = match recorder.map(|recorder| (recorder, recorder.snapshot())) {
-        Some((recorder, Ok(snapshot))) => figures(recorder, &snapshot, usage, own),
+        Some((recorder, Ok(snapshot))) => figures(recorder, &snapshot, usage),
         Some((_, Err(error))) => vec![format!("No statistics: {error}")],
         None => vec!["No statistics: this process is not profiled".into()],
     };
@@ -81,7 +78,7 @@ fn lines(recorder: Option<&Recorder>, usage: Option<Usage>) -> Vec<String> {
     lines
 }
 
-fn figures(recorder: &Recorder, snapshot: &Snapshot, usage: Option<Usage>, own: Option<u64>) -> Vec<String> {
+fn figures(recorder: &Recorder, snapshot: &Snapshot, usage: Option<Usage>) -> Vec<String> {
     let (header, heap) = (&snapshot.header, &snapshot.heap);
     let samples = &snapshot.heap_samples;
     let about = if heap.coverage.estimated { "~" } else { "" };
@@ -95,7 +92,7 @@ fn figures(recorder: &Recorder, snapshot: &Snapshot, usage: Option<Usage>, own: 
     let answer = usage.map_or("its figures are not available here".into(), |Usage { mapped, free }| {
         format!("{} mapped, {} free", size(mapped), size(free))
     });
-    let own = own.map_or("unknown".into(), |own| format!("about {} resident", size(own)));
+    let own = heap.origin.profiler_bytes.map_or("unknown".into(), |own| format!("about {} resident", size(own)));
     let rows = [
         ("Allocated", format!("{} in {}", total(types::ALLOC_SPACE, "byte"), total(types::ALLOC_OBJECTS, "object"))),
         ("In use", format!("{} in {}", total(types::INUSE_SPACE, "byte"), total(types::INUSE_OBJECTS, "object"))),

@@ -65,9 +65,15 @@ impl Block {
 
     #[inline(always)]
     pub fn weight(self) -> Weight {
+        Weight::of(self.size(), self.rate())
+    }
+
+    /// The rate that the block was sampled at.
+    #[inline(always)]
+    pub fn rate(self) -> Rate {
         match Rate(self.rate_field()) {
-            rate if rate != Rate::EXACT && self.mark().is_none() => Weight::of(self.size(), rate),
-            _ => Weight::of(self.size(), Rate::EXACT),
+            rate if rate != Rate::EXACT && self.mark().is_none() => rate,
+            _ => Rate::EXACT,
         }
     }
 

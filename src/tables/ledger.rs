@@ -12,7 +12,7 @@ use heapprof_format::table::layout::{Field, Kind, MAX_BYTES, RecordId, heap};
 use super::shared::SharedTable;
 use super::thresholds::{Allowance, LAG_BYTES, Thresholds};
 use crate::base::lock::Lock;
-use crate::base::sampler::Weight;
+use crate::base::sampler::{Rate, Weight};
 use crate::base::thread::Guard;
 
 pub const STRIPES: usize = 64;
@@ -33,6 +33,11 @@ impl CounterId {
     #[inline(always)]
     fn words(self, table: &SharedTable) -> Option<&[AtomicU64; heap::WORDS]> {
         table.cache_line(self.0)?.last_chunk()
+    }
+
+    /// The variances of what was allocated and of what is live, each for objects and for bytes.
+    fn variances(self, table: &SharedTable) -> Option<&[[AtomicU64; 2]; 2]> {
+        table.cache_line(self.0 + 1)?.as_chunks().0.first_chunk()
     }
 }
 
@@ -55,12 +60,18 @@ pub struct Ledger {
     peak_bytes: CachePadded<AtomicI64>,
     peak_epoch: CachePadded<AtomicU64>,
     has_several_stripes: AtomicBool,
+    /// The unit of the variances. If everything is recorded there are none, and a record is half as long.
+    variance_unit_bits: Option<u32>,
     pub thresholds: Thresholds,
 }
 
 impl Ledger {
-    pub fn new() -> Self {
+    /// No block will be sampled at a rate that is wider than `widest`.
+    pub fn new(widest: Rate) -> Self {
+        // A sample adds at most the square of the period, which this unit keeps within 40 bits.
+        let variance_unit_bits = (widest != Rate::EXACT).then(|| (2 * u32::from(widest.0)).saturating_sub(40));
         Self {
+            variance_unit_bits,
             stripes: Lock::array(|_| Stripe { unsettled: 0, allowance: Allowance::SPENT }),
             live_bytes: CachePadded::default(),
             peak_bytes: CachePadded::default(),
@@ -70,15 +81,22 @@ impl Ledger {
         }
     }
 
+    /// Says in the table's header what its counters mean.
+    pub fn describe(&self, table: &SharedTable) {
+        table.header(Field::OptionalCounters).store(heap::KEEPS_VARIANCES, Relaxed);
+        table.header(Field::VarianceUnit).store(self.variance_unit_bits.unwrap_or(0).into(), Relaxed);
+    }
+
     /// Adds zeroed counters for a stack.
     #[inline(always)]
     pub fn open(&self, stack: RecordId, stripe: usize, table: &SharedTable, guard: &Guard) -> Option<CounterId> {
-        let mut words = [0; heap::WORDS];
+        let mut words = [0; heap::WIDE_WORDS];
         words[heap::STACK] = u64::from(stack.0) | (stripe as u64) << 32;
+        let words = &words[..if self.variance_unit_bits.is_some() { heap::WIDE_WORDS } else { heap::WORDS }];
         if stripe != 0 && !self.has_several_stripes.load(Relaxed) {
             self.has_several_stripes.store(true, Relaxed);
         }
-        let id = table.append_aligned(Kind::Heap, words.into_iter(), RECORD_WORDS.into(), guard)?;
+        let id = table.append_aligned(Kind::Heap, words.iter().copied(), RECORD_WORDS.into(), guard)?;
         Some(CounterId(id.0 / RECORD_WORDS))
     }
 
@@ -116,6 +134,29 @@ impl Ledger {
         if stripe.unsettled < -LAG_BYTES {
             self.settle(&mut stripe);
         }
+        Some(())
+    }
+
+    /// Adds the variances of a block that was not recorded exactly. This must come before the block can be freed.
+    #[inline(never)]
+    pub fn charge_variances(&self, id: CounterId, size: u64, weight: Weight, table: &SharedTable) -> Option<()> {
+        let terms = weight.variances(size, self.variance_unit_bits?);
+        let [allocated, live] = id.variances(table)?;
+        for ((allocated, live), term) in allocated.iter().zip(live).zip(terms) {
+            if allocated.load(Relaxed) < heap::VARIANCE_LIMIT {
+                allocated.fetch_add(term, Relaxed);
+            }
+            live.fetch_add(term, Relaxed);
+        }
+        Some(())
+    }
+
+    /// Takes the variances of a freed block off those of what is live.
+    #[inline(never)]
+    pub fn release_variances(&self, id: CounterId, size: u64, weight: Weight, table: &SharedTable) -> Option<()> {
+        let terms = weight.variances(size, self.variance_unit_bits?);
+        let [_, live] = id.variances(table)?;
+        live.iter().zip(terms).for_each(|(live, term)| _ = live.fetch_sub(term, Relaxed));
         Some(())
     }
 

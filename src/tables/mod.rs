@@ -5,6 +5,7 @@
 mod backing;
 pub mod blocks;
 pub mod filter;
+mod footprint;
 pub mod histogram;
 pub mod ledger;
 pub mod live_file;

@@ -8,12 +8,14 @@ use heapprof_format::table::layout::{Field, TextKey};
 
 use super::backing::{Backing, Threads};
 use super::blocks::{BlockTable, InheritedBlocks};
+use super::footprint;
 use super::histogram::Histogram;
 use super::ledger::Ledger;
 use super::live_file::LiveFile;
 use super::policy::Policy;
 use super::shared::SharedTable;
 use super::stacks::AllStacks;
+use crate::base::sampler::Rate;
 use crate::base::thread::Guard;
 use crate::output::Log;
 use crate::process::{Process, tree};
@@ -36,8 +38,11 @@ impl Tables {
     /// Makes empty tables, which say whose they are. The process must have one thread.
     pub fn new(settings: &Settings, process: Process, log: &Log, inherited: Option<InheritedBlocks>) -> Self {
         // These come first: running out of private heap ends the task, and would leave a file behind.
-        let (blocks, ledger, histogram) =
-            (BlockTable::new(inherited), Ledger::new(), settings.prints_stats.then(Histogram::new));
+        let (blocks, ledger, histogram) = (
+            BlockTable::new(inherited),
+            Ledger::new(settings.rate.unwrap_or(Rate::WIDE)),
+            settings.prints_stats.then(Histogram::new),
+        );
         let persisted = settings.persists.then(|| LiveFile::create(settings, process, log)).flatten();
         let (live_file, shared) = persisted.unzip();
         // Without a file only other processes lose out, and the command tells them why.
@@ -47,6 +52,7 @@ impl Tables {
             shared.close_descriptor(&Guard::enter());
         }
         describe_process(&shared, settings, process);
+        ledger.describe(&shared);
         Self {
             policy: Policy::new(settings.rate, &shared),
             shared,
@@ -86,9 +92,10 @@ impl Tables {
         }
     }
 
-    /// Notes the time and the resident size in the shared table.
+    /// Notes the time, the resident size and our own part of it in the shared table. It runs in an exclusive task.
     pub fn note_resident_size(&self) {
         self.shared.header(Field::ResidentBytes).store(procfs::resident_bytes().unwrap_or(0), Relaxed);
+        self.shared.header(Field::ProfilerBytes).store(footprint::resident_bytes().map_or(0, |own| own + 1), Relaxed);
         self.shared.header(Field::Updated).store(process::now(), Relaxed);
     }
 }

@@ -22,7 +22,7 @@ fn addresses(stack: u64) -> Vec<u64> {
 
 /// An operation frees what is at its address, and then allocates there if it has a stack and a size.
 fn run(operations: &[(usize, Option<(u64, u64)>)], table: &SharedTable) -> Model {
-    let (stacks, blocks, ledger) = (AllStacks::new(), BlockTable::new(None), Ledger::new());
+    let (stacks, blocks, ledger) = (AllStacks::new(), BlockTable::new(None), Ledger::new(Rate::WIDE));
     let guard = &Guard::enter();
     let (mut model, mut live, mut peak) = (Model::new(), BTreeMap::new(), 0);
     for &(address, allocation) in operations {

@@ -5,10 +5,12 @@
 #![forbid(unsafe_code)]
 
 mod coverage;
+mod estimate;
 pub mod file_name;
 mod function_index;
 pub mod numbering;
 mod origin;
+mod period_mark;
 pub mod procfs;
 mod profile;
 pub mod proto;
@@ -23,6 +25,7 @@ mod verdict;
 pub mod write;
 
 pub use coverage::{Coverage, LeakCheckShortfall, Suppressed};
+pub use estimate::{Estimate, Estimator, MARGIN_DEVIATIONS, Variances};
 pub use function_index::FunctionIndex;
 pub use origin::Origin;
 pub use profile::*;

@@ -23,6 +23,8 @@ pub struct Origin {
     pub resident_is_old: bool,
     /// What the allocator holds but has not handed out.
     pub allocator_free_bytes: Option<u64>,
+    /// The part of the resident size that is the library's own.
+    pub profiler_bytes: Option<u64>,
 }
 
 impl Origin {
@@ -57,6 +59,7 @@ impl Origin {
             line("resident_bytes", &self.resident_bytes),
             line("resident_is_old", &self.resident_is_old.then_some(true)),
             line("allocator_free_bytes", &self.allocator_free_bytes),
+            line("profiler_bytes", &self.profiler_bytes),
         ];
         lines.into_iter().flatten().collect()
     }
@@ -73,6 +76,7 @@ impl Origin {
             Some(("resident_bytes", value)) => self.resident_bytes = value.parse().ok(),
             Some(("resident_is_old", value)) => self.resident_is_old = value == "true",
             Some(("allocator_free_bytes", value)) => self.allocator_free_bytes = value.parse().ok(),
+            Some(("profiler_bytes", value)) => self.profiler_bytes = value.parse().ok(),
             _ => {}
         }
     }

@@ -2,7 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
-use crate::{Coverage, Origin, Samples};
+use crate::{Coverage, Origin, Samples, Variances};
 
 /// The names of the sample types that heapprof writes.
 pub mod types {
@@ -54,6 +54,8 @@ pub struct Profile {
     pub mappings: Vec<Mapping>,
     /// The sampling period: what it is measured in, and how much of that lies between two samples.
     pub period: Option<(SampleType, i64)>,
+    /// Whether the samples' [`Variances`] were recorded. If not, errors are derived from the period.
+    pub has_variances: bool,
     pub origin: Origin,
     pub coverage: Coverage,
 }
@@ -78,6 +80,7 @@ pub struct Sample {
     /// There is one value for each sample type.
     pub values: Vec<i64>,
     pub labels: Vec<Label>,
+    pub variances: Variances,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -1,6 +1,7 @@
 //! The messages of pprof's profile.proto, declared in place so that no `protoc` is needed.
 //!
-//! Text fields are indexes into the string table, and ids count from 1.
+//! Text fields are indexes into the string table, and ids count from 1. Fields from number 1000 on are our own, and
+//! other readers skip them.
 
 use prost::Message;
 
@@ -31,6 +32,9 @@ pub struct Profile {
     pub comment: Vec<i64>,
     #[prost(int64, tag = "14")]
     pub default_sample_type: i64,
+    /// This is a field and no comment, so that a tool which drops the samples' variances drops it too.
+    #[prost(bool, tag = "1000")]
+    pub has_variances: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -49,6 +53,9 @@ pub struct Sample {
     pub value: Vec<i64>,
     #[prost(message, repeated, tag = "3")]
     pub label: Vec<Label>,
+    /// The four [`Variances`](crate::Variances), or none if they are all zero.
+    #[prost(double, repeated, tag = "1000")]
+    pub variance: Vec<f64>,
 }
 
 #[derive(Clone, PartialEq, Message)]

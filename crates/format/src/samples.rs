@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 
 use rustc_hash::FxHasher;
 
-use crate::{Label, LocationId, Sample};
+use crate::{Label, LocationId, Sample, Variances};
 
 /// The samples of a profile, each known by its index.
 ///
@@ -19,9 +19,11 @@ pub trait Samples {
 
     fn value(&self, index: usize, column: usize) -> i64;
 
+    fn variances(&self, index: usize) -> Variances;
+
     fn clear_value(&mut self, index: usize, column: usize);
 
-    /// Adds each value of the sample `from` to the sample `to`.
+    /// Adds each value and variance of the sample `from` to the sample `to`.
     fn add_values(&mut self, from: usize, to: usize);
 
     fn cut_inner_frames(&mut self, index: usize, count: usize);
@@ -89,6 +91,10 @@ impl Samples for Vec<Sample> {
         self[index].values[column]
     }
 
+    fn variances(&self, index: usize) -> Variances {
+        self[index].variances
+    }
+
     fn clear_value(&mut self, index: usize, column: usize) {
         self[index].values[column] = 0;
     }
@@ -97,6 +103,8 @@ impl Samples for Vec<Sample> {
         for column in 0..self[from].values.len().min(self[to].values.len()) {
             self[to].values[column] = self.value(to, column).saturating_add(self.value(from, column));
         }
+        let variances = self[from].variances;
+        self[to].variances.add(variances);
     }
 
     fn cut_inner_frames(&mut self, index: usize, count: usize) {

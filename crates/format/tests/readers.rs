@@ -41,7 +41,7 @@ fn model(stacks: &Stacks) -> Profile {
         };
         let stack = addresses.iter().map(location).collect();
         let labels = vec![Label { key: "tid".into(), value: LabelValue::Number(*count) }];
-        profile.samples.push(Sample { stack, values: vec![*count; 4], labels });
+        profile.samples.push(Sample { stack, values: vec![*count; 4], labels, ..Sample::default() });
     }
     profile
 }

@@ -1,6 +1,6 @@
 //! What a sampled block stands for.
 
-use heapprof_format::table::layout::heap::OBJECT_FRACTION_BITS;
+use heapprof_format::table::layout::heap::{OBJECT_FRACTION_BITS, OBJECT_VARIANCE_BITS};
 
 use super::Rate;
 
@@ -31,6 +31,17 @@ impl Weight {
         let chance = one_minus_exp_minus(u128::from(size + 1) << (POINT - u32::from(rate.0)));
         let scaled = |count: u64| ((u128::from(count) * ONE + chance / 2) / chance) as u64;
         Self { objects: scaled(1 << OBJECT_FRACTION_BITS), bytes: scaled(size) }
+    }
+
+    /// What a block of this size and weight adds to the variances of objects and of bytes, in the table's units.
+    ///
+    /// With a chance of p, the weight is size/p, and so size² (1 - p)/p² is the weight times its excess over the size.
+    pub fn variances(self, size: u64, unit_bits: u32) -> [u64; 2] {
+        let in_units = |weight: u64, own: u64, shift: u32| {
+            (u128::from(weight) * u128::from(weight.saturating_sub(own))).div_ceil(1 << shift) as u64
+        };
+        let object_shift = unit_bits + 2 * OBJECT_FRACTION_BITS - OBJECT_VARIANCE_BITS;
+        [in_units(self.objects, 1 << OBJECT_FRACTION_BITS, object_shift), in_units(self.bytes, size, unit_bits)]
     }
 }
 

@@ -46,6 +46,7 @@ pub fn change(mut earlier: Profile, mut later: Profile) -> Profile {
         for (value, old) in sample.values.iter_mut().zip(&old_sample.values) {
             *value -= old;
         }
+        sample.variances = sample.variances.since(old_sample.variances);
     }
     later.samples.retain(|sample| sample.values.iter().any(|&value| value != 0));
     // A profile's duration runs from its start to its time.

@@ -74,7 +74,7 @@ impl ProfileBuilder {
 
     pub fn add_sample(&mut self, stack: Vec<LocationId>, values: Vec<i64>) -> Result<(), String> {
         self.charge_memory(2 * size_of::<Sample>() + size_of_val(&stack[..]) + size_of_val(&values[..]))?;
-        self.profile.samples.push(Sample { stack, values, labels: Vec::new() });
+        self.profile.samples.push(Sample { stack, values, ..Sample::default() });
         Ok(())
     }
 }

@@ -5,7 +5,8 @@ use super::error::ReadError;
 use super::maps;
 use super::sampling::{Amount, Counts, Fractions, Scaler};
 use super::text::{self, TextLine, first_word};
-use crate::{Profile, types, units};
+use crate::period_mark::{self, Mark};
+use crate::{Profile, SampleType, types, units};
 
 pub(super) const HEADER: &str = "heap profile:";
 
@@ -22,7 +23,7 @@ pub(super) fn read(text: &str) -> Result<Profile, ReadError> {
     let mut lines = text::lines(text);
     let mut last = lines.find(|line| !text::is_comment(line.text)).ok_or(ReadError::Empty)?;
     let Header { declared, mut scaler, cumulative } = Header::parse(last)?;
-    let (is_go, is_exact) = (last.text.contains(" heap/"), last.text.ends_with("heapprofile"));
+    let (is_go, is_unscaled) = (last.text.contains(" heap/"), last.text.ends_with("heapprofile"));
 
     let mut builder = ProfileBuilder::default();
     let mut listed_objects = 0_i64;
@@ -59,8 +60,16 @@ pub(super) fn read(text: &str) -> Result<Profile, ReadError> {
     let mut profile = builder.profile;
     maps::read(lines, &mut profile)?;
     scaler.describe(&mut profile, cumulative);
+    match is_unscaled.then(|| period_mark::find(text)) {
+        Some(Mark::Period(period)) => {
+            profile.period = Some((SampleType::new("space", "bytes"), period));
+            profile.coverage.estimated = period > 1;
+        }
+        Some(Mark::Missing) => profile.period = None,
+        Some(Mark::Foreign) | None => {}
+    }
     // gperftools stops at the end of a fixed buffer, having written the largest stacks.
-    if is_exact && listed_objects < declared.in_use.objects {
+    if is_unscaled && listed_objects < declared.in_use.objects {
         let listed = profile.column(types::INUSE_SPACE).map_or(0, |column| profile.total(column));
         let (listed, all) = (units::bytes(listed), units::bytes(declared.in_use.bytes));
         let note = format!("The profiler left out some stacks: it lists {listed} of the {all} in use");

@@ -11,7 +11,7 @@ use super::error::ReadError;
 use crate::synthetic_address::model_address;
 use crate::{
     Function, FunctionId, Label, LabelValue, Line, Location, LocationId, Mapping, MappingId, Profile, ProfileKind,
-    SampleType, proto, types,
+    SampleType, Variances, proto, types,
 };
 
 /// The numbers of the fields of `proto::Profile` that may repeat many times.
@@ -167,6 +167,7 @@ impl Parser<'_> {
         let mut profile = Profile {
             sample_types: metadata.sample_type.iter().map(|kind| self.sample_type(kind)).collect::<Result<_, _>>()?,
             default_type: Some(self.string(metadata.default_sample_type)?).filter(|name| !name.is_empty()),
+            has_variances: metadata.has_variances,
             ..Profile::default()
         };
         profile.kind = kind_of(&profile.sample_types);
@@ -232,9 +233,13 @@ impl Parser<'_> {
         for &id in &sample.location_id {
             stack.push(find(&self.locations, id, "location")?);
         }
+        if sample.variance.iter().any(|variance| variance.is_nan() || *variance < 0.0) {
+            return Err(format!("{DAMAGED}: a variance is impossible"));
+        }
         self.builder.add_sample(stack, sample.value)?;
         if let Some(added) = self.builder.profile.samples.last_mut() {
             added.labels = labels;
+            added.variances = Variances(sample.variance.first_chunk().copied().unwrap_or_default());
         }
         Ok(())
     }

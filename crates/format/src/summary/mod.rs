@@ -11,6 +11,6 @@ mod wording;
 pub use frames::{FRAMES_SHOWN, ShownFrame, frame_names, shown_frames};
 pub use interpreters::is_interpreter;
 pub use lines::{Options, lines, printed_locations};
-pub use resident::is_mostly_elsewhere;
+pub use resident::{ResidentAccount, is_mostly_elsewhere};
 pub use stacks::{StackUsage, largest, leaks};
 pub use wording::{LINE_PREFIX, process_name, shell_word};

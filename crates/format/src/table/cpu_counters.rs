@@ -34,7 +34,7 @@ impl CpuCounters {
         let signed = |value: u64| i64::try_from(value).map_err(|_| TOO_LARGE);
         let values = vec![signed(samples)?, signed(nanoseconds)?];
         let stack = stacks.frames(stack_index).filter_map(|frame| self.locations.location(definitions, frame));
-        self.samples.push(Sample { stack: stack.collect(), values, labels: thread_labels(words) });
+        self.samples.push(Sample { stack: stack.collect(), values, labels: thread_labels(words), ..Sample::default() });
         Ok(())
     }
 

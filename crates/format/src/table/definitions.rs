@@ -34,6 +34,7 @@ impl Definitions {
             started: header.nonzero(Field::Started),
             time: header.nonzero(Field::Updated),
             resident_bytes: header.nonzero(Field::ResidentBytes),
+            profiler_bytes: header.get(Field::ProfilerBytes).checked_sub(1),
             allocator_free_bytes: header.get(Field::AllocatorFreeBytes).checked_sub(1),
             ..Origin::default()
         };

@@ -8,12 +8,16 @@ use super::layout::{Field, heap};
 use super::packed_column::PackedColumn;
 use super::payload::{Corruption, Payload};
 use super::stack_list::StackList;
+use super::variance_columns::VarianceColumns;
 use crate::{Coverage, Profile, ProfileKind, SampleType, types};
 
-/// The sums of each stack's records: allocated objects, allocated bytes, live objects, live bytes and peak bytes.
-/// The rows are in the order of the [`StackList`].
+/// The sums of each stack's records. The rows are in the order of the [`StackList`].
 #[derive(Default)]
-pub(super) struct HeapCounters([PackedColumn; 5]);
+pub(super) struct HeapCounters {
+    /// Allocated objects, allocated bytes, live objects, live bytes and peak bytes.
+    counts: [PackedColumn; 5],
+    variances: VarianceColumns,
+}
 
 impl HeapCounters {
     pub fn add(
@@ -32,9 +36,12 @@ impl HeapCounters {
         let counts = [all_objects, all_bytes, live_objects, live_bytes, peak_bytes];
 
         let stack_index = stacks.index_for_counters(words[heap::STACK])?;
-        for (column, count) in self.0.iter_mut().zip(counts) {
+        for (column, count) in self.counts.iter_mut().zip(counts) {
             let sum = column.get(stack_index).checked_add(count).filter(|&sum| sum < 1 << 63);
             column.set(stack_index, sum.ok_or("a counter is impossibly large")?);
+        }
+        if let Ok(variances) = payload.take() {
+            self.variances.add(stack_index, variances);
         }
         Ok(())
     }
@@ -46,7 +53,7 @@ impl HeapCounters {
         definitions: &Definitions,
         mut stacks: StackList<I>,
     ) -> (Profile, HeapSamples<I>) {
-        let mut columns = self.0;
+        let Self { counts: mut columns, mut variances } = self;
         let [all_objects, _, live_objects, ..] = &mut columns;
         let has_allocated: Vec<_> = (0..stacks.count()).map(|index| all_objects.get(index) > 0).collect();
         for objects in [all_objects, live_objects] {
@@ -55,7 +62,9 @@ impl HeapCounters {
         if has_allocated.contains(&false) {
             stacks.keep_only(&has_allocated);
             columns.iter_mut().for_each(|column| column.keep_only(&has_allocated));
+            variances.keep_only(&has_allocated);
         }
+        variances.unit_bits = header.get(Field::VarianceUnit) as u8;
 
         let mut collector = LocationCollector::default();
         for index in 0..stacks.count() {
@@ -73,6 +82,7 @@ impl HeapCounters {
             ],
             default_type: Some(types::INUSE_SPACE.into()),
             period: Some((SampleType::new("space", "bytes"), header.get(Field::SamplePeriod) as i64)),
+            has_variances: header.get(Field::OptionalCounters) & heap::KEEPS_VARIANCES != 0,
             coverage: Coverage {
                 estimated: header.get(Field::Estimated) != 0,
                 partial: header.get(Field::Partial) != 0,
@@ -81,7 +91,7 @@ impl HeapCounters {
             },
             ..with_locations
         };
-        (profile, HeapSamples::new(stacks, locations, columns.into()))
+        (profile, HeapSamples::new(stacks, locations, columns.into(), variances))
     }
 }
 

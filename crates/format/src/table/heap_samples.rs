@@ -6,7 +6,8 @@ use super::image::Image;
 use super::layout::{Frame, RecordId};
 use super::packed_column::PackedColumn;
 use super::stack_list::StackList;
-use crate::{Label, LocationId, Sample, Samples};
+use super::variance_columns::VarianceColumns;
+use crate::{Label, LocationId, Sample, Samples, Variances};
 
 /// The stacks are read from the table whenever they are needed, since they never change. The values are a copy, so
 /// every file and total that is made of them agrees, however the program goes on.
@@ -17,6 +18,7 @@ pub struct HeapSamples<I> {
     cut_frames: PackedColumn,
     /// There is one column for each sample type.
     values: Vec<PackedColumn>,
+    variances: VarianceColumns,
 }
 
 impl<I: Image> HeapSamples<I> {
@@ -24,8 +26,9 @@ impl<I: Image> HeapSamples<I> {
         stacks: StackList<I>,
         locations: FxHashMap<Frame, LocationId>,
         values: Vec<PackedColumn>,
+        variances: VarianceColumns,
     ) -> Self {
-        Self { stacks, locations, cut_frames: PackedColumn::default(), values }
+        Self { stacks, locations, cut_frames: PackedColumn::default(), values, variances }
     }
 
     /// The sample of a stack record. It is of use only until the samples are merged.
@@ -45,7 +48,7 @@ impl<I: Image> HeapSamples<I> {
             stack.clear();
             stack.extend(self.stack(index));
             let values = (0..self.values.len()).map(|column| self.value(index, column)).collect();
-            Sample { stack: stack.clone(), values, labels: Vec::new() }
+            Sample { stack: stack.clone(), values, labels: Vec::new(), variances: self.variances(index) }
         };
         (0..self.sample_count()).map(sample).collect()
     }
@@ -69,12 +72,17 @@ impl<I: Image> Samples for HeapSamples<I> {
         self.values[column].get(index).cast_signed()
     }
 
+    fn variances(&self, index: usize) -> Variances {
+        self.variances.get(index)
+    }
+
     fn clear_value(&mut self, index: usize, column: usize) {
         self.values[column].set(index, 0);
     }
 
     fn add_values(&mut self, from: usize, to: usize) {
         self.values.iter_mut().for_each(|column| column.add(to, column.get(from)));
+        self.variances.add(to, self.variances.words(from));
     }
 
     fn cut_inner_frames(&mut self, index: usize, count: usize) {
@@ -85,5 +93,6 @@ impl<I: Image> Samples for HeapSamples<I> {
         self.stacks.keep_only(is_kept);
         self.cut_frames.keep_only(is_kept);
         self.values.iter_mut().for_each(|column| column.keep_only(is_kept));
+        self.variances.keep_only(is_kept);
     }
 }

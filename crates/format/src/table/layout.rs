@@ -50,6 +50,11 @@ pub enum Field {
     /// Readers may write this: unless it is zero, sampling is off from this time on, in nanoseconds since 1970.
     ActiveUntil = 9,
 
+    /// Which optional counters the table keeps: see [`heap::KEEPS_VARIANCES`].
+    OptionalCounters = 10,
+    /// The variances of bytes count in units of 2 to this power.
+    VarianceUnit = 11,
+
     /// Not zero once an allocation may have gone by unsampled.
     Estimated = 16,
     /// The mean number of bytes between samples.
@@ -72,6 +77,9 @@ pub enum Field {
     /// The CPU time that one sample stands for, in nanoseconds. Zero when CPU time is not sampled.
     CpuPeriod = 32,
     DroppedCpuSamples = 33,
+
+    /// The resident bytes of the library's own memory plus 1, at [`Field::Updated`], or zero.
+    ProfilerBytes = 47,
 
     /// The first of [`CHUNKS`] words: where each chunk lies in the program's memory.
     ChunkAddresses = 64,
@@ -182,7 +190,7 @@ pub fn string_words(bytes: &[u8]) -> impl Iterator<Item = u64> + Clone {
     std::iter::once(bytes.len() as u64).chain(bytes.chunks(WORD).map(word))
 }
 
-/// The payload words of a [`Kind::Heap`] record, which fills one cache line.
+/// The payload words of a [`Kind::Heap`] record, which fills one cache line, or two if it has variances.
 ///
 /// A stack's share of the peak is kept lazily. If [`PEAK_EPOCH`](heap::PEAK_EPOCH) is the header's, the share is
 /// [`PEAK_BYTES`](heap::PEAK_BYTES). Otherwise the stack has not changed since the peak, and it is the bytes in use.
@@ -199,6 +207,16 @@ pub mod heap {
 
     /// Objects are counted in fixed point, since a sample stands for a fraction of them.
     pub const OBJECT_FRACTION_BITS: u32 = 16;
+
+    /// The bit of [`Field::OptionalCounters`](super::Field::OptionalCounters) that says that variances are kept. A
+    /// record without a second line then has none but zero.
+    pub const KEEPS_VARIANCES: u64 = 1;
+    /// The second line begins with the variances of allocated objects, allocated bytes, live objects and live bytes.
+    pub const WIDE_WORDS: usize = WORDS + 8;
+    /// The unit of the variances of objects is smaller than that of bytes by this many bits.
+    pub const OBJECT_VARIANCE_BITS: u32 = 8;
+    /// A variance of allocations stops here, and is then to be derived from the period.
+    pub const VARIANCE_LIMIT: u64 = 1 << 62;
 }
 
 /// The payload words of a [`Kind::Cpu`] record.

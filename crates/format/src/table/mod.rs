@@ -14,6 +14,7 @@ mod read;
 mod records;
 mod snapshot;
 mod stack_list;
+mod variance_columns;
 mod view;
 
 pub use error::TableError;

@@ -35,6 +35,10 @@ impl PackedColumn {
         page.set(row % PAGE_ROWS, number);
     }
 
+    pub(super) fn is_unset(&self) -> bool {
+        self.pages.is_empty()
+    }
+
     /// The sum stops at the largest value that a sample can have.
     pub fn add(&mut self, row: usize, amount: u64) {
         self.set(row, self.get(row).saturating_add(amount).min(i64::MAX as u64));

@@ -19,7 +19,10 @@ pub fn read(
         image.resize(start + extent.length, 0);
         fetch(extent, &mut image[start..])?;
     }
-    parse(header, &image)
+    let mut snapshot = parse(header, &image)?;
+    // The program noted this at its last dump, and the caller takes the resident size now.
+    snapshot.profiles_mut().for_each(|profile| profile.origin.profiler_bytes = None);
+    Ok(snapshot)
 }
 
 /// Reads the bytes of a `.live` file.

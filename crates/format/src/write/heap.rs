@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::io;
 
 use super::addresses::Addresses;
-use crate::{LocationId, Profile, Samples, types};
+use crate::{LocationId, Profile, Samples, period_mark, types};
 
 /// Writes the `.heap` text of a heap profile. It has room for native frames only.
 pub(super) fn write_heap(profile: &Profile, samples: &impl Samples, out: &mut dyn io::Write) -> io::Result<()> {
@@ -26,6 +26,7 @@ pub(super) fn write_heap(profile: &Profile, samples: &impl Samples, out: &mut dy
     }
     text.push_str("\nMAPPED_LIBRARIES:\n");
     addresses.push_mappings(&mut text);
+    text.extend(period_mark::line(profile));
     out.write_all(text.as_bytes())
 }
 

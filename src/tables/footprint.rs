@@ -2,9 +2,9 @@
 
 #![allow(unsafe_code)]
 
+use super::filter::FILTER;
 use crate::arch::PAGE;
 use crate::sys::{self, own_memory};
-use crate::tables::filter::FILTER;
 
 /// The bytes of our mappings and of the filter that are in memory. A page that was only ever read counts, though it
 /// costs nothing.
