@@ -10,6 +10,7 @@ pub mod file_name;
 mod function_index;
 pub mod numbering;
 mod origin;
+pub mod own_code;
 mod period_mark;
 pub mod procfs;
 mod profile;

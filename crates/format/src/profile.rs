@@ -212,6 +212,11 @@ impl Profile {
         self[location].lines.last().map(|line| &self[line.function])
     }
 
+    /// An interpreter's frames have no address, and those of its built-in methods have no line either.
+    pub fn is_script_line(&self, location: LocationId) -> bool {
+        self[location].address == 0 && self[location].lines.iter().any(|line| line.number != 0)
+    }
+
     /// What stands for the name of a location that has none: `module+0xoffset`, or the bare address.
     pub fn place_of(&self, location: LocationId) -> String {
         let address = self[location].address;

@@ -4,7 +4,7 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-use super::{Figures, Site, add, sum};
+use super::{Figures, Name, Site, add, sum};
 
 #[derive(Clone, Copy, Default)]
 pub struct Share {
@@ -43,6 +43,18 @@ pub fn shares<K: Copy + Hash + Eq>(figures: &Figures, key_of: impl Fn(&Site) -> 
         }
     }
     slots.into_iter().map(|(key, slot)| (key, shares[slot])).filter(|(_, share)| !share.is_zero()).collect()
+}
+
+/// Returns the file and the number of the largest line under each label that has a file. The number is zero if the label
+/// has no lines.
+pub fn largest_lines(figures: &Figures) -> FxHashMap<Name, (Name, u32)> {
+    let key = |site: &Site| (!figures.stacks[site.file].is_empty()).then_some((site.label, site.file, site.line));
+    let mut lines = shares(figures, key);
+    lines.sort_by_key(|&((_, file, line), Share { flat, cum })| {
+        (line != 0, flat.unsigned_abs(), cum.unsigned_abs(), file, line)
+    });
+    // The lines are in rising order, and in a map later entries replace earlier ones.
+    lines.into_iter().map(|((label, file, line), _)| (label, (file, line))).collect()
 }
 
 /// The figure that percentages are of. It is the total, or with a base the sum of all growth and all shrinkage.

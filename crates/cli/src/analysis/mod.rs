@@ -9,6 +9,7 @@ pub mod growth;
 mod interner;
 mod measure;
 mod options;
+mod own_frames;
 mod pool;
 mod process_rows;
 mod selection;

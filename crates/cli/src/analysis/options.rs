@@ -25,6 +25,15 @@ pub struct Options {
     #[arg(long, help_heading = "Choosing what to show")]
     pub lines: bool,
 
+    /// Charge each stack to its innermost frame of your own code: not a standard library, a runtime, a system library
+    /// or an installed package
+    #[arg(long, help_heading = "Choosing what to show")]
+    pub own: bool,
+
+    /// Like --own, but your own code is the frames whose function, source path or module matches
+    #[arg(long, value_name = "REGEX", help_heading = "Choosing what to show")]
+    pub own_pattern: Option<Regex>,
+
     /// Keep only the stacks in which some function matches
     #[arg(long, value_name = "REGEX", help_heading = "Choosing what to show")]
     pub focus: Option<Regex>,
@@ -48,4 +57,11 @@ pub struct Options {
 
     #[command(flatten)]
     pub search_paths: SearchPaths,
+}
+
+impl Options {
+    /// Whether each stack is cut at its innermost own frame.
+    pub fn charges_own_frames(&self) -> bool {
+        self.own || self.own_pattern.is_some()
+    }
 }

@@ -5,6 +5,7 @@ use heapprof_format::{LocationId, Profile, base_name};
 use heapprof_symbols::demangle;
 
 use super::interner::Interner;
+use super::own_frames::OwnFrames;
 
 /// Stands in for the frames of a sample that has none.
 const NO_STACK: &str = "[no stack]";
@@ -36,6 +37,8 @@ pub struct Site {
     pub is_scripted: bool,
     /// Whether the frame is native code of the interpreter itself.
     pub is_interpreter: bool,
+    /// Whether the frame is the user's own code. This is set with or without `--own`.
+    pub is_own: bool,
 }
 
 /// Makes sites, and gives equal ones the same id.
@@ -44,11 +47,12 @@ pub struct SiteBuilder {
     sites: Interner<Site>,
     /// Whether labels tell the lines of a function apart.
     by_line: bool,
+    own_frames: OwnFrames,
 }
 
 impl SiteBuilder {
-    pub fn new(by_line: bool) -> Self {
-        Self { names: Interner::new(), sites: Interner::new(), by_line }
+    pub fn new(by_line: bool, own_frames: OwnFrames) -> Self {
+        Self { names: Interner::new(), sites: Interner::new(), by_line, own_frames }
     }
 
     /// Returns the sites of one location, innermost first.
@@ -56,7 +60,8 @@ impl SiteBuilder {
         let mapping = profile.mapping_of(id);
         let module = mapping.map_or("", |mapping| mapping.file_name());
         if profile[id].lines.is_empty() {
-            return vec![self.site(None, "", 0, module, &profile.place_of(id))];
+            let is_own = self.own_frames.has(profile, id, None);
+            return vec![self.site(None, "", 0, module, &profile.place_of(id), is_own)];
         }
         let offset = mapping.map(|_| profile.place_of(id)).unwrap_or_default();
         let mut sites = Vec::new();
@@ -65,14 +70,15 @@ impl SiteBuilder {
             // Other tools may leave symbols as the linker has them.
             let is_mangled = function.name.starts_with("_Z") || function.name.starts_with("_R");
             let name = if is_mangled { &demangle(&function.name) } else { &function.name };
-            sites.push(self.site(Some(name), &function.file, line.number, module, &offset));
+            let is_own = self.own_frames.has(profile, id, Some(line));
+            sites.push(self.site(Some(name), &function.file, line.number, module, &offset, is_own));
         }
         sites
     }
 
     /// Returns the site that stands for an empty stack.
     pub fn no_stack(&mut self) -> SiteId {
-        self.site(Some(NO_STACK), "", 0, "", "")
+        self.site(Some(NO_STACK), "", 0, "", "", false)
     }
 
     /// Returns the strings by [`Name`], and the sites by [`SiteId`].
@@ -81,7 +87,15 @@ impl SiteBuilder {
     }
 
     /// `offset` is the address as `module+0xoffset`, which stands in for a missing function or line.
-    fn site(&mut self, function: Option<&str>, file: &str, line: u32, module: &str, offset: &str) -> SiteId {
+    fn site(
+        &mut self,
+        function: Option<&str>,
+        file: &str,
+        line: u32,
+        module: &str,
+        offset: &str,
+        is_own: bool,
+    ) -> SiteId {
         let place = match function {
             None => String::new(),
             Some(_) if line == 0 || file.is_empty() => offset.into(),
@@ -101,6 +115,7 @@ impl SiteBuilder {
             module: intern(module.into()),
             is_scripted: line != 0 && module.is_empty(),
             is_interpreter: is_interpreter(module),
+            is_own,
         };
         SiteId(self.sites.intern(site))
     }

@@ -6,6 +6,7 @@ use heapprof_format::{LocationId, Profile};
 use regex::Regex;
 
 use super::interner::Interner;
+use super::own_frames::OwnFrames;
 use super::sites::{Name, Site, SiteBuilder, SiteId};
 use super::{Options, add};
 
@@ -52,10 +53,14 @@ fn remove_hidden_frames(stack: &mut Vec<SiteId>, is_hidden: &[bool]) {
     }
 }
 
+fn own_depth(stack: &[SiteId], sites: &[Site]) -> Option<usize> {
+    stack.iter().position(|site| sites[site.0 as usize].is_own)
+}
+
 impl Stacks {
     /// Builds the stacks from a symbolized profile that has one sample for each stack of the pool.
     pub(super) fn new(profile: Profile, options: &Options) -> Self {
-        let mut builder = SiteBuilder::new(options.lines);
+        let mut builder = SiteBuilder::new(options.lines, OwnFrames::new(&profile, options.own_pattern.as_ref()));
         let locations = (0..profile.locations.len() as u32).map(LocationId);
         let sites_at: Vec<_> = locations.map(|id| builder.sites_at(&profile, id)).collect();
         let no_stack = builder.no_stack();
@@ -78,6 +83,10 @@ impl Stacks {
             if let Some(hidden) = &hidden {
                 remove_hidden_frames(&mut stack, hidden);
             }
+            if options.charges_own_frames() {
+                // A stack without own code stays whole, so that no byte is lost.
+                stack.drain(..own_depth(&stack, &sites).unwrap_or(0));
+            }
             stack.shrink_to_fit();
             of_pool.push(is_kept.then(|| StackId(stacks.intern(stack))));
         }
@@ -95,6 +104,11 @@ impl Stacks {
     /// Yields the stacks in the order of their ids.
     pub fn all(&self) -> impl Iterator<Item = &[SiteId]> {
         self.stacks.iter().map(Vec::as_slice)
+    }
+
+    /// The index of the stack's innermost frame of the user's own code, if it has any.
+    pub fn own_depth(&self, stack: StackId) -> Option<usize> {
+        own_depth(&self[stack], &self.sites)
     }
 
     pub fn is_filtered(&self) -> bool {
@@ -128,10 +142,11 @@ impl Stacks {
         }
     }
 
-    /// Describes a stack in one line: its innermost frame, and if that has no source line, the nearest caller that says
-    /// more.
+    /// Describes a stack in one line: its own frame, or else its innermost, and if that has no source line, the nearest
+    /// caller that says more.
     pub fn summarise(&self, stack: StackId) -> String {
-        let (innermost, callers) = (self[stack][0], &self[stack][1..]);
+        let depth = self.own_depth(stack).unwrap_or(0);
+        let (innermost, callers) = (self[stack][depth], &self[stack][depth + 1..]);
         let find = |is_wanted: &dyn Fn(&Site) -> bool| callers.iter().copied().find(|&site| is_wanted(&self[site]));
         let interpreted = find(&|site| site.is_scripted);
         let named = || find(&|site| site.is_named).filter(|_| !self[innermost].is_named);

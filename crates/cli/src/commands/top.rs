@@ -5,12 +5,13 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use heapprof_format::base_name;
 use heapprof_format::units::{counted, printable};
 use rustc_hash::FxHashMap;
 use serde_json::json;
 
 use crate::analysis::functions::{self, Share};
-use crate::analysis::{Figures, Name, Options, Site, SiteId, percent};
+use crate::analysis::{Figures, Name, Options, SiteId, percent};
 use crate::render::process_table;
 use crate::render::terminal::{self, Colour, Painter};
 
@@ -57,7 +58,17 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 
 fn as_json(figures: &Figures, rows: &[(Name, Share)]) -> serde_json::Value {
     let (unit, number) = (figures.measure.shown_unit(), |value| figures.measure.number(value));
-    let row = |&(name, Share { flat, cum }): &(Name, Share)| json!({"name": &figures.stacks[name], "flat": number(flat), "cum": number(cum)});
+    let (stacks, lines) = (&figures.stacks, functions::largest_lines(figures));
+    let row = |&(name, Share { flat, cum }): &(Name, Share)| {
+        let mut row = json!({"name": &stacks[name], "flat": number(flat), "cum": number(cum)});
+        if let Some(&(file, line)) = lines.get(&name) {
+            row["file"] = stacks[file].into();
+            if line != 0 {
+                row["line"] = line.into();
+            }
+        }
+        row
+    };
     json!({
         "type": figures.measure.name,
         "unit": unit,
@@ -106,11 +117,13 @@ fn places(figures: &Figures) -> FxHashMap<Name, String> {
     let mut scripted: Vec<_> = figures.rows().filter_map(script_line).collect();
     scripted.sort_unstable();
 
-    let key = |site: &Site| (site.line != 0 && site.label == site.function).then_some((site.label, site.place));
-    let mut lines = functions::shares(figures, key);
-    lines.sort_by_key(|&((_, place), share)| (share.flat.unsigned_abs(), share.cum.unsigned_abs(), place));
-    // Both lists are in rising order, and in a map later entries replace earlier ones.
+    // With `--lines`, a label has its place already.
+    let labels = stacks.site_of_each_label();
+    let lacks_place = |name: Name| labels[name.0 as usize].is_some_and(|site| site.label == site.function);
+    let lines =
+        functions::largest_lines(figures).into_iter().filter(|&(name, (_, line))| line != 0 && lacks_place(name));
+    // The stacks are in rising order, and in a map later entries replace earlier ones.
     let scripted = scripted.into_iter().map(|(_, name, place)| (name, format!("under {}", &stacks[place])));
-    let own_lines = lines.into_iter().map(|((name, place), _)| (name, stacks[place].into()));
+    let own_lines = lines.map(|(name, (file, line))| (name, format!("{}:{line}", base_name(&stacks[file]))));
     scripted.chain(own_lines).collect()
 }

@@ -5,6 +5,7 @@ mod folded;
 mod growth;
 mod names;
 mod other_tools;
+mod own_options;
 mod page;
 mod pictures;
 mod processes;

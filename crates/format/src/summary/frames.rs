@@ -42,7 +42,7 @@ pub fn frame_names(profile: &Profile, sample: &Sample, limit: usize) -> Vec<Stri
 pub fn shown_frames(profile: &Profile, sample: &Sample, limit: usize) -> Vec<ShownFrame> {
     let mut frames = Vec::new();
     let stack = shown_stack(profile, sample.stack.clone());
-    let script_depth = stack.iter().position(|&id| is_script_line(profile, id));
+    let script_depth = stack.iter().position(|&id| profile.is_script_line(id));
     for (depth, &id) in stack.iter().enumerate() {
         // The native frames inside the script get half of the lines, so that the script's own still fit.
         if script_depth == Some(depth) && frames.len() > limit / 2 + 1 {
@@ -68,7 +68,7 @@ pub fn shown_frames(profile: &Profile, sample: &Sample, limit: usize) -> Vec<Sho
 
 /// Leaves the interpreter's own code out of a stack that has a script's frames.
 pub(super) fn shown_stack(profile: &Profile, mut stack: Vec<LocationId>) -> Vec<LocationId> {
-    if let Some(outermost) = stack.iter().rposition(|&id| is_script_line(profile, id)) {
+    if let Some(outermost) = stack.iter().rposition(|&id| profile.is_script_line(id)) {
         // What lies outside the script is only the start of a process or a thread.
         stack.truncate(outermost + 1);
         stack.retain(|&id| !profile.mapping_of(id).is_some_and(|mapping| is_interpreter(mapping.file_name())));
@@ -87,11 +87,6 @@ fn named_frame(profile: &Profile, location: LocationId, line: &Line) -> ShownFra
     } else {
         ShownFrame::Bare(function)
     }
-}
-
-/// An interpreter's frames have no address, and those of its built-in methods have no line either.
-fn is_script_line(profile: &Profile, id: LocationId) -> bool {
-    profile[id].address == 0 && profile[id].lines.iter().any(|line| line.number != 0)
 }
 
 fn is_native_main(profile: &Profile, id: LocationId) -> bool {

@@ -1,0 +1,81 @@
+//! Guessing which frames are the user's own code, as opposed to a standard library, a runtime, a system library or an
+//! installed package.
+//!
+//! The guess uses only what the profile holds, so it is the same at exit and in a report on another machine.
+
+mod go;
+mod modules;
+mod names;
+mod packages;
+
+use self::modules::ModuleKind;
+use self::packages::Landmarks;
+use crate::{Function, Line, LocationId, Profile};
+
+/// Tells the user's own frames in one profile from the others.
+pub struct OwnCode {
+    landmarks: Landmarks,
+    /// Whether each of the profile's mappings may hold own code.
+    is_own_mapping: Vec<bool>,
+    has_scripts: bool,
+}
+
+impl OwnCode {
+    /// The profile must already have its names, and the lines of the frames that will be asked about.
+    pub fn of(profile: &Profile) -> Self {
+        let mut landmarks = Landmarks::default();
+        for mapping in &profile.mappings {
+            match ModuleKind::of(&mapping.path) {
+                ModuleKind::Program => landmarks.add_program(&mapping.path),
+                ModuleKind::Runtime => landmarks.add_runtime(&mapping.path),
+                ModuleKind::Library => {}
+            }
+        }
+        for function in profile.functions.iter().filter(|function| names::is_entry_point(&function.name)) {
+            landmarks.add_entry_point(&function.file);
+        }
+        let is_own_mapping = profile.mappings.iter().map(|mapping| is_own_module(&mapping.path, &landmarks)).collect();
+        let has_scripts = (0..profile.locations.len() as u32).any(|id| profile.is_script_line(LocationId(id)));
+        Self { landmarks, is_own_mapping, has_scripts }
+    }
+
+    /// Whether a frame is own code. `line` is one of the location's lines, or `None` if it has none.
+    pub fn has(&self, profile: &Profile, location: LocationId, line: Option<&Line>) -> bool {
+        match (profile[location].mapping, line.map(|line| &profile[line.function])) {
+            (Some(mapping), _) if !self.is_own_mapping[mapping.index()] => false,
+            (mapping, None) => mapping.is_some(),
+            // Beside a script's lines, a bare name is a method that is built into the interpreter or an extension.
+            (None, Some(function)) if self.has_scripts && function.file.is_empty() => false,
+            (_, Some(function)) => !self.is_third_party(function),
+        }
+    }
+
+    /// Whether the function's source or name shows that others wrote it, whichever module it was compiled into.
+    pub fn is_third_party(&self, function: &Function) -> bool {
+        if !function.file.is_empty() {
+            return self.is_third_party_source(&function.name, &function.file);
+        }
+        if let Some(module) = names::module_in(&function.name) {
+            return !is_own_module(module, &self.landmarks);
+        }
+        match names::split_off_file(&function.name) {
+            Some((name, file)) => self.is_third_party_source(name, file),
+            None => names::is_well_known(&function.name) || go::is_standard(&function.name),
+        }
+    }
+
+    fn is_third_party_source(&self, name: &str, file: &str) -> bool {
+        if go::is_source(file) && (go::is_standard(name) || go::is_in_module_cache(file)) {
+            return true;
+        }
+        self.landmarks.is_in_package(file) || names::is_standard(name) || packages::is_launcher(name, file)
+    }
+}
+
+fn is_own_module(path: &str, landmarks: &Landmarks) -> bool {
+    match ModuleKind::of(path) {
+        ModuleKind::Program => true,
+        ModuleKind::Runtime => false,
+        ModuleKind::Library => !landmarks.is_in_package(path) || landmarks.is_named_after_program(path),
+    }
+}
