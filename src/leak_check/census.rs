@@ -3,6 +3,8 @@
 //! Nothing here uses the private heap: running out of that would abandon the exclusive task with the threads still
 //! stopped.
 
+#![allow(unsafe_code)]
+
 use std::ops::Range;
 
 use super::annotations::RootRegions;
@@ -12,6 +14,7 @@ use super::index::Index;
 use super::mappings::Mappings;
 use super::memory::Memory;
 use super::obstacle::Obstacle;
+use super::protection::Lifted;
 use super::ranges::{Ranges, large_table};
 use super::reader::{Reader, WORD};
 use super::realloc_barrier::ReallocBarrier;
@@ -78,15 +81,19 @@ pub fn take(
 
     let index = Index::new(copy_blocks(&records)?)?;
     let graph = Graph::new(index.blocks.len())?;
-    let Mappings { written, module_data, has_protected_pages, program_break, main_stack } = Mappings::read()?;
-    let reader = Reader::open(stop.own_id, has_protected_pages)?;
+    let Mappings { written, module_data, protected, program_break, main_stack } = Mappings::read()?;
+    let reader = Reader::open(stop.own_id, !protected.is_empty())?;
+    let has_hidden_pages = !protected.is_empty() && !reader.sees_protected_pages();
+    let may_lift = has_hidden_pages && stop.running_thread().is_none();
+    // SAFETY: all other threads are stopped, and `stop` is dropped after this.
+    let lifted = may_lift.then(|| unsafe { Lifted::from(&protected) }).flatten();
     let mut memory = Memory::new(&reader, written)?;
     let heap = GlibcHeap::find(&mut memory, program_break, runtime)?;
     let has_unseen_calls = !is_redirected && glibc_heap::is_called_directly(&mut memory, &module_data, runtime)?;
     let blind_spot = match stop.running_thread() {
         Some(thread) => Some(Obstacle::RunningThread(thread)),
         None if has_unseen_calls => Some(Obstacle::UnseenCalls),
-        None if has_protected_pages && !reader.sees_protected_pages() => Some(Obstacle::ProtectedPages),
+        None if has_hidden_pages && lifted.is_none() => Some(Obstacle::ProtectedPages),
         None => None,
     };
 

@@ -25,6 +25,7 @@ use crate::base::entry::Entry;
 use crate::base::thread;
 use crate::loader::Module;
 use crate::output::Log;
+use crate::record::Recorder;
 use crate::settings::{Scope, Settings};
 use crate::tables::blocks::{InheritedBlocks, Mark};
 use crate::tables::shared::Snapshot;
@@ -175,6 +176,16 @@ impl LeakCheck {
     ) -> Verdict {
         let patterns = if census.is_ok() { self.rules.patterns(log) } else { Vec::new() };
         verdict::add(census, &patterns, &self.runtime.own_module, snapshot, &tables.shared)
+    }
+
+    /// Makes a whole check without a report. Returns why it has no verdict, if it has none.
+    pub fn rehearse(&self, path: ExitPath, recorder: &Recorder, log: &Log) -> Result<(), String> {
+        let census = self.take_census(path, &recorder.tables);
+        let mut snapshot = recorder.named_snapshot(log).ok_or("the table cannot be read")?;
+        match self.judge(census, &mut snapshot, &recorder.tables, log) {
+            Verdict::Unknown(reason) => Err(reason),
+            Verdict::Clean | Verdict::Lost => Ok(()),
+        }
     }
 
     pub fn set_final_verdict(&self, verdict: Verdict) {

@@ -14,8 +14,8 @@ pub struct Mappings {
     pub written: Ranges,
     /// The private mappings of files that have been written to: the data of modules.
     pub module_data: Ranges,
-    /// Whether the program has made some of the written pages unreadable.
-    pub has_protected_pages: bool,
+    /// The mappings with written pages that the program has made unreadable.
+    pub protected: PageVec<Mapping>,
     /// The memory that `brk` has given.
     pub program_break: Range<usize>,
     pub main_stack: Range<usize>,
@@ -26,7 +26,7 @@ impl Mappings {
         let mut all = Self {
             written: Ranges::EMPTY,
             module_data: Ranges::EMPTY,
-            has_protected_pages: false,
+            protected: PageVec::EMPTY,
             program_break: 0..0,
             main_stack: 0..0,
         };
@@ -56,7 +56,9 @@ impl Mappings {
         if !mapping.may_hold_pointers() {
             return Ok(());
         }
-        self.has_protected_pages |= mapping.is_protected;
+        if mapping.protection & libc::PROT_READ == 0 {
+            push(&mut self.protected, *mapping)?;
+        }
         if mapping.is_file && !mapping.is_shared { self.module_data.add(mapping.range()) } else { Ok(()) }
     }
 }

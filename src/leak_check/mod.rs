@@ -18,6 +18,7 @@ mod memory;
 mod obstacle;
 mod options;
 mod page_map;
+mod protection;
 pub mod quarantine;
 mod ranges;
 mod reader;

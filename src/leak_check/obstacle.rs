@@ -34,7 +34,10 @@ impl std::fmt::Display for Obstacle {
             Self::NoProc => write!(out, "the process cannot read its own files in /proc"),
             Self::UnreadableMemory => write!(out, "neither process_vm_readv nor /proc/self/mem is allowed"),
             Self::ProtectedPages => {
-                write!(out, "the program has made pages unreadable, and may not read them through /proc/self/mem")
+                write!(
+                    out,
+                    "the program has made pages unreadable, and neither /proc/self/mem nor mprotect is allowed for them"
+                )
             }
             Self::UnseenCalls => write!(
                 out,

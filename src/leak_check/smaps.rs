@@ -25,8 +25,8 @@ pub struct Mapping {
     pub role: Role,
     pub is_shared: bool,
     pub is_file: bool,
-    /// The program has taken away its own right to read it.
-    pub is_protected: bool,
+    /// The rights that the program has to it, as `mprotect` takes them.
+    pub protection: i32,
     /// This is false for a device's memory, and for a file that is shared only to be read.
     pub may_be_written: bool,
     /// The bytes, in memory or in swap, that the program may have written.
@@ -39,6 +39,7 @@ pub struct Mapping {
 impl Mapping {
     fn new(heading: &MapsLine) -> Self {
         let is_shared_memory = heading.path.starts_with(b"/dev/zero") || heading.path.starts_with(b"/memfd:");
+        let right = |is_given, flag| if is_given { flag } else { libc::PROT_NONE };
         Self {
             start: heading.range.start as usize,
             end: heading.range.end as usize,
@@ -49,7 +50,9 @@ impl Mapping {
             },
             is_shared: heading.is_shared(),
             is_file: heading.path.starts_with(b"/"),
-            is_protected: !heading.is_readable(),
+            protection: right(heading.is_readable(), libc::PROT_READ)
+                | right(heading.is_writable(), libc::PROT_WRITE)
+                | right(heading.is_executable(), libc::PROT_EXEC),
             may_be_written: heading.is_writable() || !heading.is_shared() || is_shared_memory,
             used_bytes: 0,
             has_swap: false,

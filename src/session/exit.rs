@@ -23,6 +23,8 @@ use crate::sys::{Errno, Fd, process, signals};
 /// A thread that takes our handler off libc's list puts it back. Spare copies keep the list from being empty meanwhile.
 const EXIT_HANDLERS: usize = 4;
 
+const NO_VERDICT_ON_REQUEST: &str = "The check that the program asked for has no verdict";
+
 /// A fork child inherits the handlers, and so this too.
 static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
 
@@ -141,6 +143,9 @@ pub fn finish(status: c_int, call: &Spilled) -> c_int {
 /// `__lsan_do_leak_check`: writes the final report now, in place of at exit. A loss that fails the gate ends the process.
 pub fn report_early(call: &Spilled) {
     let Some(session) = own() else { return };
+    if !session.exit_barrier.has_report_begun() && !can_check_early(session, call) {
+        return;
+    }
     report_once(session, ExitPath::Request(call), false);
     let is_lost = session.leak_check.as_ref().and_then(|check| check.final_verdict()) == Some(&Verdict::Lost);
     let status = if is_lost { gate::exit_status(session, 0) } else { 0 };
@@ -151,19 +156,38 @@ pub fn report_early(call: &Spilled) {
     }
 }
 
+/// The final report cannot be taken back, so a check is tried first. One without a verdict must not replace the check
+/// at exit, which has more ways to stop threads.
+fn can_check_early(session: &Session, call: &Spilled) -> bool {
+    let (Some(check), log) = (&session.leak_check, &session.output.log) else { return false };
+    let has_verdict = check_on_request(session, call, || {
+        let rehearsal = check.rehearse(ExitPath::Request(call), &session.recorder, log);
+        rehearsal.inspect_err(|reason| log.say(&format!("{NO_VERDICT_ON_REQUEST}: {reason}"))).is_ok()
+    });
+    if !has_verdict {
+        log.say_briefly(format_args!("The program will be checked at exit instead"));
+    }
+    has_verdict
+}
+
 /// `__lsan_do_recoverable_leak_check`: returns whether anything is lost now. It has no bearing on the final report.
 pub fn check_leaks_now(call: &Spilled) -> bool {
     let Some(session) = own() else { return false };
+    check_on_request(session, call, || report_of(session).check_leaks(ExitPath::Request(call)))
+}
+
+/// Runs `check` as an exclusive task of a program that goes on afterwards. If the task fails, the result is false.
+fn check_on_request(session: &Session, call: &Spilled, check: impl FnOnce() -> bool) -> bool {
     session.recorder.check_thread(call.caller());
     let blocked = signals::Blocked::all();
     let checked = exclusive::run(|| {
         signals::let_fatal_requests_through(blocked.programs_mask());
-        let is_any_lost = report_of(session).check_leaks(ExitPath::Request(call));
+        let result = check();
         private_heap::trim();
-        is_any_lost
+        result
     });
     checked.unwrap_or_else(|failure| {
-        session.output.log.say_briefly(format_args!("The check that the program asked for has no verdict: {failure}"));
+        session.output.log.say_briefly(format_args!("{NO_VERDICT_ON_REQUEST}: {failure}"));
         false
     })
 }

@@ -30,12 +30,14 @@ fn pages_that_the_program_protected_are_read_too() {
     for case in ["protected_pages", "protected_header"] {
         program.check("", &[case]).expect_exactly((7, 1));
         program.check("", &[case, "process_vm_readv"]).expect_exactly((7, 1));
+        program.check("", &[case, "files"]).expect_exactly((7, 1));
     }
 }
 
 #[test]
 fn protected_pages_that_cannot_be_read_give_no_verdict_rather_than_a_false_one() {
-    let checked = Program::new("address_space.c", &[]).check("prof_leak_error:true", &["protected_pages", "files"]);
+    let checked =
+        Program::new("address_space.c", &[]).check("prof_leak_error:true", &["pages_protected_for_good", "files"]);
     assert_eq!(total(&checked.profiles[0], types::LOST_SPACE), None);
     checked.outcome.expect_success().expect_stderr("the program has made pages unreadable");
 }

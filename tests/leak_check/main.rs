@@ -1,6 +1,7 @@
 //! `leak_check`, `prof_leak_error` and `suppressions`, with valgrind as the judge wherever it can be one.
 
 mod address_space;
+mod confinement;
 mod interruption;
 mod jumps;
 mod leak_sanitizer;

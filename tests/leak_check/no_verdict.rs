@@ -57,7 +57,7 @@ fn a_check_that_saw_part_of_the_heap_or_did_not_run_has_no_verdict_on_each_way_o
 fn an_obstacle_leaves_no_verdict_whether_or_not_something_seems_lost() {
     Program::new("shapes.c", &[]).expect_no_verdict("", &["at_the_limit"], "not enough memory");
     let program = Program::new("address_space.c", &[]);
-    program.expect_no_verdict("", &["protected_pages", "files"], "made pages unreadable");
+    program.expect_no_verdict("", &["pages_protected_for_good", "files"], "made pages unreadable");
     program.expect_no_verdict("", &["direct_call"], "calls glibc's allocator directly");
 }
 

@@ -39,6 +39,11 @@ static APART void protected_pages(void) {
     lose(7);
 }
 
+static APART void pages_protected_for_good(void) {
+    protected_pages();
+    forbid(SYS_mprotect);
+}
+
 static APART void protected_header(void) {
     held[0] = malloc(200000);
     if (mprotect((void *)((size_t)held[0] & -4096), 8192, PROT_NONE)) abort();
@@ -115,5 +120,5 @@ int main(int argc, char **argv) {
     }
     CASE(sparse); CASE(protected_pages); CASE(protected_header); CASE(arenas); CASE(blocked_break);
     CASE(newer_mapped_chunk); CASE(unknown_mapped_chunk); CASE(direct_call); CASE(no_memory_at_exit);
-    CASE(no_memory_for_a_while);
+    CASE(no_memory_for_a_while); CASE(pages_protected_for_good);
 }
