@@ -23,9 +23,13 @@ fn expect_stored_figures(is_wanted: impl Fn(&str, &str) -> bool, prepare: impl F
         let outcome = scratch.heapprof(&["top", "--json", "--type", sample_type, &source]).run().expect_success();
         let found: Value = serde_json::from_str(&outcome.stdout).unwrap();
 
-        for key in ["type", "unit", "total", "estimated", "warnings"] {
+        for key in ["type", "unit", "total", "estimated"] {
             assert_eq!(found[key], expected[key], "{key} of {sample_type} in {file}");
         }
+        // Warnings of missing names, whose remedy is --debug-dir, are about this machine's files and not about the profile.
+        let mut warnings = found["warnings"].as_array().unwrap().clone();
+        warnings.retain(|warning| !warning.as_str().unwrap().contains("--debug-dir"));
+        assert_eq!(Value::from(warnings), expected["warnings"], "warnings of {sample_type} in {file}");
         // Only the program's own rows are stored, since the names of the others depend on this machine's libraries.
         for row in expected["rows"].as_array().unwrap() {
             let same = found["rows"].as_array().unwrap().iter().find(|other| other["name"] == row["name"]);

@@ -43,8 +43,8 @@ impl Figures {
         let mut pool = Pool::new(options)?;
         let selection = Selection::load(options)?;
         let sample_type = selection.latest_type();
-        let (subject, values) = selection.add_latest(&mut pool, std::slice::from_ref(&sample_type))?;
-        let stacks = pool.into_stacks();
+        let (mut subject, values) = selection.add_latest(&mut pool, std::slice::from_ref(&sample_type))?;
+        let stacks = pool.into_stacks(&mut subject.warnings);
         let figures =
             Self { measure: subject.measure(&sample_type), values: stacks.sum_by_stack(&values[0]), subject, stacks };
         figures.subject.warn();

@@ -77,15 +77,16 @@ impl<'a> Pool<'a> {
         by_type
     }
 
-    /// Symbolizes and filters all that was added.
-    pub fn into_stacks(mut self) -> Stacks {
+    /// Symbolizes and filters all that was added. The reasons for missing names are added to `warnings`.
+    pub fn into_stacks(mut self, warnings: &mut Vec<String>) -> Stacks {
         self.profile.samples.resize(self.stacks.len(), Sample::default());
         for (stack, index) in self.stacks {
             self.profile.samples[index].stack = stack;
         }
         self.symbolizer.map_given_executable(&mut self.profile);
         self.mapping_infos.resize(self.profile.mappings.len(), MappingInfo { is_executable: true, time: None });
-        self.symbolizer.symbolize_in_place(&mut self.profile, Detail::Lines, &self.mapping_infos);
+        let missing = self.symbolizer.symbolize_in_place(&mut self.profile, Detail::Lines, &self.mapping_infos);
+        warnings.extend(missing.warnings);
         Stacks::new(self.profile, self.options)
     }
 

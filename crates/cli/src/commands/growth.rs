@@ -59,7 +59,7 @@ pub fn run(Arguments { rows, json, options }: Arguments) -> Result<ExitCode> {
     let mut subject = selection.subject();
     let histories = History::add_all(&selection.processes, &selection.sample_type, &mut pool, &mut subject)?;
     ensure!(!histories.is_empty(), too_few_dumps(&selection, &subject.processes));
-    let stacks = pool.into_stacks();
+    let stacks = pool.into_stacks(&mut subject.warnings);
     subject.warn();
     let growth = Growth::of(histories, &stacks, &subject);
     let ranking = Ranking { growth, stacks, measure: subject.measure(&selection.sample_type) };

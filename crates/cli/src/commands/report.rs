@@ -39,7 +39,7 @@ pub fn run(Arguments { output, options }: Arguments) -> Result<ExitCode> {
     let held = SampleType::new(types::INUSE_SPACE, "bytes");
     let series = if sample_types.contains(&held) { &selection.processes[..] } else { &[] };
     let histories = History::add_all(series, &held, &mut pool, &mut subject)?;
-    let stacks = pool.into_stacks();
+    let stacks = pool.into_stacks(&mut subject.warnings);
     subject.warn();
 
     let column = |(kind, values): (&SampleType, &Vec<_>)| (subject.measure(kind), stacks.sum_by_stack(values));

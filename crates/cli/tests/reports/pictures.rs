@@ -2,7 +2,7 @@
 
 use heapprof_testkit::{Run, Scratch, require};
 
-use crate::{FOLDED, fails, read, succeeds, top, write};
+use crate::{FOLDED, compile, fails, read, succeeds, top, write};
 
 /// Red and blue of the first `#rrggbb` after `mark` in the line that has `name`.
 fn red_and_blue(picture: &str, name: &str, mark: &str) -> (u8, u8) {
@@ -92,4 +92,19 @@ fn an_unknown_extension_is_refused_before_anything_is_overwritten() {
         fails(&scratch, &[command, "in.folded", "-o", "precious.heap"]).expect_stderr(advice);
     }
     assert_eq!(read(&scratch, "precious.heap"), "kept");
+}
+
+#[test]
+fn the_reason_for_unnamed_frames_is_in_pictures_and_json_as_on_stderr() {
+    const REASON: &str = "no symbol covers some addresses in call_sites";
+    let scratch = Scratch::new();
+    scratch.command("strip").arg(compile(&scratch, "call_sites.cpp", &[])).run().expect_success();
+    scratch.profiled("./call_sites", "prof_prefix:dumps/p").run().expect_success();
+    let table = top(&scratch, &["dumps"]);
+    assert_eq!(table.stderr.matches(REASON).count(), 1, "{table:?}");
+    assert!(table.json["warnings"][0].as_str().unwrap().starts_with(REASON), "{table:?}");
+    for (command, file) in [("flame", "out.svg"), ("graph", "out.dot")] {
+        succeeds(&scratch, &[command, "dumps", "-o", file]).expect_stderr(REASON);
+        assert!(read(&scratch, file).contains(REASON));
+    }
 }

@@ -80,6 +80,13 @@ pub struct MappingInfo {
     pub time: Option<u64>,
 }
 
+/// What kept some of a profile's addresses from getting their names or lines.
+pub struct MissingNames {
+    pub unusable: UnusableFiles,
+    /// The causes, each with its remedy.
+    pub warnings: Vec<String>,
+}
+
 /// Makes the stacks of a symbolized heap profile begin at the allocator's caller.
 pub fn cut_inner_frames(profile: &mut Profile) {
     if profile.kind == ProfileKind::Heap {
@@ -127,25 +134,26 @@ impl Symbolizer {
     pub fn symbolize(&mut self, profile: &mut Profile, detail: Detail) -> UnusableFiles {
         self.map_given_executable(profile);
         let infos = MappingInfo::of_mappings(profile);
-        let unusable = self.symbolize_in_place(profile, detail, &infos);
+        let MissingNames { unusable, warnings } = self.symbolize_in_place(profile, detail, &infos);
+        match &mut self.kept_warnings {
+            Some(kept) => kept.extend(warnings),
+            None => warnings.iter().for_each(warn),
+        }
         profile.merge_equal_samples();
         unusable
     }
 
-    /// Like [`Self::symbolize`], but samples are not merged, so each keeps its index. `infos` has one entry for each
-    /// mapping.
-    pub fn symbolize_in_place(
-        &mut self,
-        profile: &mut Profile,
-        detail: Detail,
-        infos: &[MappingInfo],
-    ) -> UnusableFiles {
+    /// Like [`Self::symbolize`], but samples are not merged, so each keeps its index, and the warnings are left to the
+    /// caller. `infos` has one entry for each mapping.
+    pub fn symbolize_in_place(&mut self, profile: &mut Profile, detail: Detail, infos: &[MappingInfo]) -> MissingNames {
         demangle_leftovers(profile);
         self.search.running.take();
         let problems = self.name_locations(profile, detail, infos);
         cut_inner_frames(profile);
-        self.warn_of_missing_names(profile, &problems);
-        (0..).map(MappingId).zip(problems).filter_map(|(id, problem)| Some((id, problem?.for_summary()?))).collect()
+        let warnings = self.explain_missing_names(profile, &problems);
+        let by_mapping = (0..).map(MappingId).zip(problems);
+        let unusable = by_mapping.filter_map(|(id, problem)| Some((id, problem?.for_summary()?))).collect();
+        MissingNames { unusable, warnings }
     }
 
     /// Gives a profile without mappings, such as Go's text, those of the first `--exe`. That works only for a program
@@ -268,8 +276,8 @@ impl Symbolizer {
         Ok(module)
     }
 
-    /// Says why names are missing, with one line for each cause.
-    fn warn_of_missing_names(&mut self, profile: &Profile, problems: &[Option<Problem>]) {
+    /// Returns why names are missing, with one line for each cause that was not returned before.
+    fn explain_missing_names(&mut self, profile: &Profile, problems: &[Option<Problem>]) -> Vec<String> {
         let mut paths = BTreeMap::<Problem, BTreeMap<&str, usize>>::new();
         let innermost: FxHashSet<_> = profile.samples.iter().filter_map(|sample| sample.stack.first()).collect();
         for id in used_locations(profile, 0) {
@@ -287,16 +295,14 @@ impl Symbolizer {
             };
             *paths.entry(problem).or_default().entry(path).or_default() += 1;
         }
+        let mut warnings = Vec::new();
         for (problem, mut paths) in paths {
             paths.retain(|&path, _| self.warned.insert((path.into(), problem)));
             if !paths.is_empty() {
-                let message = problem.describe(&list_briefly(&paths));
-                match &mut self.kept_warnings {
-                    Some(kept) => kept.push(message),
-                    None => warn(message),
-                }
+                warnings.push(problem.describe(&list_briefly(&paths)));
             }
         }
+        warnings
     }
 }
 
