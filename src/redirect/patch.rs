@@ -15,7 +15,7 @@ use crate::loader::Module;
 
 pub struct Plan<'a> {
     allocator: &'a Allocator<'a>,
-    /// For each function, the instructions that its jump replaces. The list is empty if it gets no jump.
+    /// For each function, the instructions that move to its trampoline. The list is empty if it gets no jump.
     moved: Vec<Vec<Instruction<'a>>>,
     /// For each function that gets no jump, the instructions to point at its trampoline.
     callers: Vec<Vec<Instruction<'a>>>,
@@ -76,8 +76,8 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// The instructions that a jump would replace. Returns `None` if they cannot be moved, or if other code relies on their
-/// place.
+/// The instructions that a jump would replace, and those to take along. Returns `None` if they cannot be moved, or if other
+/// code relies on their place.
 fn movable_start<'a>(
     allocator: &Allocator<'a>,
     function: &Function,
@@ -107,7 +107,31 @@ fn movable_start<'a>(
             return None;
         }
     }
-    (covered >= head.end && moved.last()?.end() <= body.end).then_some(moved)
+    let last = *moved.last().filter(|last| covered >= head.end && last.end() <= body.end)?;
+    if last.flow == Flow::Next {
+        moved.extend(way_to_branch(allocator, last.end()..body.end).unwrap_or_default());
+    }
+    Some(moved)
+}
+
+/// The first instructions of `rest` up to a branch, if one is near. A trampoline that ends with a branch needs no jump
+/// back. The instructions also stay where they are, for any code that leads to them.
+fn way_to_branch<'a>(allocator: &Allocator<'a>, rest: Range<usize>) -> Option<Vec<Instruction<'a>>> {
+    /// A trampoline has no unwind rules, so little of the function should run there.
+    const MOST_BYTES: usize = 20;
+    let near = rest.start..rest.end.min(rest.start + MOST_BYTES);
+    let mut way: Vec<_> = allocator.code.instructions(near.clone()).collect();
+    way.truncate(way.iter().position(|instruction| instruction.flow != Flow::Next)? + 1);
+    // A copy would miss the change to an instruction that lies in the head of a function, or that names one.
+    let may_be_changed = |instruction: &Instruction| {
+        allocator.functions.iter().map(head).any(|head| {
+            let overlaps = instruction.address < head.end && head.start <= instruction.end();
+            overlaps || [instruction.referent(), instruction.constant].contains(&Some(head.start))
+        })
+    };
+    let can_copy = |instruction: &Instruction| trampoline::can_move(instruction) && !may_be_changed(instruction);
+    let ends_well = way.last().is_some_and(|last| matches!(last.flow, Flow::Branch(_)) && last.end() <= near.end);
+    (ends_well && way.iter().all(can_copy)).then_some(way)
 }
 
 /// The instructions that lead to the function. Returns `None` if one of them cannot be pointed elsewhere.

@@ -25,9 +25,10 @@ const RSP: u8 = 4;
 const FS: u8 = 0x64;
 const WIDE: u8 = 0x48;
 const IF_CARRY: u8 = 2;
+const IF_NO_CARRY: u8 = 3;
 const IF_ZERO: u8 = 4;
-const IF_NOT_ZERO: u8 = 5;
 const IF_NEGATIVE: u8 = 8;
+const IF_NOT_NEGATIVE: u8 = 9;
 
 /// A jump to `target` that is to stand at `address`.
 pub fn jump(address: usize, target: usize) -> Option<Vec<u8>> {
@@ -48,7 +49,7 @@ pub struct Description<'a> {
     pub may_nest: bool,
     /// The address of its `Entry`.
     pub entry: usize,
-    /// The instructions that the jump to the trampoline replaces, if it does.
+    /// The instructions that the jump to the trampoline replaces, if it does, and any that are taken along with them.
     pub moved: &'a [Instruction<'a>],
     /// Where the function goes on after those.
     pub rest: usize,
@@ -109,17 +110,27 @@ pub fn write(address: usize, function: &Description, linkage: &Linkage) -> Optio
     let entrance = code.here();
     if let Some(block) = function.shape.block() {
         code.test_filter(ARGUMENTS[usize::from(block)], filter, function.convention)?;
-        code.relative(&[0x0f, 0x80 | IF_NOT_ZERO], slow)?;
+        code.relative(&[0x0f, 0x80 | IF_NO_CARRY], slow)?;
     }
     if let Some(Size::Product(count, size)) = function.shape.size() {
         code.put(&[WIDE, 0x8b, 0xc0 | ARGUMENTS[usize::from(count)]]); // mov rax, count
         code.put(&[WIDE, 0x0f, 0xaf, 0xc0 | ARGUMENTS[usize::from(size)]]); // imul rax, size
     }
     if let Some(size) = counted {
-        code.put(&[0xf9]); // stc
+        let has_carry = function.shape.block().is_some() && !matches!(function.shape.size(), Some(Size::Product(..)));
+        code.put(if has_carry { &[] } else { &[0xf9] }); // stc
         code.on_thread_state(&[WIDE, 0x19], size, 0); // sbb countdown, size
         code.relative(&[0x0f, 0x80 | IF_CARRY], undo)?;
-        code.relative(&[0x0f, 0x80 | IF_NEGATIVE], undo)?;
+        let can_branch_back = !function.may_nest && function.rest.abs_diff(address) < REACH;
+        if let Some(pushed_bytes) = bytes_pushed_by(function.moved).filter(|_| can_branch_back) {
+            // Pushes keep the flags and are easily undone, so the test of the sign can wait and be the jump back too.
+            function.moved.iter().try_for_each(|instruction| code.moved(instruction))?;
+            code.relative(&[0x0f, 0x80 | IF_NOT_NEGATIVE], function.rest)?;
+            code.put(&[WIDE, 0x83, 0xc4, pushed_bytes]); // add rsp, ...
+            code.relative(&[0xe9], undo)?;
+        } else {
+            code.relative(&[0x0f, 0x80 | IF_NEGATIVE], undo)?;
+        }
         if function.may_nest {
             code.on_thread_state(&[0xff], 6, 0); // push countdown
             code.on_thread_state(&[WIDE, 0x89], RSP, OUTER_CALL_OFFSET); // mov outer call, rsp
@@ -133,9 +144,34 @@ pub fn write(address: usize, function: &Description, linkage: &Linkage) -> Optio
     }
 
     let original = code.here();
-    function.moved.iter().try_for_each(|instruction| code.moved(instruction))?;
-    code.relative(&[0xe9], function.rest).or_else(|| code.relative(&[0xff, 0x25], rest))?;
+    let last_branch = function.moved.last().and_then(condition_and_target);
+    let straight = &function.moved[..function.moved.len() - usize::from(last_branch.is_some())];
+    straight.iter().try_for_each(|instruction| code.moved(instruction))?;
+    if let Some((condition, target)) = last_branch {
+        // With the opposite condition, the function's own branch is also the jump back. That saves an instruction.
+        code.relative(&[0x0f, 0x80 | condition ^ 1], function.rest)?;
+        code.relative(&[0xe9], target)?;
+    } else {
+        code.relative(&[0xe9], function.rest).or_else(|| code.relative(&[0xff, 0x25], rest))?;
+    }
     (code.bytes.len() <= TRAMPOLINE_BYTES).then_some(Trampoline { bytes: code.bytes, entrance, original })
+}
+
+/// Returns `None` if the instructions do anything but push registers.
+fn bytes_pushed_by(instructions: &[Instruction]) -> Option<u8> {
+    let bytes_of = |instruction: &Instruction| match instruction.bytes {
+        [0x50..=0x57] | [0x41, 0x50..=0x57] => Some(8),
+        _ => instruction.is_landing.then_some(0),
+    };
+    instructions.iter().map(bytes_of).sum()
+}
+
+/// Returns `None` unless the instruction is a jump on the flags.
+fn condition_and_target(instruction: &Instruction) -> Option<(u8, usize)> {
+    match (instruction.flow, instruction.bytes) {
+        (Flow::Branch(target), [code @ 0x70..=0x7f, _] | [0x0f, code @ 0x80..=0x8f, ..]) => Some((code & 0xf, target)),
+        _ => None,
+    }
 }
 
 struct Code {
@@ -169,7 +205,7 @@ impl Code {
         self.put(&offset.to_le_bytes());
     }
 
-    /// Leaves the zero flag set if the block in `register` has no record. `filter` is a word with the filter's address.
+    /// Leaves the carry flag set if the block in `register` has no record. `filter` is a word with the filter's address.
     fn test_filter(&mut self, register: u8, filter: usize, convention: Convention) -> Option<()> {
         let keeps_rax = convention == Convention::KeepsEverything;
         self.put(if keeps_rax { &[0x50] } else { &[] }); // push rax
@@ -177,7 +213,7 @@ impl Code {
         self.put(&FILTER_FACTOR.to_le_bytes());
         self.put(&[0xc1, 0xe8, 32 - FILTER_INDEX_BITS as u8]); // shr eax, ...
         self.relative(&[WIDE, 0x03, 0x05], filter)?; // add rax, [filter]
-        self.put(&[0x80, 0x38, 0]); // cmp byte ptr [rax], 0
+        self.put(&[0x80, 0x38, 1]); // cmp byte ptr [rax], 1
         self.put(if keeps_rax { &[0x58] } else { &[] }); // pop rax
         Some(())
     }
@@ -185,8 +221,9 @@ impl Code {
     fn moved(&mut self, instruction: &Instruction) -> Option<()> {
         match (instruction.flow, instruction.bytes) {
             (Flow::Jump(target), _) => self.relative(&[0xe9], target)?,
-            (Flow::Branch(target), [code @ 0x70..=0x7f, _] | [0x0f, code @ 0x80..=0x8f, ..]) => {
-                self.relative(&[0x0f, 0x80 | code & 0xf], target)?
+            (Flow::Branch(_), _) => {
+                let (condition, target) = condition_and_target(instruction)?;
+                self.relative(&[0x0f, 0x80 | condition], target)?
             }
             // The callee returns into the function itself, where the unwind rules hold.
             (Flow::Call(target), _) => {
@@ -195,7 +232,7 @@ impl Code {
                 self.put(&instruction.end().to_le_bytes());
             }
             // A debugger will put back the byte that its breakpoint hides.
-            (Flow::Branch(_) | Flow::IndirectCall, _) | (_, BREAKPOINT) => return None,
+            (Flow::IndirectCall, _) | (_, BREAKPOINT) => return None,
             _ => match instruction.data {
                 Some((data, _)) => self.put(&instruction.rewritten(self.here(), data)?),
                 None => self.put(instruction.bytes),
