@@ -1,5 +1,6 @@
 //! Formats values in the units that people read.
 
+use heapprof_format::MARGIN_DEVIATIONS;
 use heapprof_format::units::{self, MILLION, MILLIONTHS, shortened, tilde};
 
 /// A sample type, and what its values stand for.
@@ -19,6 +20,24 @@ impl Measure {
 
     pub fn show_change(&self, value: i64) -> String {
         self.with_sign(value, if value > 0 { "+" } else { "" })
+    }
+
+    /// Formats the margin of a value with this variance, as in `± 1.5 MiB`. Returns `None` if it is zero or unknown.
+    pub fn margin(&self, variance: Option<f64>) -> Option<String> {
+        let margin = (MARGIN_DEVIATIONS * variance?.sqrt()).round() as i64;
+        (margin > 0).then(|| format!("± {}", self.show_amount(margin)))
+    }
+
+    /// The margin, if it is more than a tenth of the value.
+    pub fn notable_margin(&self, value: i64, variance: Option<f64>) -> Option<String> {
+        self.margin(
+            variance.filter(|variance| MARGIN_DEVIATIONS * variance.sqrt() > value.unsigned_abs() as f64 / 10.0),
+        )
+    }
+
+    /// One standard deviation as a bare number, for output that programs read. It is null if the variance is unknown.
+    pub fn error(&self, variance: Option<f64>) -> serde_json::Value {
+        variance.map(|variance| self.number(variance.sqrt().ceil() as i64)).into()
     }
 
     /// The value as a bare number in [`Self::shown_unit`], for output that programs read.
@@ -42,7 +61,12 @@ impl Measure {
     }
 
     fn with_sign(&self, value: i64, sign: &str) -> String {
-        let amount = match self.unit.as_str() {
+        format!("{}{sign}{}", tilde(self.estimated), self.show_amount(value))
+    }
+
+    /// Formats a value with neither a tilde nor a plus sign.
+    pub fn show_amount(&self, value: i64) -> String {
+        match self.unit.as_str() {
             "bytes" => units::bytes(value),
             "nanoseconds" => duration(value as f64),
             "microseconds" => duration(value as f64 * 1e3),
@@ -50,8 +74,7 @@ impl Measure {
             MILLIONTHS => units::decimal(value),
             "count" | "" => value.to_string(),
             unit => format!("{value} {}", shortened(unit, 16)),
-        };
-        format!("{}{sign}{amount}", tilde(self.estimated))
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 //! [`Stacks`] is the outcome: named, filtered, and free of anything that differs between runs.
 
 pub mod call_graph;
+mod column;
 pub mod functions;
 pub mod growth;
 mod interner;
@@ -15,10 +16,10 @@ mod process_rows;
 mod selection;
 mod sites;
 mod stacks;
-mod trend;
 
 use anyhow::Result;
 
+pub use self::column::Column;
 pub use self::measure::{Measure, percent};
 pub use self::options::Options;
 pub use self::pool::Pool;
@@ -26,7 +27,6 @@ pub use self::process_rows::ProcessRow;
 pub use self::selection::{Selection, Subject, WHEN_LAST_NOTED};
 pub use self::sites::{Name, Site, SiteId};
 pub use self::stacks::{StackId, Stacks};
-pub use self::trend::Trend;
 use crate::util::output::warn;
 
 /// One sample type's value for each stack: each process's latest dump, less the base.
@@ -36,6 +36,8 @@ pub struct Figures {
     pub stacks: Stacks,
     /// The value of each stack, indexed by [`StackId`].
     pub values: Vec<i64>,
+    /// The variance of each value, unless some dump cannot tell.
+    pub variances: Option<Vec<f64>>,
 }
 
 impl Figures {
@@ -43,10 +45,10 @@ impl Figures {
         let mut pool = Pool::new(options)?;
         let selection = Selection::load(options)?;
         let sample_type = selection.latest_type();
-        let (mut subject, values) = selection.add_latest(&mut pool, std::slice::from_ref(&sample_type))?;
+        let (mut subject, columns) = selection.add_latest(&mut pool, std::slice::from_ref(&sample_type))?;
         let stacks = pool.into_stacks(&mut subject.warnings);
-        let figures =
-            Self { measure: subject.measure(&sample_type), values: stacks.sum_by_stack(&values[0]), subject, stacks };
+        let Column { values, variances } = Column::of(&columns[0], &stacks);
+        let figures = Self { measure: subject.measure(&sample_type), values, variances, subject, stacks };
         figures.subject.warn();
         if figures.stacks.is_filtered_to_nothing() {
             warn("--focus and --ignore leave no stack");
@@ -58,6 +60,20 @@ impl Figures {
         sum(self.values.iter().copied())
     }
 
+    /// The variance of the total.
+    pub fn variance(&self) -> Option<f64> {
+        self.variances.as_ref().map(|variances| variances.iter().sum())
+    }
+
+    /// The variance of each label's flat value, indexed by [`Name`].
+    pub fn flat_variances(&self) -> Option<Vec<f64>> {
+        let mut by_label = vec![0.0; self.stacks.names().len()];
+        for (stack, variance) in self.stacks.all().zip(self.variances.as_ref()?) {
+            by_label[self.stacks[stack[0]].label.0 as usize] += variance;
+        }
+        Some(by_label)
+    }
+
     /// The first line of a report, such as `inuse_space: ~1.5 MiB in app (pid 7693); resident size 12.0 MiB`.
     pub fn headline(&self) -> String {
         let Self { subject, measure, .. } = self;
@@ -66,6 +82,9 @@ impl Figures {
         let mut line = format!("{}: {total}{filtered} in {}", measure.name, subject.processes);
         if let Some(base) = &subject.base {
             line += &format!(", against {base}");
+        }
+        if let Some(margin) = measure.margin(self.variance()) {
+            line += &format!("; margin {margin}");
         }
         if let Some(resident) = &subject.resident {
             line += &format!("; resident size {resident}");

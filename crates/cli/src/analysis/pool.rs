@@ -1,16 +1,16 @@
 //! Gathers the stacks of all the dumps of one report into one profile, so that each file's symbols are read once.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use heapprof_format::units::{MILLION, MILLIONTHS};
-use heapprof_format::{FunctionIndex, Line, Location, LocationId, Mapping, MappingId, Profile, Sample, SampleType};
+use heapprof_format::{
+    Estimate, Estimator, FunctionIndex, Line, Location, LocationId, Mapping, MappingId, Profile, Sample, SampleType,
+};
 use rustc_hash::FxHashMap;
 
+use super::column::Readings;
 use super::{Options, Stacks};
 use crate::profiles::source::{Dump, Source};
 use crate::profiles::symbolize::{Detail, MappingInfo, Symbolizer};
-
-/// Values, each after the index of its stack in the pool. A stack may come more than once.
-pub type PoolValues = Vec<(usize, i64)>;
 
 pub struct Pool<'a> {
     options: &'a Options,
@@ -38,8 +38,8 @@ impl<'a> Pool<'a> {
         })
     }
 
-    /// Adds the stacks that have a value under any of `types`, and returns their values under each type.
-    pub fn add(&mut self, dump: &Dump, profile: &Profile, types: &[SampleType]) -> Vec<PoolValues> {
+    /// Adds the stacks that have a value under any of `types`, and returns their estimates under each type.
+    pub fn add(&mut self, dump: &Dump, profile: &Profile, types: &[SampleType]) -> Vec<Readings> {
         if let Source::Process(pid) = dump.source {
             self.symbolizer.look_in_process(pid);
         }
@@ -47,19 +47,17 @@ impl<'a> Pool<'a> {
         self.profile.sample_types.clone_from(&profile.sample_types);
         let with_infos = profile.mappings.iter().zip(MappingInfo::of_mappings(profile));
         let mappings: Vec<_> = with_infos.map(|(mapping, info)| self.intern_mapping(mapping, info)).collect();
-        let column_and_factor = |wanted: &SampleType| {
+        let reader_of = |wanted: &SampleType| {
             let column = profile.column(&wanted.name)?;
             let needs_scaling = wanted.unit == MILLIONTHS && profile.sample_types[column].unit != MILLIONTHS;
-            Some((column, if needs_scaling { MILLION } else { 1 }))
+            Some(ColumnReader { column, estimator: Estimator::new(profile, column), needs_scaling })
         };
-        let columns: Vec<_> = types.iter().map(column_and_factor).collect();
+        let readers: Vec<_> = types.iter().map(reader_of).collect();
 
         let mut pooled_ids = vec![None; profile.locations.len()];
-        let mut by_type = vec![PoolValues::new(); types.len()];
+        let mut by_type = vec![Vec::new(); types.len()];
         for sample in &profile.samples {
-            let value_in = |(column, factor): (usize, i64)| sample.values[column].saturating_mul(factor);
-            let values = columns.iter().map(|column| column.map_or(0, value_in));
-            if values.clone().all(|value| value == 0) {
+            if readers.iter().flatten().all(|reader| sample.values[reader.column] == 0) {
                 continue;
             }
             let pooled = |&id: &LocationId| {
@@ -68,13 +66,15 @@ impl<'a> Pool<'a> {
             let stack = sample.stack.iter().map(pooled).collect();
             let next = self.stacks.len();
             let stack = *self.stacks.entry(stack).or_insert(next);
-            for (of_type, value) in by_type.iter_mut().zip(values) {
-                if value != 0 {
-                    of_type.push((stack, value));
-                }
+            for (of_type, reader) in by_type.iter_mut().zip(&readers) {
+                of_type
+                    .extend(reader.as_ref().and_then(|reader| reader.read(sample)).map(|estimate| (stack, estimate)));
             }
         }
-        by_type
+        let readings = |(estimates, reader): (_, Option<ColumnReader>)| {
+            Readings::new(estimates, reader.is_none_or(|reader| reader.knows_variances()))
+        };
+        by_type.into_iter().zip(readers).map(readings).collect()
     }
 
     /// Symbolizes and filters all that was added. The reasons for missing names are added to `warnings`.
@@ -114,12 +114,23 @@ impl<'a> Pool<'a> {
     }
 }
 
-/// Refuses values with fractions whose sum a figure cannot hold. Each file's fit, but several together may not.
-pub fn check_fractions_fit(kind: &SampleType, values: &PoolValues) -> Result<()> {
-    let total = || values.iter().fold(0_i64, |sum, (_, value)| sum.saturating_add(value.saturating_abs()));
-    ensure!(
-        kind.unit != MILLIONTHS || total() < i64::MAX,
-        "some counts have fractions, and the total is too large for that: round them to whole numbers"
-    );
-    Ok(())
+/// Reads one sample type of one profile.
+struct ColumnReader {
+    column: usize,
+    estimator: Estimator,
+    /// Whether whole counts are to be given in millionths, because another dump has fractions.
+    needs_scaling: bool,
+}
+
+impl ColumnReader {
+    /// Returns `None` if the sample's value is zero.
+    fn read(&self, sample: &Sample) -> Option<Estimate> {
+        let value = Some(sample.values[self.column]).filter(|&value| value != 0)?;
+        let scaled = Estimate { value: value.saturating_mul(MILLION), ..Estimate::default() };
+        Some(if self.needs_scaling { scaled } else { self.estimator.estimate(sample) })
+    }
+
+    fn knows_variances(&self) -> bool {
+        self.estimator.knows_variances() && !self.needs_scaling
+    }
 }

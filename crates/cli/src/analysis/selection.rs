@@ -7,7 +7,8 @@ use anyhow::{Result, anyhow};
 use heapprof_format::units::{self, MILLIONTHS, counted};
 use heapprof_format::{Origin, Profile, SampleType, types};
 
-use super::pool::{Pool, PoolValues, check_fractions_fit};
+use super::column::{PoolColumn, check_fractions_fit};
+use super::pool::Pool;
 use super::{Measure, Options, ProcessRow, sum};
 use crate::profiles::coverage_remarks::{CoverageRemarks, Whose};
 use crate::profiles::source::{self, Dump, Grouping, Series};
@@ -130,19 +131,24 @@ impl Selection {
     }
 
     /// Adds each process's latest dump to the pool, and the base's with the opposite sign. Returns each type's values.
-    pub fn add_latest(&self, pool: &mut Pool, types: &[SampleType]) -> Result<(Subject, Vec<PoolValues>)> {
+    pub fn add_latest(&self, pool: &mut Pool, types: &[SampleType]) -> Result<(Subject, Vec<PoolColumn>)> {
         let mut subject = self.subject_measured_in(&self.latest_type());
-        let mut by_type = vec![PoolValues::new(); types.len()];
-        for (sign, processes) in [(1, &self.processes), (-1, &self.base)] {
-            for dump in processes.iter().filter_map(|series| series.last()) {
+        let mut read_latest = |processes: &[Series]| {
+            let read = |dump: &Dump| {
                 let profile = dump.profile()?;
                 subject.note_coverage(dump, &profile, processes.len() > 1);
-                for (of_type, values) in by_type.iter_mut().zip(pool.add(dump, &profile, types)) {
-                    of_type.extend(values.into_iter().map(|(stack, value)| (stack, value.saturating_mul(sign))));
-                }
-            }
-        }
-        types.iter().zip(&by_type).try_for_each(|(kind, values)| check_fractions_fit(kind, values))?;
+                Ok((dump.recorded_identity(), pool.add(dump, &profile, types)))
+            };
+            processes.iter().filter_map(|series| series.last()).map(read).collect::<Result<Vec<_>>>()
+        };
+        let (latest, base) = (read_latest(&self.processes)?, read_latest(&self.base)?);
+        let column_of = |(index, kind): (usize, &SampleType)| {
+            let [latest, base] = [&latest, &base]
+                .map(|all| all.iter().map(move |(process, readings)| (process.as_ref(), &readings[index])));
+            let column = PoolColumn::of_change(base, latest);
+            check_fractions_fit(kind, column.values()).map(|()| column)
+        };
+        let by_type = types.iter().enumerate().map(column_of).collect::<Result<_>>()?;
         subject.resident = self.describe_resident_size();
         subject.base = match &self.base[..] {
             [] => None,

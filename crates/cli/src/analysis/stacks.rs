@@ -5,10 +5,10 @@ use std::ops::Index;
 use heapprof_format::{LocationId, Profile};
 use regex::Regex;
 
+use super::Options;
 use super::interner::Interner;
 use super::own_frames::OwnFrames;
 use super::sites::{Name, Site, SiteBuilder, SiteId};
-use super::{Options, add};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct StackId(pub u32);
@@ -120,17 +120,8 @@ impl Stacks {
     }
 
     /// Translates the pool's indices in `values` into stack ids, and drops the values of stacks that were filtered out.
-    pub fn kept(&self, values: &[(usize, i64)]) -> impl Iterator<Item = (StackId, i64)> {
+    pub fn kept<T: Copy>(&self, values: &[(usize, T)]) -> impl Iterator<Item = (StackId, T)> {
         values.iter().filter_map(|&(stack, value)| Some((self.of_pool[stack]?, value)))
-    }
-
-    /// Returns the sum of the pool's `values` for each stack, indexed by [`StackId`].
-    pub fn sum_by_stack(&self, values: &[(usize, i64)]) -> Vec<i64> {
-        let mut sums = vec![0; self.stacks.len()];
-        for (stack, value) in self.kept(values) {
-            add(&mut sums[stack.0 as usize], value);
-        }
-        sums
     }
 
     /// Describes a frame as the leak summary does, as in `load_config at app.c:12`.

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use heapprof_format::{SampleType, types};
+use heapprof_format::SampleType;
 
 use crate::analysis::growth::{Growth, History};
-use crate::analysis::{Options, Pool, Selection};
+use crate::analysis::{Column, Options, Pool, Selection};
 use crate::render::page::Page;
 use crate::util::output::{extension_of, write_file};
 
@@ -35,18 +35,17 @@ pub fn run(Arguments { output, options }: Arguments) -> Result<ExitCode> {
     let selection = Selection::load(&options)?;
     let (sample_types, shown_type) = (selection.shared_types(), selection.latest_type());
     let (mut subject, values) = selection.add_latest(&mut pool, &sample_types)?;
-    // Growth is judged on the bytes in use. The cumulative types rise whether or not anything leaks.
-    let held = SampleType::new(types::INUSE_SPACE, "bytes");
+    let held = History::judged_type();
     let series = if sample_types.contains(&held) { &selection.processes[..] } else { &[] };
     let histories = History::add_all(series, &held, &mut pool, &mut subject)?;
     let stacks = pool.into_stacks(&mut subject.warnings);
     subject.warn();
 
-    let column = |(kind, values): (&SampleType, &Vec<_>)| (subject.measure(kind), stacks.sum_by_stack(values));
+    let column = |(kind, values): (&SampleType, _)| (subject.measure(kind), Column::of(values, &stacks));
     let page = Page {
         shown_type: sample_types.iter().position(|kind| *kind == shown_type).unwrap_or(0),
         columns: sample_types.iter().zip(&values).map(column).collect(),
-        growth: (!histories.is_empty()).then(|| Growth::of(histories, &stacks, &subject)),
+        growth: Growth::of(histories, &stacks, &subject.measure(&held)),
         by_line: options.lines,
         subject,
         stacks,

@@ -17,7 +17,8 @@ use crate::render::terminal::{self, Colour, Painter};
 
 /// Show the functions that hold the most memory or use the most time
 ///
-/// `flat` is what a function allocated itself, and `cum` includes what it called. Estimates have a tilde.
+/// `flat` is what a function allocated itself, and `cum` includes what it called. Estimates have a tilde, and a row
+/// ends in the margin of its `flat` if that is over a tenth.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   heapprof top heapprof.7693.0.f.pb.gz
@@ -59,8 +60,10 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 fn as_json(figures: &Figures, rows: &[(Name, Share)]) -> serde_json::Value {
     let (unit, number) = (figures.measure.shown_unit(), |value| figures.measure.number(value));
     let (stacks, lines) = (&figures.stacks, functions::largest_lines(figures));
+    let variances = figures.flat_variances();
     let row = |&(name, Share { flat, cum }): &(Name, Share)| {
         let mut row = json!({"name": &stacks[name], "flat": number(flat), "cum": number(cum)});
+        row["error"] = figures.measure.error(variances.as_ref().map(|variances| variances[name.0 as usize]));
         if let Some(&(file, line)) = lines.get(&name) {
             row["file"] = stacks[file].into();
             if line != 0 {
@@ -73,6 +76,7 @@ fn as_json(figures: &Figures, rows: &[(Name, Share)]) -> serde_json::Value {
         "type": figures.measure.name,
         "unit": unit,
         "total": number(figures.total()),
+        "error": figures.measure.error(figures.variance()),
         "whole": number(functions::whole(figures)),
         "estimated": figures.measure.estimated,
         "warnings": figures.subject.warnings,
@@ -94,10 +98,12 @@ fn print_table(figures: &Figures, rows: &[(Name, Share)], limit: usize) -> Resul
         let text = if value == 0 { "0".into() } else { figures.measure.show(value) };
         painter.paint_value(&format!("{text:>12} {:>7}", percent(value, whole)), value, figures.measure.is_change)
     };
+    let variances = figures.flat_variances();
     for (name, share) in rows.iter().take(limit) {
-        let place = places.get(name).map(|place| format!("  {}", printable(place)));
-        let place = place.map(|place| painter.paint(Colour::Dim, &place)).unwrap_or_default();
-        writeln!(out, "{} {}  {}{place}", cell(share.flat), cell(share.cum), printable(&figures.stacks[*name]))?;
+        let margin = figures.measure.notable_margin(share.flat, variances.as_ref().map(|all| all[name.0 as usize]));
+        let notes = places.get(name).into_iter().chain(&margin);
+        let notes: String = notes.map(|note| painter.paint(Colour::Dim, &format!("  {}", printable(note)))).collect();
+        writeln!(out, "{} {}  {}{notes}", cell(share.flat), cell(share.cum), printable(&figures.stacks[*name]))?;
     }
     if rows.len() > limit {
         let more = format!("{} not shown: -n 0 shows all", counted((rows.len() - limit) as i64, "row"));

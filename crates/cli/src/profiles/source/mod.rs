@@ -18,7 +18,7 @@ use heapprof_format::{Profile, file_name};
 use rustc_hash::FxHashSet;
 
 pub use self::dump_name::DumpName;
-pub use self::processes::{Dump, Grouping, Series, by_process, load_all, may_be_one_process};
+pub use self::processes::{Dump, Grouping, Identity, Series, by_process, load_all, may_be_one_process};
 pub use self::state::ProcessState;
 use crate::process::live::Process;
 use crate::util::time::modified;

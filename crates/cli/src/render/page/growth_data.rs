@@ -3,36 +3,63 @@
 use heapprof_format::units::printable;
 use serde_json::{Value, json};
 
-use crate::analysis::growth::{Growth, History, Point, Row};
+use crate::analysis::growth::{Growth, History, Point, Ranking, Row};
 use crate::analysis::{Measure, Stacks, Subject};
 
 const GROWING_SHOWN: usize = 50;
 const OTHERS_SHOWN: usize = 10;
 
 pub fn of(growth: &Growth, stacks: &Stacks, subject: &Subject) -> Value {
-    let measure = Measure { name: String::new(), unit: "bytes".into(), estimated: subject.estimated, is_change: false };
-    let history = |history: &History| {
+    let measure = subject.measure(&History::judged_type());
+    let writer = Writer { stacks, measure: Measure { is_change: false, ..measure }, is_timed: growth.is_timed };
+    let history = |(history, ranking): &(History, Ranking)| {
         let point = |point: &Point| (point.seconds, point.live, point.resident.filter(|_| !point.resident_is_old));
-        let points: Vec<_> = history.points.iter().map(point).collect();
-        json!({"title": printable(&history.describe()), "points": points})
+        let mut data = writer.ranking(ranking);
+        data["title"] = printable(&history.describe()).into();
+        data["pid"] = history.pid.into();
+        data["points"] = json!(Vec::from_iter(history.points.iter().map(point)));
+        data
     };
-    let row = |row: &Row| {
-        let rate = measure.show_rate(row.rate, if growth.is_timed { "s" } else { "dump" });
+    let mut data = writer.ranking(&growth.whole);
+    data["isTimed"] = growth.is_timed.into();
+    data["histories"] = growth.processes.iter().map(history).collect();
+    data
+}
+
+struct Writer<'a> {
+    stacks: &'a Stacks,
+    measure: Measure,
+    is_timed: bool,
+}
+
+impl Writer<'_> {
+    fn ranking(&self, Ranking { verdict, growing, undecided, others, findings }: &Ranking) -> Value {
+        json!({
+            "verdict": verdict.name(),
+            "conclusion": verdict.conclusion(growing, &self.measure, self.is_timed),
+            "growingCount": growing.len(),
+            "growing": Vec::from_iter(growing.iter().take(GROWING_SHOWN).map(|row| self.row(row))),
+            "others": Vec::from_iter(undecided.iter().chain(others).take(OTHERS_SHOWN).map(|row| self.row(row))),
+            "findings": findings,
+        })
+    }
+
+    fn row(&self, row: &Row) -> Value {
+        let Self { stacks, measure, is_timed } = self;
+        let rate = measure.show_rate(row.rate, if *is_timed { "s" } else { "dump" });
+        let frames = row.shared_frames(stacks);
+        let lead = row.lead(stacks);
         json!({
             "verdict": if row.trend.is_growing() { &rate } else { row.trend.name() },
-            "summary": printable(&stacks.summarise(row.stack)),
+            "summary": printable(&row.summarise(stacks)),
             "rise": measure.show_change(row.rise),
+            "margin": measure.margin(row.variance).unwrap_or_default(),
             "latest": measure.show(row.latest),
             "values": row.values,
-            "sites": stacks[row.stack].iter().map(|site| site.0).collect::<Vec<_>>(),
+            "sites": Vec::from_iter(frames.iter().map(|frame| frame.site.0)),
+            "lead": frames.iter().position(|frame| Some(frame.site) == lead).unwrap_or(0),
+            "paths": row.paths.len(),
+            "pids": row.pids,
         })
-    };
-    json!({
-        "isTimed": growth.is_timed,
-        "histories": growth.histories.iter().map(history).collect::<Vec<_>>(),
-        "growingCount": growth.growing.len(),
-        "growing": growth.growing.iter().take(GROWING_SHOWN).map(row).collect::<Vec<_>>(),
-        "others": growth.others.iter().take(OTHERS_SHOWN).map(row).collect::<Vec<_>>(),
-        "findings": growth.findings,
-    })
+    }
 }

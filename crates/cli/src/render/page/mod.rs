@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::palette;
 use super::text::{markup, without_arguments};
 use crate::analysis::growth::Growth;
-use crate::analysis::{Measure, Site, Stacks, Subject};
+use crate::analysis::{Column, Measure, Site, Stacks, Subject};
 
 const BODY: &str = include_str!("body.html");
 const STYLE: &str = include_str!("style.css");
@@ -32,7 +32,7 @@ pub struct Page {
     pub subject: Subject,
     pub stacks: Stacks,
     /// Each sample type, with its value for each stack.
-    pub columns: Vec<(Measure, Vec<i64>)>,
+    pub columns: Vec<(Measure, Column)>,
     /// The index of the column that the page shows first.
     pub shown_type: usize,
     pub by_line: bool,
@@ -72,7 +72,7 @@ impl Page {
             ])
         };
         let (order, paths) = self.paths();
-        let column = |(measure, values): &(Measure, Vec<i64>)| {
+        let column = |(measure, Column { values, .. }): &(Measure, Column)| {
             let values: Vec<_> = order.iter().map(|&stack| values[stack].to_string()).collect();
             json!({"name": printable(&measure.name), "unit": printable(&measure.unit), "values": values.join(" ")})
         };
@@ -96,7 +96,7 @@ impl Page {
     /// number of outer frames that it shares with the one before, and then its other sites from the outside in, all in
     /// base 36.
     fn paths(&self) -> (Vec<usize>, String) {
-        let has_value = |&(stack, _): &(usize, _)| self.columns.iter().any(|(_, values)| values[stack] != 0);
+        let has_value = |&(stack, _): &(usize, _)| self.columns.iter().any(|(_, column)| column.values[stack] != 0);
         let mut stacks: Vec<_> = self.stacks.all().enumerate().filter(has_value).collect();
         stacks.sort_unstable_by(|(_, left), (_, right)| left.iter().rev().cmp(right.iter().rev()));
         let (mut text, mut before) = (String::new(), &[][..]);

@@ -1,0 +1,116 @@
+//! The values of a stack, or of several together, over one process's dumps, with their sampling noise.
+
+use heapprof_format::Estimate;
+use rustc_hash::FxHashMap;
+
+use super::history::History;
+use crate::analysis::{StackId, Stacks, add};
+
+/// Bounds on the variance of a change. They differ as far as the dumps cannot tell which samples were replaced.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Noise {
+    pub least: f32,
+    pub most: f32,
+}
+
+#[derive(Clone, Debug)]
+pub struct Curve {
+    /// The value at each dump while the process ran.
+    pub values: Vec<i64>,
+    /// The noise of the change from each of those dumps to the last of them.
+    pub noise: Vec<Noise>,
+    /// The value at the very last dump, which may be of the process's exit, and the variance of the change up to it.
+    pub ending: (i64, f64),
+    /// Whether anything was freed meanwhile, or might have been.
+    pub frees: bool,
+}
+
+impl Curve {
+    /// Returns the curve of each stack that ever has a value, in the order of their ids.
+    pub fn of_each_stack(history: &History, stacks: &Stacks) -> Vec<(StackId, Self)> {
+        let mut pooled = Vec::new();
+        for point in &history.points {
+            pooled.extend(point.readings.all().iter().map(|&(stack, _)| (stack, stack)));
+            pooled.sort();
+            pooled.dedup();
+        }
+        let running = history.while_running().len();
+        let mut curves = FxHashMap::<StackId, Self>::default();
+        // Noise is worked out before filters merge stacks: one that is empty at some dump has no cumulative value there.
+        for (stack, index) in stacks.kept(&pooled) {
+            let estimates: Vec<_> = history.points.iter().map(|point| point.readings.get(index)).collect();
+            curves.entry(stack).or_insert_with(|| Self::zero(running)).add(&Self::new(&estimates, running));
+        }
+        let mut curves = Vec::from_iter(curves);
+        curves.sort_by_key(|&(stack, _)| stack);
+        curves
+    }
+
+    /// The first `running` of the estimates are from before the process's exit.
+    pub fn new(estimates: &[Estimate], running: usize) -> Self {
+        let (ending, while_running) = (estimates[estimates.len() - 1], &estimates[..running]);
+        let last = while_running[running - 1];
+        let noise = |earlier: &Estimate| Noise {
+            least: (last.variance - earlier.variance).abs() as f32,
+            most: last.variance_since(earlier) as f32,
+        };
+        let values: Vec<_> = while_running.iter().map(|estimate| estimate.value).collect();
+        let mut released = while_running.iter().filter(|estimate| estimate.value != 0).map(Estimate::released);
+        let first_released = released.next().flatten();
+        // Scaled values are rounded, which alone can move a difference by one.
+        let is_unchanged =
+            |now: Option<i64>| now.zip(first_released).is_some_and(|(now, first)| now.abs_diff(first) <= 1);
+        Self {
+            frees: !values.is_sorted() || last.value != 0 && first_released.is_none() || !released.all(is_unchanged),
+            values,
+            noise: while_running.iter().map(noise).collect(),
+            ending: (ending.value, ending.variance_since(&estimates[0])),
+        }
+    }
+
+    pub fn zero(length: usize) -> Self {
+        Self { values: vec![0; length], noise: vec![Noise::default(); length], ending: (0, 0.0), frees: false }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.values.iter_mut().zip(&other.values).for_each(|(sum, &value)| add(sum, value));
+        for (sum, noise) in self.noise.iter_mut().zip(&other.noise) {
+            (sum.least, sum.most) = (sum.least + noise.least, sum.most + noise.most);
+        }
+        add(&mut self.ending.0, other.ending.0);
+        self.ending.1 += other.ending.1;
+        self.frees |= other.frees;
+    }
+
+    /// The index of the last dump while the process ran.
+    pub fn end(&self) -> usize {
+        self.values.len() - 1
+    }
+
+    /// The change from the dump at `start` to the last.
+    pub fn rise_from(&self, start: usize) -> f64 {
+        self.values[self.end()] as f64 - self.values[start] as f64
+    }
+
+    /// The most that the standard deviation of [`Self::rise_from`] can be.
+    pub fn error_from(&self, start: usize) -> f64 {
+        f64::from(self.noise[start].most).sqrt()
+    }
+
+    /// The change from each dump to the next, from `start` on.
+    pub fn steps_from(&self, start: usize) -> Vec<f64> {
+        self.values[start..].windows(2).map(|pair| pair[1] as f64 - pair[0] as f64).collect()
+    }
+
+    /// The deepest fall from `start` on, as far as sampling cannot explain it. It is the program's own wander.
+    pub fn wander_from(&self, start: usize) -> f64 {
+        let (mut highest, mut deepest) = (f64::MIN, 0.0_f64);
+        for value in self.values[start..].iter().map(|&value| value as f64) {
+            highest = highest.max(value);
+            deepest = deepest.max(highest - value);
+        }
+        // One that ends empty has no noise left to tell of the samples that it had on the way.
+        let noisiest = self.noise[start..].iter().map(|noise| noise.most).fold(0.0, f32::max);
+        (deepest - 2.0 * f64::from(noisiest).sqrt()).max(0.0)
+    }
+}

@@ -1,0 +1,155 @@
+//! A finding as reports show it, summed over the processes that have it.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::history::History;
+use super::search::{Finding, lead_depth};
+use super::trend::Trend;
+use crate::analysis::{SiteId, StackId, Stacks, add};
+
+/// The name of a row whose paths share no frame.
+pub const SCATTERED: &str = "[unrelated stacks]";
+
+/// One stack over time, or the stacks that grow through one site.
+#[derive(Clone)]
+pub struct Row {
+    pub trend: Trend,
+    /// The stacks, each with its rise, the largest first. It is never empty.
+    pub paths: Vec<(StackId, i64)>,
+    site: Option<SiteId>,
+    /// The change from the first dump to the last.
+    pub rise: i64,
+    /// The variance of the rise, if the dumps can tell.
+    pub variance: Option<f64>,
+    /// The growth per second, or per dump if the dumps are not timed. It is zero for what levelled off or swings.
+    pub rate: f64,
+    pub latest: i64,
+    /// The value at each dump, in the process where it reaches highest.
+    pub values: Vec<i64>,
+    pub processes: usize,
+    /// The pids of those processes, as far as they are known.
+    pub pids: Vec<u32>,
+}
+
+/// A frame that all of a row's paths have.
+#[derive(Clone, Copy)]
+pub struct SharedFrame {
+    pub site: SiteId,
+    /// Whether the paths differ just inside this frame.
+    pub follows_gap: bool,
+}
+
+impl Row {
+    /// Returns `None` if none of the finding's stacks ends higher than it began.
+    pub(super) fn of(Finding { trend, curve, mut paths, site }: Finding, history: &History) -> Option<Self> {
+        let rate = match trend {
+            Trend::Growing { since } => rate(history, &curve.values, since),
+            Trend::Undecided(_) => rate(history, &curve.values, 0),
+            _ => 0.0,
+        };
+        let (mut variance, mut values) = (curve.error_from(0).powi(2), curve.values);
+        // What grows all along is a leak even if a destructor frees it.
+        if values.len() < history.points.len() && Some(&curve.ending.0) >= values.last() {
+            values.push(curve.ending.0);
+            variance = curve.ending.1;
+        }
+        let latest = values[values.len() - 1];
+        paths.sort_by_key(|&(stack, rise)| (std::cmp::Reverse(rise), stack));
+        (!paths.is_empty()).then(|| Self {
+            trend,
+            paths,
+            site,
+            rise: latest.saturating_sub(values[0]),
+            variance: history.knows_variances().then_some(variance),
+            rate,
+            latest,
+            values,
+            processes: 1,
+            pids: Vec::from_iter(history.pid),
+        })
+    }
+
+    pub fn highest(&self) -> i64 {
+        self.values.iter().copied().max().unwrap_or(0)
+    }
+
+    /// The frames that all paths share, innermost first, in the order of the largest path.
+    pub fn shared_frames(&self, stacks: &Stacks) -> Vec<SharedFrame> {
+        let largest = &stacks[self.paths[0].0];
+        let mut shared = FxHashSet::from_iter(largest.iter().copied());
+        for &(stack, _) in &self.paths[1..] {
+            shared.retain(|site| stacks[stack].contains(site));
+        }
+        let (mut frames, mut follows_gap) = (Vec::new(), false);
+        for &site in largest {
+            // Paths that recurse may do so to different depths.
+            let is_shared = if self.paths.len() > 1 { shared.remove(&site) } else { true };
+            if is_shared {
+                frames.push(SharedFrame { site, follows_gap });
+            }
+            follows_gap = !is_shared;
+        }
+        frames
+    }
+
+    /// The frame to name the row by: the site that its paths grow through, or the innermost of own code.
+    pub fn lead(&self, stacks: &Stacks) -> Option<SiteId> {
+        let (stack, _) = self.paths[0];
+        if self.paths.len() > 1 { self.site } else { Some(stacks[stack][lead_depth(stacks, stack)]) }
+    }
+
+    /// Describes the row's place in one line.
+    pub fn summarise(&self, stacks: &Stacks) -> String {
+        match (&self.paths[..], self.site) {
+            ([(stack, _)], _) => stacks.summarise(*stack),
+            (_, Some(site)) => stacks.describe(site),
+            (_, None) => SCATTERED.into(),
+        }
+    }
+
+    /// Sums the rows of several processes. Those of one stack become one, and so do all of a site with many paths.
+    pub(super) fn merge_all(rows: Vec<Self>) -> Vec<Self> {
+        let with_many_paths: FxHashSet<_> = rows.iter().filter(|row| row.paths.len() > 1).map(|row| row.site).collect();
+        let mut merged = FxHashMap::default();
+        for row in rows {
+            let key = (row.site, (!with_many_paths.contains(&row.site)).then_some(row.paths[0].0));
+            let row = match merged.remove(&key) {
+                Some(other) => row.merge(other),
+                None => row,
+            };
+            merged.insert(key, row);
+        }
+        merged.into_values().collect()
+    }
+
+    /// The trend and the values are those of the larger.
+    fn merge(self, other: Self) -> Self {
+        let (mut larger, smaller) = if self.highest() >= other.highest() { (self, other) } else { (other, self) };
+        add(&mut larger.rise, smaller.rise);
+        add(&mut larger.latest, smaller.latest);
+        larger.variance = larger.variance.zip(smaller.variance).map(|(one, other)| one + other);
+        larger.rate += smaller.rate;
+        // One process may have had two rows of this site.
+        let (new, known): (Vec<_>, Vec<_>) = smaller.pids.iter().partition(|pid| !larger.pids.contains(pid));
+        larger.processes += smaller.processes - known.len();
+        larger.pids.extend::<Vec<u32>>(new);
+        larger.pids.sort_unstable();
+
+        let mut rises = FxHashMap::<StackId, i64>::default();
+        larger.paths.iter().chain(&smaller.paths).for_each(|&(stack, rise)| add(rises.entry(stack).or_default(), rise));
+        larger.paths = Vec::from_iter(rises);
+        larger.paths.sort_by_key(|&(stack, rise)| (std::cmp::Reverse(rise), stack));
+        larger
+    }
+}
+
+/// The rate from the index `since` on. If growth has slowed to less than half of that, it is the rate of the later half.
+fn rate(history: &History, values: &[i64], since: usize) -> f64 {
+    let last = values.len() - 1;
+    let rate_from = |first: usize| {
+        let seconds = history.points[last].seconds - history.points[first].seconds;
+        (seconds > 0.0).then(|| (values[last] as f64 - values[first] as f64) / seconds)
+    };
+    let overall = rate_from(since).or(rate_from(0)).unwrap_or(0.0);
+    rate_from((since + last) / 2).filter(|&recent| recent > 0.0 && recent < overall / 2.0).unwrap_or(overall)
+}

@@ -1,0 +1,212 @@
+//! Finds which of one process's stacks grow, alone or together. No stack is in two findings.
+
+use std::collections::BTreeMap;
+
+use super::curve::Curve;
+use super::trend::{Family, Trend};
+use crate::analysis::{SiteId, StackId, Stacks};
+
+/// If at most this many stacks explain the growth of a site, each is a finding of its own.
+const MOST_STACKS_APART: usize = 3;
+
+/// Unrelated stacks that each take one step add up to stairs too, so a sum needs this many rising steps.
+const LEAST_STEPS_OF_A_SUM: usize = 4;
+
+/// Some stacks, as indexes into [`Search::curves`].
+type Members = Vec<usize>;
+
+pub struct Finding {
+    pub trend: Trend,
+    pub curve: Curve,
+    /// The stacks that rose, each with its rise. The curve may also have some that did not.
+    pub paths: Vec<(StackId, i64)>,
+    /// The site that all the paths go through, unless this is the rest of the whole process.
+    pub site: Option<SiteId>,
+}
+
+pub struct Search<'a> {
+    stacks: &'a Stacks,
+    curves: Vec<(StackId, Curve)>,
+    /// What each stack does alone.
+    trends: Vec<Trend>,
+    is_claimed: Vec<bool>,
+    /// The stacks by their innermost frame of own code.
+    by_site: BTreeMap<SiteId, Members>,
+    /// The stacks through each frame that several share, the inner frames first, and at last all stacks.
+    by_caller: Vec<(Option<SiteId>, Members)>,
+    of_stacks: Family,
+    of_sites: Family,
+    of_callers: Family,
+}
+
+impl<'a> Search<'a> {
+    /// `processes` is how many are searched in all, since a false alarm in any of them is one for the report.
+    pub fn new(curves: Vec<(StackId, Curve)>, stacks: &'a Stacks, processes: usize) -> Self {
+        let mut by_site = BTreeMap::<SiteId, Members>::new();
+        for (member, &(stack, _)) in curves.iter().enumerate() {
+            by_site.entry(stacks[stack][lead_depth(stacks, stack)]).or_default().push(member);
+        }
+        let by_caller = by_caller(&curves, stacks);
+        let of_stacks = Family::of(curves.iter().map(|(_, curve)| curve), processes);
+        Self {
+            trends: curves.iter().map(|(_, curve)| of_stacks.judge(curve)).collect(),
+            is_claimed: vec![false; curves.len()],
+            of_stacks,
+            of_sites: Family::of(by_site.values().map(|members| sum(&curves, members)), processes),
+            of_callers: Family::of(by_caller.iter().map(|(_, members)| sum(&curves, members)), processes),
+            stacks,
+            curves,
+            by_site,
+            by_caller,
+        }
+    }
+
+    /// Returns the findings with a wanted trend, among the stacks that no earlier finding has.
+    pub fn claim(&mut self, is_wanted: fn(Trend) -> bool) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        for (site, members) in self.by_site.clone() {
+            for (members, trend) in self.split_site(&self.unclaimed(&members), is_wanted) {
+                findings.push(self.finding(Some(site), &members, trend));
+            }
+        }
+        for index in 0..self.by_caller.len() {
+            let (site, members) = (self.by_caller[index].0, self.unclaimed(&self.by_caller[index].1));
+            if let Some(trend) = self.judge_sum(&members, self.of_callers).filter(|&trend| is_wanted(trend)) {
+                findings.push(self.finding(site, &members, trend));
+            }
+        }
+        findings
+    }
+
+    /// Returns a finding for each remaining stack that levelled off or that swings.
+    pub fn others(&mut self) -> Vec<Finding> {
+        let is_other = |&member: &usize| matches!(self.trends[member], Trend::Levelled | Trend::Swinging);
+        let members = self.unclaimed(&Vec::from_iter((0..self.curves.len()).filter(is_other)));
+        members.into_iter().map(|member| self.finding(None, &[member], self.trends[member])).collect()
+    }
+
+    /// The largest rise that the noise and the wander of any site could conceal.
+    pub fn most_concealed(&self) -> f64 {
+        let concealed = |members: &Members| {
+            // The earlier half may be warm-up.
+            let curve = sum(&self.curves, members);
+            let half = curve.end() / 2;
+            let in_later_half = curve.rise_from(half).max(0.0) + 2.0 * curve.error_from(half) + curve.wander_from(half);
+            in_later_half * curve.end() as f64 / (curve.end() - half) as f64
+        };
+        self.by_site.values().map(concealed).fold(0.0, f64::max)
+    }
+
+    /// How many samples a leak at a site of its own must be expected to get, to be found 19 times in 20.
+    pub fn samples_to_be_found(&self) -> f64 {
+        let needed = self.of_sites.deviations_needed().powi(2).max(12.0);
+        needed + 2.0 * needed.sqrt()
+    }
+
+    /// Divides the stacks of one site into the groups that have a wanted trend.
+    fn split_site(&self, members: &[usize], is_wanted: fn(Trend) -> bool) -> Vec<(Members, Trend)> {
+        let (alone, rest): (Members, Members) = members.iter().partition(|&&member| is_wanted(self.trends[member]));
+        let each_alone = || alone.iter().map(|&member| (vec![member], self.trends[member])).collect();
+        let are_few = alone.len() <= MOST_STACKS_APART;
+        let wanted_sum = |members: &[usize], family| self.judge_sum(members, family).filter(|&trend| is_wanted(trend));
+        let Some(trend) = wanted_sum(members, self.of_sites) else {
+            return match wanted_sum(&alone, self.of_stacks) {
+                Some(trend) if !are_few => vec![(alone, trend)],
+                _ => each_alone(),
+            };
+        };
+        if !alone.is_empty() && are_few && self.adds_nothing(&rest, members) {
+            return each_alone();
+        }
+        // A wrapper around the allocator is one site for the whole program, so follow the caller that the growth is in.
+        let mut found = (members.to_vec(), trend);
+        for outwards in 1.. {
+            let Some((inside, outside)) = self.split_by_caller(&found.0, outwards) else { break };
+            match wanted_sum(&inside, self.of_sites) {
+                _ if outside.is_empty() => {}
+                Some(trend) if self.adds_nothing(&outside, &found.0) => found = (inside, trend),
+                _ => break,
+            }
+        }
+        vec![found]
+    }
+
+    /// Divides stacks by their frame so far out from the site: the frame with the largest rise, and all others. Returns
+    /// `None` if those stacks end before that.
+    fn split_by_caller(&self, members: &[usize], outwards: usize) -> Option<(Members, Members)> {
+        let caller = |member: usize| {
+            let stack = self.curves[member].0;
+            self.stacks[stack].get(lead_depth(self.stacks, stack) + outwards).copied()
+        };
+        let mut rises = BTreeMap::<Option<SiteId>, f64>::new();
+        for &member in members {
+            let curve = &self.curves[member].1;
+            *rises.entry(caller(member)).or_default() += curve.rise_from(curve.end() / 2);
+        }
+        let largest = rises.into_iter().max_by(|left, right| left.1.total_cmp(&right.1))?.0?;
+        Some(members.iter().partition(|&&member| caller(member) == Some(largest)))
+    }
+
+    /// Whether some of the stacks have no real part in the recent rise of all.
+    fn adds_nothing(&self, some: &[usize], all: &[usize]) -> bool {
+        let (some, all) = (sum(&self.curves, some), sum(&self.curves, all));
+        let half = all.end() / 2;
+        let by_chance = if some.frees { 2.0 * some.error_from(half) + some.wander_from(0) } else { 0.0 };
+        some.rise_from(half) <= by_chance.max(all.rise_from(half) / 50.0)
+    }
+
+    fn judge_sum(&self, members: &[usize], family: Family) -> Option<Trend> {
+        let curve = (!members.is_empty()).then(|| sum(&self.curves, members))?;
+        let rising_steps = curve.steps_from(0).iter().filter(|&&step| step > 0.0).count();
+        (members.len() == 1 || rising_steps >= LEAST_STEPS_OF_A_SUM.min(curve.end())).then(|| family.judge(&curve))
+    }
+
+    fn unclaimed(&self, members: &[usize]) -> Members {
+        members.iter().copied().filter(|&member| !self.is_claimed[member]).collect()
+    }
+
+    fn finding(&mut self, site: Option<SiteId>, members: &[usize], trend: Trend) -> Finding {
+        members.iter().for_each(|&member| self.is_claimed[member] = true);
+        let path = |&member: &usize| (self.curves[member].0, self.curves[member].1.rise_from(0) as i64);
+        let paths = members.iter().map(path).filter(|&(_, rise)| rise > 0 || members.len() == 1).collect();
+        Finding { trend, curve: sum(&self.curves, members), paths, site }
+    }
+}
+
+/// The index of the frame that a stack is charged to: the innermost of own code, or else the innermost of all.
+pub(super) fn lead_depth(stacks: &Stacks, stack: StackId) -> usize {
+    stacks.own_depth(stack).unwrap_or(0)
+}
+
+/// There must be a curve, if not a member.
+fn sum(curves: &[(StackId, Curve)], members: &[usize]) -> Curve {
+    let mut sum = Curve::zero(curves[0].1.values.len());
+    members.iter().for_each(|&member| sum.add(&curves[member].1));
+    sum
+}
+
+/// Groups the stacks that move by each frame from their site outwards. Frames with the same stacks count once.
+fn by_caller(curves: &[(StackId, Curve)], stacks: &Stacks) -> Vec<(Option<SiteId>, Members)> {
+    let moves = |&member: &usize| curves[member].1.values.windows(2).any(|pair| pair[0] != pair[1]);
+    let moving: Members = (0..curves.len()).filter(moves).collect();
+    let mut callers = BTreeMap::<SiteId, (usize, Members)>::new();
+    for &member in &moving {
+        let stack = curves[member].0;
+        for (outwards, &site) in stacks[stack][lead_depth(stacks, stack)..].iter().enumerate() {
+            let (summed_depth, members) = callers.entry(site).or_default();
+            if members.last() != Some(&member) {
+                *summed_depth += outwards;
+                members.push(member);
+            }
+        }
+    }
+    // A frame that is only ever innermost has been tested as a site.
+    let mut callers =
+        Vec::from_iter(callers.into_iter().filter(|(_, (depth, members))| *depth > 0 && members.len() > 1));
+    // A frame's stacks are among those of its only caller, so the smaller sets are the inner ones.
+    callers.sort_by_key(|(site, (summed_depth, members))| (members.len(), *summed_depth, *site));
+    let all = (moving.len() > 1).then_some((None, moving));
+    let mut groups = Vec::from_iter(callers.into_iter().map(|(site, (_, members))| (Some(site), members)).chain(all));
+    groups.dedup_by(|outer, inner| outer.1 == inner.1);
+    groups
+}

@@ -1,0 +1,69 @@
+//! What `growth --json` prints.
+
+use serde_json::{Value, json};
+
+use super::Report;
+use crate::analysis::growth::{Row, SCATTERED, Verdict};
+use crate::analysis::{SiteId, Stacks};
+
+pub(super) fn of(report: &Report) -> Value {
+    let Report { subject, growth, measure, .. } = report;
+    let ranking = &growth.whole;
+    let rows = |rows: &[Row]| Vec::from_iter(rows.iter().map(|it| row(report, it)));
+    let mut data = json!({
+        "type": measure.name,
+        "unit": measure.unit,
+        "verdict": ranking.verdict.name(),
+        "conclusion": ranking.verdict.conclusion(&ranking.growing, measure, growth.is_timed),
+        "total": ranking.total(),
+        "estimated": measure.estimated,
+        "warnings": subject.warnings,
+        "findings": ranking.findings,
+        "processes": Vec::from_iter(subject.process_rows.iter().map(|row| row.as_json(measure))),
+        "rows": rows(&ranking.growing),
+        "undecided": rows(&ranking.undecided),
+        "others": rows(&ranking.others),
+    });
+    match ranking.verdict {
+        Verdict::Growing => {}
+        Verdict::Steady(hidden) => data["could_hide"] = hidden.most().map(|amount| amount as i64).into(),
+        Verdict::Undecided(advice) => {
+            data[if growth.is_timed { "watch_seconds" } else { "watch_dumps" }] = advice.watch_for.into();
+            data["lg_prof_sample"] = advice.lg_prof_sample.into();
+        }
+    }
+    data
+}
+
+fn row(Report { growth, stacks, .. }: &Report, row: &Row) -> Value {
+    let frames = row.shared_frames(stacks);
+    let mut data = json!({
+        "name": SCATTERED,
+        "flat": row.rise,
+        "cum": row.rise,
+        "error": row.variance.map(|variance| variance.sqrt().ceil() as i64),
+        "trend": row.trend.name(),
+        (if growth.is_timed { "per_second" } else { "per_dump" }): row.rate,
+        "latest": row.latest,
+        "values": row.values,
+        "processes": row.processes,
+        "pids": row.pids,
+        "paths": row.paths.len(),
+        "stack": Vec::from_iter(frames.iter().map(|frame| stacks.describe(frame.site))),
+    });
+    if let Some(innermost) = frames.first() {
+        add_place(&mut data, innermost.site, stacks);
+    }
+    if let Some(own) = row.lead(stacks).filter(|&site| stacks[site].is_own) {
+        add_place(&mut data["own"], own, stacks);
+    }
+    data
+}
+
+fn add_place(data: &mut Value, site: SiteId, stacks: &Stacks) {
+    let site = stacks[site];
+    data["name"] = stacks[site.label].into();
+    if site.line != 0 && !stacks[site.file].is_empty() {
+        (data["file"], data["line"]) = (stacks[site.file].into(), site.line.into());
+    }
+}

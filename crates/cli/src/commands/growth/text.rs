@@ -1,0 +1,140 @@
+//! What `growth` prints for people.
+
+use std::io::{self, Write};
+
+use heapprof_format::summary::FRAMES_SHOWN;
+use heapprof_format::units::{bytes, counted, printable, tilde};
+
+use super::Report;
+use crate::analysis::growth::{History, Point, Row, SharedFrame};
+use crate::analysis::{Stacks, WHEN_LAST_NOTED};
+use crate::render::process_table;
+use crate::render::terminal::{self, Colour, Painter};
+use crate::util::remarks::name_pids;
+
+/// How many of the stacks that are not leaks the text names.
+const OTHERS_SHOWN: usize = 5;
+const UNDECIDED_SHOWN: usize = 3;
+
+/// How many of the frames inside the leading one are shown.
+const INNER_FRAMES_SHOWN: usize = 4;
+
+pub(super) fn print(report: &Report, limit: usize) -> io::Result<()> {
+    let Report { subject, growth, stacks, measure } = report;
+    let (mut out, painter, ranking) = (terminal::stdout(), Painter::for_stdout(), &growth.whole);
+    process_table::print(&mut out, &subject.process_rows, measure)?;
+    writeln!(out, "{}", printable(&introduction(report)))?;
+    let conclusion = ranking.verdict.conclusion(&ranking.growing, measure, growth.is_timed);
+    writeln!(out, "{}", painter.paint(Colour::Bold, &printable(&conclusion)))?;
+    for (rank, row) in (1..).zip(&ranking.growing).take(limit) {
+        let rate = measure.show_rate(row.rate, if growth.is_timed { "s" } else { "dump" });
+        writeln!(out, "\n{rank:>3}. {}  {}", painter.paint(Colour::Red, &rate), figures(report, row))?;
+        for line in stack_lines(row, stacks) {
+            writeln!(out, "       {}", printable(&line))?;
+        }
+    }
+    if ranking.growing.len() > limit {
+        writeln!(out, "\n{} not shown: -n 0 shows all", counted((ranking.growing.len() - limit) as i64, "row"))?;
+    }
+    if !ranking.undecided.is_empty() {
+        writeln!(out, "\n{}", painter.paint(Colour::Bold, "Rising, but perhaps by chance"))?;
+    }
+    for row in ranking.undecided.iter().take(UNDECIDED_SHOWN) {
+        writeln!(out, "     {}  {}", figures(report, row), printable(&row.summarise(stacks)))?;
+    }
+    if !ranking.others.is_empty() {
+        writeln!(out, "\n{}", painter.paint(Colour::Bold, "Not counted as leaks"))?;
+    }
+    for row in ranking.others.iter().take(OTHERS_SHOWN) {
+        let (highest, site) = (measure.show(row.highest()), row.summarise(stacks));
+        let (trend, shape) = (row.trend.name(), sparkline(&row.values));
+        writeln!(out, "     {trend:<12}  {shape}  up to {highest:<11} {}", printable(&site))?;
+    }
+    for finding in &ranking.findings {
+        writeln!(out, "\n{}", printable(finding))?;
+    }
+    out.flush()
+}
+
+/// Says which dumps were judged, and for one process how its live bytes and its resident size changed.
+fn introduction(Report { growth, measure, .. }: &Report) -> String {
+    let [(history, _)] = &growth.processes[..] else {
+        let dumps: usize = growth.processes.iter().map(|(history, _)| history.dumps).sum();
+        return format!("{dumps} dumps of {} processes", growth.processes.len());
+    };
+    let mut line = history.describe();
+    if let Some(span) = span(history, |point| point.live, tilde(measure.estimated)) {
+        line += &format!("; in use {span}");
+    }
+    if let Some(span) = span(history, |point| point.resident, "") {
+        let is_old = history.points.last().is_some_and(|point| point.resident_is_old);
+        line += &format!("; resident size {span}{}", if is_old { WHEN_LAST_NOTED } else { "" });
+    }
+    line
+}
+
+/// A row's shape and rise, as in `▁▃▅█  ~+11.0 MiB ± 7.0 MiB to ~12.0 MiB over 40 paths in pid 7`.
+fn figures(Report { subject, measure, .. }: &Report, row: &Row) -> String {
+    let margin = measure.margin(row.variance).map(|margin| format!(" {margin}")).unwrap_or_default();
+    let (rise, latest) = (measure.show_change(row.rise), measure.show(row.latest));
+    let mut line = format!("{}  {rise}{margin} to {latest}", sparkline(&row.values));
+    if row.paths.len() > 1 {
+        line += &format!(" over {} paths", row.paths.len());
+    }
+    if row.pids.len() < row.processes && row.processes > 1 {
+        line += &format!(" in {} processes", row.processes);
+    } else if subject.process_rows.len() > 1 && !row.pids.is_empty() {
+        line += &format!(" in {}", name_pids(row.pids.iter().copied()));
+        let process = subject.process_rows.iter().find(|process| process.pid == Some(row.pids[0]));
+        if let Some(process) = process.filter(|_| row.pids.len() == 1) {
+            line += &format!(" ({})", printable(&process_table::brief(&process.title, 48)));
+        }
+    }
+    line
+}
+
+/// The leading frame, then the frames inside it, and then its callers as far as `main`.
+fn stack_lines(row: &Row, stacks: &Stacks) -> Vec<String> {
+    let mut frames = row.shared_frames(stacks);
+    if frames.iter().any(|frame| stacks[frame.site].is_scripted) {
+        frames.retain(|frame| !stacks[frame.site].is_interpreter);
+    }
+    let lead = row.lead(stacks);
+    let (inner, outer) = frames.split_at(frames.iter().position(|frame| Some(frame.site) == lead).unwrap_or(0));
+    let Some((first, callers)) = outer.split_first() else { return vec![row.summarise(stacks)] };
+
+    let mut lines = vec![stacks.describe(first.site)];
+    let calls = inner.iter().rev().map(|frame| format!("  calls {}", stacks.describe(frame.site)));
+    lines.extend(calls.take(INNER_FRAMES_SHOWN));
+    if inner.len() > INNER_FRAMES_SHOWN {
+        lines.push("  ...".into());
+    }
+    let is_main = |frame: &SharedFrame| matches!(&stacks[stacks[frame.site].function], "main" | "<main>");
+    let (mut named, mut last) = (1, first);
+    for (depth, frame) in callers.iter().enumerate() {
+        if is_main(last) {
+            break;
+        } else if named == FRAMES_SHOWN || depth == 2 * FRAMES_SHOWN {
+            lines.push("...".into());
+            break;
+        }
+        lines.extend(frame.follows_gap.then(|| "(the paths differ here)".into()));
+        lines.push(stacks.describe(frame.site));
+        (named, last) = (named + usize::from(stacks[frame.site].is_named), frame);
+    }
+    lines
+}
+
+/// Formats the first and the last value of a size, as in `1.0 MiB to 2.0 MiB`.
+fn span(history: &History, size: fn(&Point) -> Option<i64>, tilde: &str) -> Option<String> {
+    let (first, last) = (size(history.points.first()?)?, size(history.points.last()?)?);
+    Some(format!("{tilde}{} to {tilde}{}", bytes(first), bytes(last)))
+}
+
+fn sparkline(values: &[i64]) -> String {
+    let width = values.len().min(16);
+    let low = values.iter().copied().min().unwrap_or(0) as f64;
+    let high = values.iter().copied().max().unwrap_or(0) as f64;
+    let value = |step: usize| values[step * (values.len() - 1) / (width - 1).max(1)] as f64;
+    (0..width).map(|step| terminal::bar((value(step) - low) / (high - low).max(1.0))).collect()
+}
