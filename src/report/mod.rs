@@ -28,7 +28,7 @@ impl Report<'_> {
         {
             return tables.note_resident_size();
         }
-        tables.make_room_for_report();
+        tables.make_room_for_report(self.leak_check.is_some());
         let census = self.leak_check.map(|check| (check, check.take_census(path, tables)));
         let Some(mut snapshot) = self.recorder.named_snapshot(log) else { return };
         if let Some((check, census)) = census {

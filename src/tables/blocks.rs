@@ -4,9 +4,10 @@
 
 use bytemuck::Zeroable;
 
+use super::block_shard::Shard;
 use super::filter;
 use super::ledger::CounterId;
-use super::probe_table::{ProbeTable, Slot, spread};
+use super::probe_table::{Slot, spread};
 use crate::base::lock::{Held, Lock};
 use crate::base::sampler::{Rate, Weight};
 use crate::base::thread::Guard;
@@ -14,9 +15,8 @@ use crate::base::thread::Guard;
 const SHARD_BITS: u32 = 7;
 const SHARD_COUNT: usize = 1 << SHARD_BITS;
 /// Blocks of one region share a shard. Allocators give each thread regions of its own, so threads rarely meet.
-const REGION_BITS: u32 = 20;
+pub(super) const REGION_BITS: u32 = 20;
 
-type Shard = ProbeTable<Block>;
 type Shards = Box<[Lock<Shard>; SHARD_COUNT]>;
 
 /// The record of one live sampled block. From the low bits up: address (48), rate (6), counters (26), size (48).
@@ -44,6 +44,18 @@ impl Block {
     pub fn new(address: usize, size: u64, rate: Rate, counters: CounterId) -> Option<Self> {
         let packed = address as u128 | u128::from(rate.0) << 48 | u128::from(counters.0) << 54 | u128::from(size) << 80;
         ((address as u64 | size) < Self::FIELD_LIMIT).then_some(Self(packed))
+    }
+
+    /// The opposite of [`Self::details`], for details that fit in a word.
+    #[inline(always)]
+    pub(super) fn from_details(address: usize, details: u64) -> Self {
+        Self(address as u128 | u128::from(details) << 48)
+    }
+
+    /// All but the address. The size is in the highest bits, so a small block has a small number.
+    #[inline(always)]
+    pub(super) fn details(self) -> u128 {
+        self.0 >> 48
     }
 
     pub fn address(self) -> usize {
@@ -130,7 +142,7 @@ impl Slot for Block {
 }
 
 #[inline(always)]
-fn hash(address: usize) -> u64 {
+pub(super) fn hash(address: usize) -> u64 {
     spread(address as u64 >> 3)
 }
 
@@ -141,16 +153,7 @@ fn shard_index(address: usize) -> usize {
 
 #[inline(always)]
 fn add(shard: &mut Shard, block: Block) -> Result<Option<Block>, Unavailable> {
-    shard.insert(block, |other| other.address() == block.address()).map_err(|_| Unavailable)
-}
-
-#[inline(always)]
-fn take(shard: &mut Shard, address: usize) -> Option<Block> {
-    shard.remove(hash(address), |block| block.address() == address)
-}
-
-fn mend(shard: &mut Shard) -> bool {
-    shard.mend(|one, other| one.address() == other.address())
+    shard.insert(block).map_err(|_| Unavailable)
 }
 
 /// The table could not grow, or its lock was abandoned.
@@ -167,7 +170,7 @@ pub struct InheritedBlocks(Shards);
 
 impl BlockTable {
     pub fn new(inherited: Option<InheritedBlocks>) -> Self {
-        Self { own: Lock::array(|_| ProbeTable::EMPTY), inherited }
+        Self { own: Lock::array(|_| Shard::EMPTY), inherited }
     }
 
     /// Records a block. Returns the stale record of its address, if that was freed without our seeing it.
@@ -183,7 +186,7 @@ impl BlockTable {
 
     #[inline(always)]
     pub fn remove(&self, address: usize, guard: &Guard) -> Result<Option<Block>, Unavailable> {
-        let removed = take(&mut *self.own[shard_index(address)].lock(guard).ok_or(Unavailable)?, address);
+        let removed = self.own[shard_index(address)].lock(guard).ok_or(Unavailable)?.remove(address);
         if removed.is_some() {
             filter::remove(address);
         } else {
@@ -210,20 +213,14 @@ impl BlockTable {
     /// Marks the block, own or inherited, that begins at `address`. Returns the block if there is one, and changes it only
     /// if it reaches as far as `inside`.
     pub fn mark(&self, address: usize, inside: usize, mark: Mark, guard: &Guard) -> Option<Block> {
-        self.all_shards().find_map(|shards| {
-            let mut shard = shards[shard_index(address)].lock(guard)?;
-            let block = shard.find(hash(address), |block| block.address() == address)?;
-            if block.contains(inside) {
-                *block = block.marked(mark);
-            }
-            Some(*block)
-        })
+        let marked = |block: Block| if block.contains(inside) { block.marked(mark) } else { block };
+        self.all_shards().find_map(|shards| shards[shard_index(address)].lock(guard)?.change(address, marked))
     }
 
     /// Searches all the blocks, own and inherited, for the one that has `address`.
     pub fn search(&self, address: usize, guard: &Guard) -> Option<Block> {
         let mut shards = self.all_shards().flat_map(|shards| shards.iter());
-        shards.find_map(|shard| shard.lock(guard)?.iter().copied().find(|block| block.contains(address)))
+        shards.find_map(|shard| shard.lock(guard)?.iter().find(|block| block.contains(address)))
     }
 
     fn all_shards(&self) -> impl Iterator<Item = &Shards> {
@@ -233,9 +230,14 @@ impl BlockTable {
     /// Visits this process's own blocks, one shard at a time.
     pub fn each(&self, guard: &Guard, mut visit: impl FnMut(Block)) -> Result<(), Unavailable> {
         for shard in self.own.iter() {
-            shard.lock(guard).ok_or(Unavailable)?.iter().copied().for_each(&mut visit);
+            shard.lock(guard).ok_or(Unavailable)?.iter().for_each(&mut visit);
         }
         Ok(())
+    }
+
+    /// Gives the memory of this process's own records back. Their blocks then count as live, even once they are freed.
+    pub fn forget_all(&self, guard: &Guard) {
+        self.own.iter().filter_map(|shard| shard.lock(guard)).for_each(|mut shard| *shard = Shard::EMPTY);
     }
 
     /// Takes every lock. No other is taken while a shard is held, so this cannot deadlock.
@@ -251,7 +253,7 @@ impl BlockTable {
     pub unsafe fn recover(&self) {
         for shard in self.own.iter().chain(self.inherited.iter().flat_map(|inherited| inherited.0.iter())) {
             // SAFETY: as the caller promises.
-            unsafe { shard.recover(|shard| _ = mend(shard)) };
+            unsafe { shard.recover(|shard| _ = shard.mend()) };
         }
     }
 
@@ -261,19 +263,19 @@ impl BlockTable {
     /// # Safety
     /// This must be the only thread of a fork child, and hold no lock.
     pub unsafe fn bequeath(&mut self) -> (InheritedBlocks, bool) {
-        let inherited = self.inherited.take().unwrap_or_else(|| InheritedBlocks(Lock::array(|_| ProbeTable::EMPTY)));
+        let inherited = self.inherited.take().unwrap_or_else(|| InheritedBlocks(Lock::array(|_| Shard::EMPTY)));
         let mut is_whole = true;
         for (newer, older) in self.own.iter().zip(inherited.0.iter()) {
             let [mut newer, mut older] = [newer, older].map(|lock| {
                 // SAFETY: as the caller promises.
                 let (mut shard, is_intact) = unsafe { lock.seize_after_fork() };
-                is_whole &= is_intact || mend(&mut shard);
+                is_whole &= is_intact || shard.mend();
                 shard
             });
             if older.iter().next().is_none() {
                 std::mem::swap(&mut *older, &mut *newer);
             } else {
-                is_whole &= newer.iter().all(|&block| add(&mut older, block).is_ok());
+                is_whole &= newer.iter().all(|block| add(&mut older, block).is_ok());
             }
         }
         (inherited, is_whole)
@@ -283,7 +285,7 @@ impl BlockTable {
 impl InheritedBlocks {
     #[inline(never)]
     fn remove(&self, address: usize, guard: &Guard) -> Option<Block> {
-        take(&mut *self.0[shard_index(address)].lock(guard)?, address)
+        self.0[shard_index(address)].lock(guard)?.remove(address)
     }
 }
 
@@ -300,11 +302,11 @@ impl FrozenBlocks<'_> {
     }
 
     pub fn own(&self) -> impl Iterator<Item = Block> {
-        self.own.iter().flatten().flat_map(|shard| shard.iter().copied())
+        self.own.iter().flatten().flat_map(|shard| shard.iter())
     }
 
     pub fn inherited(&self) -> impl Iterator<Item = Block> {
-        self.inherited.iter().flatten().flatten().flat_map(|shard| shard.iter().copied())
+        self.inherited.iter().flatten().flatten().flat_map(|shard| shard.iter())
     }
 }
 

@@ -3,7 +3,9 @@
 //! Anything in shared memory may have been overwritten by a reader, so no address or length is ever taken from there.
 
 mod backing;
+mod block_shard;
 pub mod blocks;
+mod dense_regions;
 pub mod filter;
 mod footprint;
 pub mod histogram;

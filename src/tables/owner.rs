@@ -71,10 +71,14 @@ impl Tables {
 
     /// Makes room for the final report of a large table: the index of stacks is about as large as what the report needs.
     /// Threads that still run may then record a stack twice, so the report has to merge equal ones.
-    pub fn make_room_for_report(&self) {
+    /// The block table goes too, unless a leak check is to read it or another thread may still free a block.
+    pub fn make_room_for_report(&self, checks_leaks: bool) {
         const LARGE_TABLE_BYTES: u64 = 4 << 20;
         if self.shared.header(Field::Used).load(Relaxed) >= LARGE_TABLE_BYTES {
             self.stacks.forget_all(&Guard::enter());
+            if !checks_leaks && !process::has_made_threads() {
+                self.blocks.forget_all(&Guard::enter());
+            }
         }
     }
 

@@ -35,6 +35,8 @@ pub struct ProbeTable<T> {
     /// The number of slots is zero or a power of two, and at most five eighths of them are taken.
     slots: Pages<T>,
     taken: usize,
+    /// That limit, as a number of slots.
+    capacity: usize,
     /// Shifting a hash right by this much gives its index.
     shift: u32,
     /// This is set while the other fields are being replaced, when a fork child must not trust them.
@@ -42,7 +44,7 @@ pub struct ProbeTable<T> {
 }
 
 impl<T: Slot> ProbeTable<T> {
-    pub const EMPTY: Self = Self { slots: Pages::EMPTY, taken: 0, shift: 0, is_torn: false };
+    pub const EMPTY: Self = Self { slots: Pages::EMPTY, taken: 0, capacity: 0, shift: 0, is_torn: false };
 
     /// The index of the item that `matches`, or else of the vacancy where it belongs.
     #[inline(always)]
@@ -83,8 +85,14 @@ impl<T: Slot> ProbeTable<T> {
         self.slots.get_mut(index)
     }
 
-    fn is_full(&self) -> bool {
-        self.taken * 8 >= self.slots.len() * 5
+    pub fn len(&self) -> usize {
+        self.taken
+    }
+
+    /// Whether the next insertion would make it grow.
+    #[inline(always)]
+    pub fn is_full(&self) -> bool {
+        self.taken >= self.capacity
     }
 
     /// Makes sure that the next insertion succeeds.
@@ -113,7 +121,24 @@ impl<T: Slot> ProbeTable<T> {
 
     #[inline(always)]
     pub fn remove(&mut self, hash: u64, matches: impl Fn(&T) -> bool) -> Option<T> {
-        let mut hole = self.probe(hash, matches).ok()?;
+        let removed = self.remove_at(self.probe(hash, matches).ok()?);
+        if self.taken < self.slots.len() / 16 && size_of_val(&*self.slots) > 64 * SMALLEST_BYTES {
+            _ = self.resize(self.slots.len() / 4);
+        }
+        Some(removed)
+    }
+
+    /// Removes the items for which `is_chosen` holds. It may be asked again about one that it has refused.
+    pub fn remove_if(&mut self, mut is_chosen: impl FnMut(&T) -> bool) {
+        for index in 0..self.slots.len() {
+            while !self.slots[index].is_vacant() && is_chosen(&self.slots[index]) {
+                self.remove_at(index);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn remove_at(&mut self, mut hole: usize) -> T {
         let (removed, mask) = (self.slots[hole], self.slots.len() - 1);
         // Each later item of the run moves into the hole, unless that would put it before its home.
         let mut index = (hole + 1) & mask;
@@ -128,10 +153,7 @@ impl<T: Slot> ProbeTable<T> {
         }
         self.slots[hole].store(T::VACANT);
         self.taken -= 1;
-        if self.taken < self.slots.len() / 16 && size_of_val(&*self.slots) > 64 * SMALLEST_BYTES {
-            _ = self.resize(self.slots.len() / 4);
-        }
-        Some(removed)
+        removed
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> {
@@ -161,7 +183,7 @@ impl<T: Slot> ProbeTable<T> {
         self.is_torn = true;
         black_box(&mut *self);
         std::mem::swap(&mut self.slots, &mut resized.slots);
-        self.shift = resized.shift;
+        (self.shift, self.capacity) = (resized.shift, length / 8 * 5);
         black_box(&mut *self);
         self.is_torn = false;
         Ok(())

@@ -159,7 +159,7 @@ impl Workspace {
 }
 
 fn record_of(index: &mut StackIndex, frames: &[Frame], tables: &Tables, guard: &Guard) -> Option<u32> {
-    index.get_or_add(Stack::new(frames), &tables.stacks, &tables.shared, guard, |stack| Some(stack.0))
+    index.record_of(Stack::new(frames), &tables.stacks, &tables.shared, guard).map(|stack| stack.0)
 }
 
 /// A frame that has a name and no code.

@@ -1,0 +1,172 @@
+//! One shard of the block table: a hash table, which hands the regions that fill up with small blocks to arrays.
+
+use super::blocks::{Block, REGION_BITS, hash};
+use super::dense_regions::{self, DenseRegions};
+use super::probe_table::{NoMemory, ProbeTable};
+use crate::sys::signals;
+
+/// A smaller hash table just grows.
+const FEWEST_BLOCKS_FOR_DENSE_REGION: usize = 2048;
+
+/// A block is in one of the two parts. One that finds no slot in its dense region is hashed.
+pub struct Shard {
+    hashed: ProbeTable<Block>,
+    dense: DenseRegions,
+}
+
+#[inline(always)]
+fn is_at(address: usize) -> impl Fn(&Block) -> bool {
+    move |block| block.address() == address
+}
+
+impl Shard {
+    pub const EMPTY: Self = Self { hashed: ProbeTable::EMPTY, dense: DenseRegions::EMPTY };
+
+    /// Adds `block`, and returns the one of the same address that it replaces.
+    #[inline(always)]
+    pub fn insert(&mut self, block: Block) -> Result<Option<Block>, NoMemory> {
+        if self.dense.is_unused() && !self.hashed.is_full() {
+            self.hashed.insert(block, is_at(block.address()))
+        } else {
+            self.insert_anywhere(block)
+        }
+    }
+
+    #[inline(never)]
+    fn insert_anywhere(&mut self, block: Block) -> Result<Option<Block>, NoMemory> {
+        let address = block.address();
+        if self.hashed.is_full() && self.dense.around(address).is_none() {
+            self.move_region_if_dense(address);
+        }
+        if let Some(Ok(replaced)) = self.dense.around(address).map(|region| region.insert(block)) {
+            return Ok(replaced.or_else(|| self.hashed.remove(hash(address), is_at(address))));
+        }
+        Ok(self.hashed.insert(block, is_at(address))?.or_else(|| self.dense.remove(address)))
+    }
+
+    /// Takes the blocks of the region around `address` out of the hash table, if that saves memory.
+    #[cold]
+    fn move_region_if_dense(&mut self, address: usize) {
+        let Self { hashed, dense } = self;
+        if hashed.len() < FEWEST_BLOCKS_FOR_DENSE_REGION {
+            return;
+        }
+        let neighbours =
+            || hashed.iter().map(|block| block.address()).filter(|other| (other ^ address) >> REGION_BITS == 0);
+        // This looks at the whole table, and so has to make room in proportion.
+        if neighbours().count() >= hashed.len() / 4 && dense_regions::are_dense(neighbours()) {
+            signals::deferring(|| {
+                let Some(region) = dense.add(address) else { return };
+                hashed.remove_if(|&block| region.covers(block.address()) && region.insert(block).is_ok());
+            });
+        }
+    }
+
+    #[inline(always)]
+    pub fn remove(&mut self, address: usize) -> Option<Block> {
+        self.hashed.remove(hash(address), is_at(address)).or_else(|| self.remove_from_dense_region(address))
+    }
+
+    #[inline(never)]
+    fn remove_from_dense_region(&mut self, address: usize) -> Option<Block> {
+        self.dense.remove(address)
+    }
+
+    /// Changes the block at `address`, which must keep its address and its size. Returns the new block.
+    pub fn change(&mut self, address: usize, changed: impl FnOnce(Block) -> Block) -> Option<Block> {
+        if let Some(block) = self.hashed.find(hash(address), is_at(address)) {
+            *block = changed(*block);
+            return Some(*block);
+        }
+        let region = self.dense.around(address)?;
+        let block = changed(region.get(address)?);
+        region.insert(block).ok().map(|_| block)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Block> {
+        self.hashed.iter().copied().chain(self.dense.iter())
+    }
+
+    /// Repairs a shard that a thread left in the middle of a change, which can have a block twice. Returns false if
+    /// blocks were lost.
+    pub fn mend(&mut self) -> bool {
+        let Self { hashed, dense } = self;
+        let is_whole = hashed.mend(|one, other| one.address() == other.address()) & dense.mend();
+        hashed
+            .remove_if(|block| dense.around(block.address()).and_then(|region| region.get(block.address())).is_some());
+        is_whole
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+    use crate::base::sampler::{Random, Rate};
+    use crate::tables::blocks::Mark;
+    use crate::tables::ledger::CounterId;
+
+    const START: usize = 0x7f12_3450_0000;
+
+    fn block(address: usize, size: u64) -> Block {
+        Block::new(address, size, Rate::EXACT, CounterId(address as u32 % CounterId::LIMIT)).unwrap()
+    }
+
+    fn filled(addresses: impl Iterator<Item = usize>) -> Shard {
+        let mut shard = Shard::EMPTY;
+        addresses.for_each(|address| assert_eq!(shard.insert(block(address, 16)), Ok(None)));
+        shard
+    }
+
+    #[test]
+    fn only_blocks_that_lie_close_together_leave_the_hash_table() {
+        assert_eq!(filled((START..START + (5 << REGION_BITS)).step_by(32)).hashed.len(), 0);
+        assert_eq!(filled((START..START + (5 << REGION_BITS)).step_by(256)).dense.iter().count(), 0);
+    }
+
+    #[test]
+    fn behaves_as_a_map_while_regions_fill_and_empty() {
+        let (random, mut shard, mut model) = (Random::seeded(1), Shard::EMPTY, BTreeMap::new());
+        for round in 0..24 {
+            let start = START + ((round % 19) << REGION_BITS);
+            for step in 0..12_000 {
+                // Two addresses share each slot, and some sizes are too large for one.
+                let address =
+                    start + (step + random.next() as usize % 64) / 2 * 32 + random.next() as usize % 5 / 4 * 9;
+                let new = block(address, if random.next().is_multiple_of(16) { 1 << 26 } else { (1 << 26) - 1 });
+                match random.next() % 8 {
+                    0 => assert_eq!(shard.remove(address), model.remove(&address)),
+                    1 => {
+                        let marked = model.get_mut(&address).map(|block: &mut Block| {
+                            *block = block.marked(Mark::Ignored);
+                            *block
+                        });
+                        assert_eq!(shard.change(address, |block| block.marked(Mark::Ignored)), marked);
+                    }
+                    _ => assert_eq!(shard.insert(new), Ok(model.insert(address, new))),
+                }
+            }
+            if round % 5 == 4 {
+                assert!(shard.dense.iter().count() > 0 && shard.mend());
+                for (address, block) in model.split_off(&(start - (2 << REGION_BITS))) {
+                    assert_eq!(shard.remove(address), Some(block));
+                }
+            }
+            let mut blocks: Vec<_> = shard.iter().collect();
+            blocks.sort_by_key(|block| block.address());
+            assert!(blocks.iter().eq(model.values()));
+        }
+    }
+
+    #[test]
+    fn mending_leaves_one_record_of_a_block_that_was_being_moved() {
+        let mut shard = filled((START..).step_by(32).take(3000));
+        shard.hashed.insert(block(START, 16), is_at(START)).unwrap();
+        assert!(shard.mend());
+        assert_eq!(
+            (shard.remove(START), shard.remove(START), shard.iter().count()),
+            (Some(block(START, 16)), None, 2999)
+        );
+    }
+}

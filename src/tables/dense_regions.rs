@@ -1,0 +1,172 @@
+//! The records of regions that are full of small blocks, each in the slot that its address selects.
+//!
+//! A hash table takes about 32 bytes for a block. Here a block of glibc's smallest size takes 8, neighbours share a
+//! cache line, and nothing is ever rehashed.
+
+#![allow(unsafe_code)]
+
+use std::hint::black_box;
+
+use bytemuck::Zeroable;
+
+use super::blocks::{Block, REGION_BITS};
+use crate::arch::PAGE;
+use crate::sys::{self, Pages};
+
+/// Each slot stands for 32 bytes, in which glibc never begins two blocks.
+const SLOT_BITS: u32 = 5;
+const SLOTS: usize = 1 << (REGION_BITS - SLOT_BITS);
+/// Regions are found by a linear search, so a shard has only a few. All shards together have room for 2 GiB of blocks.
+const MOST_REGIONS: usize = 16;
+
+/// From its low bits up, a slot has the rest of the address, this bit, and the block's [`Block::details`].
+const IS_TAKEN: u64 = 1 << SLOT_BITS;
+const DETAILS_SHIFT: u32 = SLOT_BITS + 1;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Region {
+    /// The last address of the region, or zero if this stands for none.
+    last_address: usize,
+    taken: usize,
+    slots: [u64; SLOTS],
+}
+
+// SAFETY: every field is made of integers.
+unsafe impl Zeroable for Region {}
+
+#[inline(always)]
+fn last_of_region(address: usize) -> usize {
+    address | ((1 << REGION_BITS) - 1)
+}
+
+#[inline(always)]
+fn slot_index(address: usize) -> usize {
+    (address >> SLOT_BITS) % SLOTS
+}
+
+/// Whether the blocks at `addresses`, which lie in one region, would touch less memory here than in a hash table.
+pub fn are_dense(addresses: impl Iterator<Item = usize>) -> bool {
+    const SLOTS_IN_A_PAGE: usize = PAGE / size_of::<u64>();
+    const HASHED_BYTES: usize = 2 * size_of::<Block>();
+    let (mut blocks, mut is_page_touched) = (0, [false; SLOTS / SLOTS_IN_A_PAGE]);
+    for address in addresses {
+        blocks += 1;
+        is_page_touched[slot_index(address) / SLOTS_IN_A_PAGE] = true;
+    }
+    is_page_touched.into_iter().filter(|&is_touched| is_touched).count() * PAGE <= blocks * HASHED_BYTES
+}
+
+impl Region {
+    #[inline(always)]
+    pub fn covers(&self, address: usize) -> bool {
+        self.last_address == last_of_region(address)
+    }
+
+    #[inline(always)]
+    fn block_in(&self, index: usize) -> Option<Block> {
+        let slot = Some(self.slots[index]).filter(|&slot| slot != 0)?;
+        let address = self.last_address >> REGION_BITS << REGION_BITS | index << SLOT_BITS | (slot % IS_TAKEN) as usize;
+        Some(Block::from_details(address, slot >> DETAILS_SHIFT))
+    }
+
+    #[inline(always)]
+    pub fn get(&self, address: usize) -> Option<Block> {
+        self.block_in(slot_index(address)).filter(|block| block.address() == address)
+    }
+
+    /// Adds a block of this region, and returns the one of the same address that it replaces. It fails if the block is
+    /// large, or if a neighbour has its slot.
+    #[inline(always)]
+    pub fn insert(&mut self, block: Block) -> Result<Option<Block>, NoSlot> {
+        let (address, details) = (block.address(), block.details());
+        let replaced = self.block_in(slot_index(address));
+        if details >> (u64::BITS - DETAILS_SHIFT) != 0 || replaced.is_some_and(|other| other.address() != address) {
+            return Err(NoSlot);
+        }
+        self.slots[slot_index(address)] = (details as u64) << DETAILS_SHIFT | IS_TAKEN | (address as u64 % IS_TAKEN);
+        self.taken += usize::from(replaced.is_none());
+        Ok(replaced)
+    }
+
+    fn iter(&self) -> impl Iterator<Item = Block> {
+        (0..if self.last_address == 0 { 0 } else { SLOTS }).filter_map(|index| self.block_in(index))
+    }
+
+    /// Gives the memory of an empty region back.
+    #[cold]
+    fn retire(&mut self) {
+        self.last_address = 0;
+        let slots = self.slots.as_mut_ptr_range();
+        let pages = (slots.start as usize).next_multiple_of(PAGE)..slots.end as usize / PAGE * PAGE;
+        // SAFETY: the pages are ours, and hold only the zeros that they turn into.
+        _ = unsafe { sys::call(libc::SYS_madvise, [pages.start, pages.len(), libc::MADV_DONTNEED as usize]) };
+    }
+}
+
+pub struct NoSlot;
+
+/// The dense regions of one shard.
+pub struct DenseRegions {
+    regions: Pages<Region>,
+    /// This is set while the pages are being replaced, when a fork child must not trust them.
+    is_torn: bool,
+}
+
+impl DenseRegions {
+    pub const EMPTY: Self = Self { regions: Pages::EMPTY, is_torn: false };
+
+    #[inline(always)]
+    pub fn is_unused(&self) -> bool {
+        self.regions.is_empty()
+    }
+
+    #[inline(always)]
+    pub fn around(&mut self, address: usize) -> Option<&mut Region> {
+        self.regions.iter_mut().find(|region| region.covers(address))
+    }
+
+    #[inline(always)]
+    pub fn remove(&mut self, address: usize) -> Option<Block> {
+        let (place, region) = self.regions.iter_mut().enumerate().find(|(_, region)| region.covers(address))?;
+        let removed = region.get(address)?;
+        region.slots[slot_index(address)] = 0;
+        region.taken -= 1;
+        // The first is kept, so that a program which fills and empties one region does not pay for it each time.
+        if region.taken == 0 && place > 0 {
+            region.retire();
+        }
+        Some(removed)
+    }
+
+    /// Adds an empty region around `address`, if there is room. Signals must be deferred.
+    pub fn add(&mut self, address: usize) -> Option<&mut Region> {
+        let place = self.regions.iter().position(|region| region.taken == 0).unwrap_or(self.regions.len());
+        if place == self.regions.len() {
+            let mut larger = Some((2 * place).max(1)).filter(|&length| length <= MOST_REGIONS).and_then(Pages::new)?;
+            larger[..place].copy_from_slice(&self.regions);
+            // Showing the value to `black_box` keeps these stores, and their order.
+            self.is_torn = true;
+            black_box(&mut *self);
+            std::mem::swap(&mut self.regions, &mut larger);
+            black_box(&mut *self);
+            self.is_torn = false;
+        }
+        self.regions[place].last_address = last_of_region(address);
+        Some(&mut self.regions[place])
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Block> {
+        self.regions.iter().flat_map(Region::iter)
+    }
+
+    /// Repairs regions that a thread left in the middle of a change. Returns false if blocks were lost.
+    pub fn mend(&mut self) -> bool {
+        if self.is_torn {
+            std::mem::forget(std::mem::replace(self, Self::EMPTY));
+            return false;
+        }
+        self.regions.iter_mut().for_each(|region| region.taken = region.iter().count());
+        true
+    }
+}
