@@ -43,6 +43,11 @@ fn a_thread_that_is_ended_leaves_no_lock_behind() {
 }
 
 #[test]
+fn a_thread_that_jumps_out_and_then_ends_leaves_no_lock_behind() {
+    leave_at_every_instruction("thread", 11, EXACT);
+}
+
+#[test]
 fn a_coroutine_that_is_preempted_in_a_hook_can_go_on() {
     leave_at_every_instruction("preemption", 5, EXACT);
 }

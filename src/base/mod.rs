@@ -8,3 +8,4 @@ pub mod outer_call;
 pub mod private_heap;
 pub mod sampler;
 pub mod thread;
+pub mod thread_end;

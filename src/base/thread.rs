@@ -16,7 +16,8 @@ pub struct Thread {
     /// This comes first, because the stubs spend its countdown.
     pub gap: Gap,
     pub outer_call: Cell<OuterCall>,
-    /// The address of the canary of the [`section`] that the thread is in, or zero.
+    /// The address of the canary of the [`section`] that the thread is in, or [`NO_SECTION`]. It is zero only in a new
+    /// thread, so that one comparison finds both rare cases.
     section: Cell<usize>,
     /// The gap for calls that are counted only in the slow path, so that the stubs must not spend it.
     pub slow_gap: Gap,
@@ -37,6 +38,8 @@ pub struct Thread {
 
 const _: () = assert!(size_of::<Thread>() <= 96 && std::mem::offset_of!(Thread, gap) == 0);
 const _: () = assert!(std::mem::offset_of!(Thread, outer_call) == crate::arch::OUTER_CALL_OFFSET);
+
+const NO_SECTION: usize = 1;
 
 /// This thread's state. The reference cannot leave the thread, since `Thread` is not `Sync`.
 #[inline(always)]
@@ -69,14 +72,25 @@ impl Thread {
     /// The address of the canary of the section that the thread has entered and not left, as far as it knows.
     #[inline(always)]
     pub fn section(&self) -> Option<usize> {
-        Some(self.section.get()).filter(|&canary| canary != 0)
+        Some(self.section.get()).filter(|&canary| canary > NO_SECTION)
+    }
+
+    /// Whether the thread has been in a slow path before, and has left every section that it entered.
+    #[inline(always)]
+    pub fn is_between_sections(&self) -> bool {
+        self.section.get() == NO_SECTION
+    }
+
+    /// Notes that a new thread, which is in no section, has come to a slow path.
+    pub fn note_arrival(&self) {
+        self.section.set(NO_SECTION);
     }
 
     /// Forgets a section that will never go on, with all that was begun inside it.
     pub fn end_section(&self) {
         self.depth.set(0);
         self.in_own_work.set(false);
-        self.section.set(0);
+        self.section.set(NO_SECTION);
     }
 
     /// Runs `job`, which may be cut off without dropping the guards that it entered.
@@ -140,7 +154,7 @@ pub fn section<T>(job: impl FnOnce(&Guard) -> T) -> T {
         compiler_fence(Ordering::SeqCst);
         thread.depth.set(0);
         compiler_fence(Ordering::SeqCst);
-        thread.section.set(0);
+        thread.section.set(NO_SECTION);
     }
     result
 }

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use spin::Once;
 
+use crate::base::thread_end;
 use crate::{arch, session};
 
 type Personality = unsafe extern "C" fn(c_int, c_int, u64, *mut c_void, *mut c_void) -> c_int;
@@ -25,6 +26,16 @@ pub fn install() {
     // SAFETY: the word holds a personality routine.
     RUST_PERSONALITY.call_once(|| unsafe { std::mem::transmute::<usize, Personality>(word.load(Relaxed)) });
     word.store(personality as Personality as usize, Release);
+    thread_end::set_handler(on_thread_end);
+}
+
+/// # Safety
+/// The thread must be ending.
+unsafe extern "C" fn on_thread_end(_: *mut c_void) {
+    if let Some(session) = session::current() {
+        // SAFETY: as the caller promises.
+        unsafe { session.recorder.abandon_thread() };
+    }
 }
 
 unsafe extern "C" fn personality(
@@ -38,9 +49,9 @@ unsafe extern "C" fn personality(
         // SAFETY: it gets what the unwinder would have given it.
         return unsafe { rust_personality(version, actions, class, exception, context) };
     }
-    if let Some(session) = session::current().filter(|_| actions & FORCE_UNWIND != 0) {
+    if actions & FORCE_UNWIND != 0 {
         // SAFETY: libc forces an unwind only to end the thread, which may then never call a hook again.
-        unsafe { session.recorder.abandon_thread() };
+        unsafe { on_thread_end(std::ptr::null_mut()) };
     }
     CONTINUE_UNWIND
 }

@@ -1,5 +1,6 @@
 //! Going on after a hook was left without returning: by `longjmp` or a switch of context in a signal handler, by
-//! cancellation, or by an exception. None of those runs our code, so the thread finds out at its next call.
+//! cancellation, or by an exception. None of those runs our code, so the thread finds out at its next call, or
+//! when it ends.
 //!
 //! It may have been in the next allocator, as its outer call, or in a section, where it held our locks. If the call was
 //! being recorded, its block may exist without a record, so it counts as a dropped sample.
@@ -9,7 +10,7 @@
 use super::recorder::Recorder;
 use crate::arch::{Caller, nested_calls};
 use crate::base::outer_call::OuterCall;
-use crate::base::thread;
+use crate::base::{thread, thread_end};
 use crate::stacks::callers::{self, Relation};
 use crate::stacks::modules;
 use crate::sys::signals;
@@ -18,13 +19,17 @@ impl Recorder {
     /// Releases the locks of a section that was abandoned. Every slow path begins with this.
     #[inline(always)]
     pub fn check_section(&self, caller: Caller) {
-        if let Some(canary) = thread::current().section() {
-            self.recover_if_abandoned(canary, caller);
+        if !thread::current().is_between_sections() {
+            self.greet_or_recover(caller);
         }
     }
 
     #[cold]
-    fn recover_if_abandoned(&self, canary: usize, caller: Caller) {
+    fn greet_or_recover(&self, caller: Caller) {
+        let Some(canary) = thread::current().section() else {
+            thread_end::listen();
+            return thread::current().note_arrival();
+        };
         if callers::is_abandoned(canary, caller, &self.tables.shared) {
             // SAFETY: that has just been shown.
             unsafe { self.recover() };

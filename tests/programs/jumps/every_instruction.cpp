@@ -28,7 +28,7 @@ static void on_step(int, siginfo_t *, void *interrupted) {
     registers[REG_EFL] &= ~TRAP_FLAG;
     has_left = true;
     if (blocks_signals) return;
-    if (way == 'l') siglongjmp(jump_target, 1);
+    if (way == 'l' || way == 't') siglongjmp(jump_target, 1);
     if (way == 's') setcontext(&scheduler);
     if (way == 'p') swapcontext(&coroutine, &scheduler);
     if (way == 'e') throw 0;
@@ -52,6 +52,11 @@ static __attribute__((noipa)) void stepped(void) {
 
 static void *run_thread(void *) { return stepped(), nullptr; }
 
+static void *jump_and_end_thread(void *) {
+    if (!sigsetjmp(jump_target, 1)) stepped();
+    return nullptr;
+}
+
 static void leave_once(void) {
     pthread_t thread;
     // This stack lies inside the thread's own, where a dead frame would too.
@@ -62,6 +67,7 @@ static void leave_once(void) {
     if (way == 's' && (getcontext(&scheduler), !has_begun)) has_begun = true, stepped();
     if (way == 'e') try { stepped(); } catch (int) {}
     if (way == 'c') CHECK(!pthread_create(&thread, NULL, run_thread, NULL) && !pthread_join(thread, NULL));
+    if (way == 't') CHECK(!pthread_create(&thread, NULL, jump_and_end_thread, NULL) && !pthread_join(thread, NULL));
     if (way != 'p') return;
     getcontext(&coroutine);
     coroutine.uc_stack = {stack, 0, sizeof stack}, coroutine.uc_link = &scheduler;
