@@ -25,3 +25,9 @@ fn another_threads_change_of_user_waits_for_the_report() {
     checked.expect_exactly((7, 1));
     assert_eq!(checked.outcome.stdout, "waiting\nchanged\n");
 }
+
+#[test]
+fn a_check_on_request_keeps_the_programs_leave_for_any_tracer() {
+    let outcome = Program::new("confined.c", &[]).check("", &["any_tracer"]).outcome.expect_success();
+    assert_eq!(outcome.stdout, "1 0 1");
+}

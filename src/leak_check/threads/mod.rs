@@ -28,7 +28,7 @@ impl Stop {
     pub fn other_threads(live_stack_start: usize, is_exit: bool, runtime: &Runtime) -> Result<Self, Obstacle> {
         let mut list = ThreadList::new(live_stack_start, runtime.libc.clone())?;
         let own_id = list.tasks.own_id;
-        let tracer = if list.running().next().is_some() { tracer::Tracer::stop(&mut list)? } else { None };
+        let tracer = if list.running().next().is_some() { tracer::Tracer::stop(&mut list, is_exit)? } else { None };
         let handler = if is_exit && list.running().next().is_some() { signal::Handler::stop(&mut list)? } else { None };
         Ok(Self { own_id, list, _tracer: tracer, _handler: handler })
     }

@@ -31,7 +31,21 @@ pub struct Tracer {
 
 impl Tracer {
     /// Starts a tracer, which stops the running threads. Returns `None` if there can be no tracer.
-    pub fn stop(list: &mut ThreadList) -> Result<Option<Self>, Obstacle> {
+    ///
+    /// Yama lets only an ancestor trace, unless the process names another. That replaces the tracer which the program may
+    /// have named, and which cannot be read back. So in a program that goes on, it is done only if nothing else works.
+    pub fn stop(list: &mut ThreadList, is_exit: bool) -> Result<Option<Self>, Obstacle> {
+        if !is_exit {
+            let tracer = Self::start(list, false)?;
+            let stopped = list.threads.iter().filter(|thread| thread.is_stopped && thread.id != list.tasks.own_id);
+            if tracer.is_none() || stopped.count() > 0 || list.running().next().is_none() {
+                return Ok(tracer);
+            }
+        }
+        Self::start(list, true)
+    }
+
+    fn start(list: &mut ThreadList, tells_yama: bool) -> Result<Option<Self>, Obstacle> {
         // Without an exit signal, the program hears nothing of the child, and its own `wait` does not find it.
         const FLAGS: usize = (libc::CLONE_VM | libc::CLONE_FS | libc::CLONE_FILES | libc::CLONE_UNTRACED) as usize;
         let mut stack = Pages::<u8>::new(STACK_BYTES).ok_or(Obstacle::NoMemory)?;
@@ -45,8 +59,10 @@ impl Tracer {
         let Ok(id) = usize::try_from(unsafe { arch::clone_onto(FLAGS, top, &raw mut job as usize, trace) }) else {
             return Ok(None);
         };
-        // SAFETY: it takes no pointers. Yama lets only an ancestor trace, unless it is told otherwise.
-        _ = unsafe { sys::call(libc::SYS_prctl, [libc::PR_SET_PTRACER as usize, id]) };
+        if tells_yama {
+            // SAFETY: it takes no pointers.
+            _ = unsafe { sys::call(libc::SYS_prctl, [libc::PR_SET_PTRACER as usize, id]) };
+        }
         STAGE.store(STOPPING, Release);
         while STAGE.load(Acquire) != HOLDING {
             if reap(id, libc::WNOHANG) != Ok(None) {

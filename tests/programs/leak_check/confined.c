@@ -74,6 +74,30 @@ static APART void protections_stay(void) {
     lose(7);
 }
 
+static volatile int tracers_named;
+static void count_tracer(int signal) { tracers_named++; }
+
+/* Not every kernel has Yama, so a filter that heapprof does not see counts the calls that would reach it. */
+static APART void any_tracer(void) {
+    struct sock_filter code[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, PR_SET_PTRACER, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRAP),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    long result = SYS_seccomp;
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    signal(SIGSYS, count_tracer);
+    __asm__ volatile("syscall" : "+a"(result) : "D"(SECCOMP_SET_MODE_FILTER), "S"(0), "d"(&(struct sock_fprog){4, code})
+                     : "rcx", "r11", "memory");
+    start(sleep_for_ever, NULL);
+    lose(7);
+    int is_any_lost = __lsan_do_recoverable_leak_check(), named_by_check = tracers_named;
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+    printf("%d %d %d", is_any_lost, named_by_check, tracers_named);
+}
+
 int main(int argc, char **argv) {
-    CASE(early_without_ptrace); CASE(user_changes_at_exit); CASE(protections_stay);
+    CASE(early_without_ptrace); CASE(user_changes_at_exit); CASE(protections_stay); CASE(any_tracer);
 }
