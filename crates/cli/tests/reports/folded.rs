@@ -51,6 +51,9 @@ fn a_name_that_ends_in_a_number_is_not_taken_for_a_count() {
         assert_eq!(top_of(text).flat("worker 2"), 40, "{text}");
     }
     assert!(top_of("main;worker 2 40\nmain;worker 3 5\n").stderr.contains("read as part of the function's name"));
+    assert_eq!(top_of("java;Thread 1 40\njava;Compiler 2 5\n").flat("Thread 1"), 40);
+    assert_eq!(top_of("java;GC Thread 1 40\njava;Compiler 2 5\n").flat("Compiler 2"), 5);
+    assert_eq!(top_of("main;Pool::Thread 1 40\nmain;runThread 2 5\n").flat("Pool::Thread"), 39);
     assert_eq!(top_of("main;worker 2 40\nmain;idle 5\n").stderr, "");
 }
 

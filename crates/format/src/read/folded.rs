@@ -87,7 +87,7 @@ fn has_numbered_names<'a>(lines: impl Iterator<Item = TwoReadings<'a>>) -> bool 
     let (mut stacks, mut numbered_leaves) = (FxHashSet::default(), FxHashSet::default());
     for line in lines {
         // A differential file lists each stack once, whereas `worker 1` and `worker 2` would now be the same.
-        if !stacks.insert(line.frames_if_two_counts) {
+        if !stacks.insert(line.frames_if_two_counts) || ends_in_thread(line.frames_if_two_counts) {
             return true;
         }
         numbered_leaves.extend(names(line.frames_if_one_count).next_back());
@@ -99,6 +99,11 @@ fn has_numbered_names<'a>(lines: impl Iterator<Item = TwoReadings<'a>>) -> bool 
     let has_three_numbers = stacks.iter().any(|frames| split_plain(frames).is_some());
     // One line is too little to tell by, and one count is the usual form.
     stacks.len() < 2 || is_leaf_also_a_caller || (are_callers_numbered && !has_three_numbers)
+}
+
+/// Debuggers and runtimes call a thread `Thread 1` or `GC Thread 2`, and hardly any function has that word for its name.
+fn ends_in_thread(frames: &str) -> bool {
+    frames.rsplit([';', ' ']).next() == Some("Thread")
 }
 
 /// The names of a stack's frames, outermost first.
