@@ -79,6 +79,9 @@ fn a_script_without_its_interpreter_is_not_called_missing() {
     scratch.command("cp").args(["text", "script"]).run().expect_success();
     let outcome = scratch.heapprof(&["run", "./script"]).run().expect_stderr("the interpreter on its #! line");
     assert_eq!(outcome.status.code(), Some(127));
+    let on_path = |name| scratch.heapprof(&["run", name]).env("PATH", scratch.join("")).run();
+    on_path("script").expect_stderr("the interpreter on its #! line");
+    on_path("absent").expect_stderr("No such file");
 }
 
 #[test]

@@ -51,7 +51,7 @@ impl Children {
             Err(error) => {
                 let program = Path::new(command.get_program());
                 // The kernel gives the same error for a missing interpreter as for a missing program.
-                let is_there = program.components().count() > 1 && program.is_file();
+                let is_there = super::search_path::find(command.get_program()).is_some();
                 let cause = match error.kind() {
                     ErrorKind::NotFound if is_there => {
                         "its loader, or the interpreter on its #! line, is missing".into()

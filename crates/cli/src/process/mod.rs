@@ -5,3 +5,4 @@ pub mod library;
 pub mod live;
 pub mod mapped;
 pub mod mounts;
+pub mod search_path;

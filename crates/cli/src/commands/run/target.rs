@@ -1,18 +1,20 @@
 //! Tells beforehand whether the loader will refuse to preload the library into a program.
 
 use std::ffi::OsStr;
+use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::{env, fmt};
 
 use object::elf::{FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{Endianness, ReadCache};
 use rustix::fs::{StatVfsMountFlags, getxattr, statvfs};
 use rustix::process::{getgid, getuid};
+
+use crate::process::search_path;
 
 /// Why a program cannot be profiled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +51,7 @@ impl fmt::Display for Obstacle {
 pub fn executable(program: &OsStr) -> Option<PathBuf> {
     // A script's interpreter may be a script too. The kernel follows a chain of this many files.
     const NESTING: usize = 5;
-    std::iter::successors(find(program), |script| interpreter_of(script)).take(NESTING).last()
+    std::iter::successors(search_path::find(program), |script| interpreter_of(script)).take(NESTING).last()
 }
 
 /// If `program` cannot be profiled, returns its [`executable`] and the reason.
@@ -57,15 +59,6 @@ pub fn obstacle(program: &OsStr) -> Option<(PathBuf, Obstacle)> {
     let path = executable(program)?;
     let obstacle = privilege(&path).or_else(|| linkage(&path))?;
     Some((path, obstacle))
-}
-
-/// Finds the program as a shell would.
-fn find(program: &OsStr) -> Option<PathBuf> {
-    let is_executable = |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0);
-    if program.as_bytes().contains(&b'/') {
-        return Some(program.into()).filter(is_executable);
-    }
-    env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(program)).find(is_executable)
 }
 
 /// The program on a script's `#!` line.
