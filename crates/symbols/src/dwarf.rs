@@ -4,11 +4,12 @@ use std::borrow::Cow;
 use std::convert::Infallible;
 
 use addr2line::{Context, LookupContinuation, LookupResult};
-use gimli::{Dwarf, EndianSlice, LittleEndian, SectionId};
+use gimli::{Dwarf, EndianSlice, LittleEndian, SectionId, UnitOffset, UnitRef};
 use object::{CompressedData, Object, ObjectSection};
 use typed_arena::Arena;
 
 use crate::Elf;
+use crate::rust_names::AnonymousFunctions;
 use crate::split_dwarf::{SplitFiles, SplitUnits};
 
 pub(crate) type Reader<'a> = EndianSlice<'a, LittleEndian>;
@@ -19,6 +20,8 @@ pub(crate) struct SourceFrame {
     pub symbol: String,
     pub file: String,
     pub line: u32,
+    /// The entry of the function, or of this inlined copy of it.
+    pub entry: Option<UnitOffset>,
 }
 
 /// The DWARF that describes an address is partly in a `.dwo`, a `.dwp` or a supplementary file, which was not found.
@@ -80,49 +83,69 @@ pub(crate) fn frames_at(
     }
     let lacks_supplement = elf.supplement.is_none() && elf.supplement_link().is_some();
     let split_units = SplitUnits::new(split_files, &sections);
-    let context = Context::from_dwarf(dwarf).ok();
+    let Ok(context) = Context::from_dwarf(dwarf) else { return addresses.iter().map(|_| Ok(Vec::new())).collect() };
+    let lookup = Lookup { context, split_units };
+    let mut anonymous = AnonymousFunctions::new(&lookup);
 
     let frames_at = |address: u64| {
-        let Some(context) = &context else { return Ok(Vec::new()) };
-        let frames = look_up(context, &split_units, address);
+        let frames = lookup.frames_at(address);
         // Without the functions, the line may be that of an inlined one, and would be put down to its caller.
         let is_incomplete = match frames.as_deref() {
-            Some([only]) if only.symbol.is_empty() && is_in_split_unit(context, address) => true,
+            Some([only]) if only.symbol.is_empty() && lookup.is_in_split_unit(address) => true,
             Some([inlined @ .., _]) => lacks_supplement && inlined.iter().any(|frame| frame.symbol.is_empty()),
             Some([]) => false,
             None => lacks_supplement,
         };
-        if is_incomplete { Err(DwarfIsElsewhere) } else { Ok(frames.unwrap_or_default()) }
+        if is_incomplete {
+            return Err(DwarfIsElsewhere);
+        }
+        let mut frames = frames.unwrap_or_default();
+        anonymous.name_all(&mut frames, address);
+        Ok(frames)
     };
     addresses.iter().copied().map(frames_at).collect()
 }
 
-/// Returns `None` if the DWARF cannot be parsed.
-fn look_up<'a>(
-    context: &Context<Reader<'a>>,
-    split_units: &SplitUnits<'a, '_>,
-    address: u64,
-) -> Option<Vec<SourceFrame>> {
-    let mut lookup = context.find_frames(address);
-    let mut frames = loop {
-        match lookup {
-            LookupResult::Load { load, continuation } => lookup = continuation.resume(split_units.load(&load)),
-            LookupResult::Output(frames) => break frames.ok()?,
-        }
-    };
-    let mut found = Vec::new();
-    while let Some(frame) = frames.next().ok()? {
-        let symbol = frame.function.as_ref().and_then(|function| function.raw_name().ok());
-        let (file, line) = frame.location.map_or((None, None), |location| (location.file, location.line));
-        found.push(SourceFrame {
-            symbol: symbol.unwrap_or_default().into_owned(),
-            file: file.unwrap_or_default().to_owned(),
-            line: line.unwrap_or(0),
-        });
-    }
-    Some(found)
+/// One module's DWARF, searched by address.
+pub(crate) struct Lookup<'a, 'files> {
+    context: Context<Reader<'a>>,
+    split_units: SplitUnits<'a, 'files>,
 }
 
-fn is_in_split_unit(context: &Context<Reader>, address: u64) -> bool {
-    context.find_dwarf_and_unit(address).skip_all_loads().is_some_and(|unit| unit.dwo_id.is_some())
+impl<'a> Lookup<'a, '_> {
+    /// Returns `None` if the DWARF cannot be parsed.
+    pub fn frames_at(&self, address: u64) -> Option<Vec<SourceFrame>> {
+        let mut frames = self.complete(self.context.find_frames(address)).ok()?;
+        let mut found = Vec::new();
+        while let Some(frame) = frames.next().ok()? {
+            let symbol = frame.function.as_ref().and_then(|function| function.raw_name().ok());
+            let (file, line) = frame.location.map_or((None, None), |location| (location.file, location.line));
+            found.push(SourceFrame {
+                symbol: symbol.unwrap_or_default().into_owned(),
+                file: file.unwrap_or_default().to_owned(),
+                line: line.unwrap_or(0),
+                entry: frame.dw_die_offset,
+            });
+        }
+        Some(found)
+    }
+
+    /// The unit that holds the entries of the frames at `address`.
+    pub fn unit_at(&self, address: u64) -> Option<UnitRef<'_, Reader<'a>>> {
+        self.complete(self.context.find_dwarf_and_unit(address))
+    }
+
+    fn is_in_split_unit(&self, address: u64) -> bool {
+        self.context.find_dwarf_and_unit(address).skip_all_loads().is_some_and(|unit| unit.dwo_id.is_some())
+    }
+
+    /// Loads the split units that a search asks for, until it has its result.
+    fn complete<Search: LookupContinuation<Buf = Reader<'a>>>(&self, mut step: LookupResult<Search>) -> Search::Output {
+        loop {
+            match step {
+                LookupResult::Load { load, continuation } => step = continuation.resume(self.split_units.load(&load)),
+                LookupResult::Output(result) => return result,
+            }
+        }
+    }
 }

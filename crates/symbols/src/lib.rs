@@ -19,6 +19,7 @@ mod missing_names;
 mod naming;
 mod profiler_frames;
 mod runtime_blocks;
+mod rust_names;
 mod split_dwarf;
 mod symbol_table;
 
@@ -33,5 +34,6 @@ pub use loaded_module::LoadedModule;
 pub use missing_names::{Unusable, UnusableFiles, is_file};
 pub use naming::{Namer, locations_by_mapping};
 pub use profiler_frames::cut_profiler_frames;
-pub use runtime_blocks::{exclude_runtime_blocks, is_runtime_library, runtime_samples};
+pub use runtime_blocks::{is_runtime_library, runtime_samples};
+pub use rust_names::qualify_namesakes;
 pub use split_dwarf::SplitFiles;

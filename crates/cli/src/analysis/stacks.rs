@@ -3,6 +3,7 @@
 use std::ops::Index;
 
 use heapprof_format::{LocationId, Profile};
+use heapprof_symbols::qualify_namesakes;
 use regex::Regex;
 
 use super::Options;
@@ -59,7 +60,8 @@ fn own_depth(stack: &[SiteId], sites: &[Site]) -> Option<usize> {
 
 impl Stacks {
     /// Builds the stacks from a symbolized profile that has one sample for each stack of the pool.
-    pub(super) fn new(profile: Profile, options: &Options) -> Self {
+    pub(super) fn new(mut profile: Profile, options: &Options) -> Self {
+        qualify_namesakes(&mut profile);
         let mut builder = SiteBuilder::new(options.lines, OwnFrames::new(&profile, options.own_pattern.as_ref()));
         let locations = (0..profile.locations.len() as u32).map(LocationId);
         let sites_at: Vec<_> = locations.map(|id| builder.sites_at(&profile, id)).collect();
@@ -113,6 +115,18 @@ impl Stacks {
 
     pub fn is_filtered(&self) -> bool {
         self.has_filters
+    }
+
+    /// Says so if `--own` or `--own-pattern` changed nothing because no frame is own code.
+    pub fn note_on_own_code(&self, options: &Options) -> Option<&'static str> {
+        let has_own_code = || self.all().any(|stack| own_depth(stack, &self.sites).is_some());
+        if !options.charges_own_frames() || self.stacks.is_empty() || has_own_code() {
+            None
+        } else if options.own_pattern.is_some() {
+            Some("--own-pattern matches no frame, so each stack keeps its innermost one")
+        } else {
+            Some("--own finds no frame of your own code, so each stack keeps its innermost one: try --own-pattern")
+        }
     }
 
     pub fn is_filtered_to_nothing(&self) -> bool {
