@@ -66,7 +66,11 @@ fn a_method_is_charged_what_it_keeps_at_default_settings() {
     assert!(held(&profile, "Cache#drop_strings") < 2_000_000);
 
     let printed: Vec<_> = summary.lines().skip(3).take(3).map(|line| line["<heapprof>:".len()..].trim()).collect();
-    assert_eq!(printed, ["String#*", "block in Cache#keep_strings at holder.rb:9", "Array#initialize"], "{summary}");
+    assert_eq!(
+        printed,
+        ["block in Cache#keep_strings at holder.rb:9", "calls String#*", "Array#initialize"],
+        "{summary}"
+    );
 }
 
 #[test]

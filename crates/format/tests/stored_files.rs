@@ -75,6 +75,9 @@ fn every_final_profile_gives_the_summary_that_its_release_printed() {
         let lines =
             summary::lines(profile, &profile.samples, &summary::Options { top: 5, ending, detail: Some(&file) });
         let printed = fs::read_to_string(stored(&format!("{recording}.txt"))).unwrap();
+        // That release printed a built-in method before the script's own frame.
+        let own_first = "      keep at keep.rb:3\n<heapprof>:         calls String#*";
+        let printed = printed.replace("      String#*\n<heapprof>:       keep at keep.rb:3", own_first);
         let printed = printed.lines().map(|line| line.strip_prefix(summary::LINE_PREFIX).unwrap());
         let is_about_files = |line: &&str| line.starts_with("CPU profile:") || line.starts_with("The profile is in");
         assert_eq!(lines, printed.filter(|line| !is_about_files(line)).collect::<Vec<_>>());

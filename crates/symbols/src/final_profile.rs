@@ -2,7 +2,8 @@
 //!
 //! The library takes them at exit, and `heapprof run` takes them for a process that could not.
 
-use heapprof_format::{LocationId, Profile, Samples, summary};
+use heapprof_format::{LocationId, Profile, Samples, summary, types};
+use rustc_hash::FxHashSet;
 
 use crate::allocator_frames::cut_allocator_frames;
 use crate::missing_names::{self, UnusableFiles};
@@ -16,7 +17,7 @@ pub fn finish(profile: &mut Profile, samples: &mut impl Samples) {
     cut_allocator_frames(profile, samples);
     // Even if nothing was cut, threads that ran on during the exit may have recorded a stack twice.
     samples.merge_equal();
-    exclude_runtime_blocks(profile, samples);
+    exclude_runtime_blocks(profile, samples, &[types::INUSE_OBJECTS, types::INUSE_SPACE]);
 }
 
 /// Returns the lines of the leak summary of a finished profile.
@@ -27,13 +28,23 @@ pub fn summarize(
     profile: &mut Profile,
     samples: &mut impl Samples,
     options: &summary::Options,
-    add_lines: impl FnOnce(&mut Profile, Vec<LocationId>) -> UnusableFiles,
+    mut add_lines: impl FnMut(&mut Profile, Vec<LocationId>) -> UnusableFiles,
 ) -> Vec<String> {
-    let printed = summary::printed_locations(profile, samples, options.top);
-    let unusable = add_lines(profile, printed.clone());
-    // The profile has been written by now, without these notes: its reader may well find the names.
-    let notes = missing_names::explain(profile, &printed, &unusable);
-    profile.coverage.notes.extend(notes);
+    if summary::shows_peak(profile, samples) {
+        exclude_runtime_blocks(profile, samples, &[types::PEAK_SPACE]);
+    }
+    let printed = summary::PrintedStacks::of(profile, samples, options.top);
+    let inner = printed.inner_locations();
+    if !inner.is_empty() {
+        let mut unusable = add_lines(profile, inner.clone());
+        // Only the lines tell whether a stack's own frame lies further out.
+        let (has_lines, mut further) = (FxHashSet::from_iter(inner), printed.further_locations(profile));
+        further.retain(|location| !has_lines.contains(location));
+        unusable.extend(add_lines(profile, further));
+        // The profile has been written by now, without these notes: its reader may well find the names.
+        let notes = missing_names::explain(profile, &printed.leading_locations(profile), &unusable);
+        profile.coverage.notes.extend(notes);
+    }
     // The lines may have revealed frames of the allocator that were inlined into its caller.
     cut_allocator_frames(profile, samples);
     summary::lines(profile, samples, options)

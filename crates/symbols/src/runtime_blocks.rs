@@ -2,7 +2,7 @@
 //!
 //! They are known by their stacks. Distributions strip these libraries, so the rules use exported names only.
 
-use heapprof_format::{LocationId, Mapping, Profile, Samples, types};
+use heapprof_format::{LocationId, Mapping, Profile, Samples};
 
 /// Functions of libc and libstdc++ that keep what they allocate, and never hand it to the caller to free.
 #[rustfmt::skip]
@@ -43,12 +43,12 @@ enum Owner {
     Caller,
 }
 
-/// Takes the runtime's blocks out of the in-use figures. The profile must already have its function names.
-pub fn exclude_runtime_blocks(profile: &Profile, samples: &mut impl Samples) {
-    let columns = [types::INUSE_OBJECTS, types::INUSE_SPACE].map(|name| profile.column(name));
+/// Takes the runtime's blocks out of the figures of these types. The profile must already have its function names.
+pub(crate) fn exclude_runtime_blocks(profile: &Profile, samples: &mut impl Samples, type_names: &[&str]) {
+    let columns: Vec<_> = type_names.iter().filter_map(|name| profile.column(name)).collect();
     for (index, is_runtime) in runtime_samples(profile, samples).into_iter().enumerate() {
         if is_runtime {
-            columns.into_iter().flatten().for_each(|column| samples.clear_value(index, column));
+            columns.iter().for_each(|&column| samples.clear_value(index, column));
         }
     }
 }
@@ -72,6 +72,8 @@ pub fn is_runtime_library(mapping: &Mapping) -> bool {
 fn owner(profile: &Profile, location: LocationId) -> Owner {
     let module = profile.mapping_of(location).map_or("", |mapping| mapping.file_name());
     let name = profile.outer_function(location).map_or("", |function| function.name.as_str());
+    // This is what libc's debug file calls an exported function.
+    let name = name.strip_prefix("__GI_").unwrap_or(name);
     let is_in = |prefixes: &[&str]| prefixes.iter().any(|prefix| module.starts_with(prefix));
     if is_in(LOADERS) || is_statically_linked_runtime(name) {
         Owner::Runtime

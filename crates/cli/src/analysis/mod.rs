@@ -14,6 +14,7 @@ mod own_frames;
 mod pool;
 mod process_rows;
 mod selection;
+mod shown_type;
 mod sites;
 mod stacks;
 
@@ -25,6 +26,7 @@ pub use self::options::Options;
 pub use self::pool::Pool;
 pub use self::process_rows::ProcessRow;
 pub use self::selection::{Selection, Subject, WHEN_LAST_NOTED};
+pub use self::shown_type::{Reader, ShownType};
 pub use self::sites::{Name, Site, SiteId};
 pub use self::stacks::{StackId, Stacks};
 use crate::util::output::warn;
@@ -41,14 +43,16 @@ pub struct Figures {
 }
 
 impl Figures {
-    pub fn load(options: &Options) -> Result<Self> {
+    pub fn load(options: &Options, reader: Reader) -> Result<Self> {
         let mut pool = Pool::new(options)?;
         let selection = Selection::load(options)?;
-        let sample_type = selection.latest_type();
-        let (mut subject, columns) = selection.add_latest(&mut pool, std::slice::from_ref(&sample_type))?;
+        let shown = ShownType::choose(&selection, options, reader)?;
+        let (mut subject, columns) = selection.add_latest(&mut pool, std::slice::from_ref(&shown.sample_type))?;
+        shown.explain_in(&mut subject, &selection);
         let stacks = pool.into_stacks(&mut subject.warnings);
+        subject.warnings.extend(stacks.note_on_own_code(options).map(String::from));
         let Column { values, variances } = Column::of(&columns[0], &stacks);
-        let figures = Self { measure: subject.measure(&sample_type), values, variances, subject, stacks };
+        let figures = Self { measure: subject.measure(&shown.sample_type), values, variances, subject, stacks };
         figures.subject.warn();
         if figures.stacks.is_filtered_to_nothing() {
             warn("--focus and --ignore leave no stack");

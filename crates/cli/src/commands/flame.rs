@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
-use crate::analysis::{Figures, Options};
+use crate::analysis::{Figures, Options, Reader};
 use crate::render::flame;
 use crate::util::output::{extension_of, write_file};
 
@@ -27,11 +27,11 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { output, options }: Arguments) -> Result<ExitCode> {
-    let render = match extension_of(&output).as_deref() {
-        Some("svg") => flame::svg,
-        Some("folded") | None => flame::folded,
+    let (render, reader): (fn(&Figures) -> String, _) = match extension_of(&output).as_deref() {
+        Some("svg") => (flame::svg, Reader::Person),
+        Some("folded") | None => (flame::folded, Reader::Program),
         Some(_) => bail!("cannot tell what to write to {}: end its name in .svg or .folded", output.display()),
     };
-    write_file(&output, render(&Figures::load(&options)?).as_bytes())?;
+    write_file(&output, render(&Figures::load(&options, reader)?).as_bytes())?;
     Ok(ExitCode::SUCCESS)
 }

@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::analysis::call_graph::CallGraph;
-use crate::analysis::{Figures, Options};
+use crate::analysis::{Figures, Options, Reader};
 use crate::render::dot::dot;
 use crate::util::output::{extension_of, write_file};
 
@@ -37,7 +37,7 @@ pub fn run(Arguments { output, nodes, options }: Arguments) -> Result<ExitCode> 
     if !["dot", "svg", "pdf", "png"].contains(&extension.as_str()) {
         bail!("cannot tell what to write to {}: end its name in .svg, .pdf, .png or .dot", output.display());
     }
-    let figures = Figures::load(&options)?;
+    let figures = Figures::load(&options, Reader::Person)?;
     let text = dot(&figures, &CallGraph::of(&figures, nodes.get()));
     let bytes = if extension == "dot" { text.into_bytes() } else { lay_out(&text, &extension)? };
     write_file(&output, &bytes)?;

@@ -15,7 +15,7 @@ use regex::Regex;
 use rustc_hash::FxHashMap;
 
 use crate::analysis::functions::{self, Share};
-use crate::analysis::{Figures, Name, Options, Site, percent};
+use crate::analysis::{Figures, Name, Options, Reader, Site, percent};
 use crate::render::terminal::{self, Colour, Painter};
 use crate::util::output::warn;
 use crate::util::time;
@@ -53,7 +53,7 @@ struct Listing {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let figures = Figures::load(&arguments.options)?;
+    let figures = Figures::load(&arguments.options, Reader::Person)?;
     let (pattern, stacks) = (&arguments.pattern, &figures.stacks);
     let (listings, without_lines): (Vec<_>, Vec<_>) =
         listings(&figures, pattern).into_iter().partition(|listing| !listing.lines.is_empty());

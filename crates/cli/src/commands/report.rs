@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use heapprof_format::SampleType;
 
 use crate::analysis::growth::{Growth, History};
-use crate::analysis::{Column, Options, Pool, Selection};
+use crate::analysis::{Column, Options, Pool, Reader, Selection, ShownType};
 use crate::render::page::Page;
 use crate::util::output::{extension_of, write_file};
 
@@ -33,17 +33,19 @@ pub fn run(Arguments { output, options }: Arguments) -> Result<ExitCode> {
     }
     let mut pool = Pool::new(&options)?;
     let selection = Selection::load(&options)?;
-    let (sample_types, shown_type) = (selection.shared_types(), selection.latest_type());
+    let (sample_types, shown) = (selection.shared_types(), ShownType::choose(&selection, &options, Reader::Person)?);
     let (mut subject, values) = selection.add_latest(&mut pool, &sample_types)?;
+    shown.explain_in(&mut subject, &selection);
     let held = History::judged_type();
     let series = if sample_types.contains(&held) { &selection.processes[..] } else { &[] };
     let histories = History::add_all(series, &held, &mut pool, &mut subject)?;
     let stacks = pool.into_stacks(&mut subject.warnings);
+    subject.warnings.extend(stacks.note_on_own_code(&options).map(String::from));
     subject.warn();
 
     let column = |(kind, values): (&SampleType, _)| (subject.measure(kind), Column::of(values, &stacks));
     let page = Page {
-        shown_type: sample_types.iter().position(|kind| *kind == shown_type).unwrap_or(0),
+        shown_type: sample_types.iter().position(|kind| *kind == shown.sample_type).unwrap_or(0),
         columns: sample_types.iter().zip(&values).map(column).collect(),
         growth: Growth::of(histories, &stacks, &subject.measure(&held)),
         by_line: options.lines,

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use serde_json::json;
 
 use crate::analysis::functions::{self, Share};
-use crate::analysis::{Figures, Name, Options, SiteId, percent};
+use crate::analysis::{Figures, Name, Options, Reader, SiteId, percent};
 use crate::render::process_table;
 use crate::render::terminal::{self, Colour, Painter};
 
@@ -43,7 +43,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let figures = Figures::load(&arguments.options)?;
+    let figures = Figures::load(&arguments.options, if arguments.json { Reader::Program } else { Reader::Person })?;
     let mut rows = functions::shares(&figures, |site| Some(site.label));
     rows.sort_by_key(|&(name, Share { flat, cum })| {
         let (flat, cum) = (flat.unsigned_abs(), cum.unsigned_abs());

@@ -8,7 +8,10 @@ mod modules;
 mod names;
 mod packages;
 
+use rustc_hash::FxHashSet;
+
 use self::modules::ModuleKind;
+pub(crate) use self::names::is_entry_point;
 use self::packages::Landmarks;
 use crate::{Function, Line, LocationId, Profile};
 
@@ -17,6 +20,8 @@ pub struct OwnCode {
     landmarks: Landmarks,
     /// Whether each of the profile's mappings may hold own code.
     is_own_mapping: Vec<bool>,
+    /// The profile's source files that lie in packages. Each has many functions, and is looked at only once.
+    package_files: FxHashSet<String>,
     has_scripts: bool,
 }
 
@@ -31,12 +36,14 @@ impl OwnCode {
                 ModuleKind::Library => {}
             }
         }
-        for function in profile.functions.iter().filter(|function| names::is_entry_point(&function.name)) {
+        for function in profile.functions.iter().filter(|function| is_entry_point(&function.name)) {
             landmarks.add_entry_point(&function.file);
         }
         let is_own_mapping = profile.mappings.iter().map(|mapping| is_own_module(&mapping.path, &landmarks)).collect();
         let has_scripts = (0..profile.locations.len() as u32).any(|id| profile.is_script_line(LocationId(id)));
-        Self { landmarks, is_own_mapping, has_scripts }
+        let files: FxHashSet<_> = profile.functions.iter().map(|function| function.file.as_str()).collect();
+        let package_files = files.into_iter().filter(|file| landmarks.is_in_package(file)).map(String::from).collect();
+        Self { landmarks, is_own_mapping, package_files, has_scripts }
     }
 
     /// Whether a frame is own code. `line` is one of the location's lines, or `None` if it has none.
@@ -53,23 +60,22 @@ impl OwnCode {
     /// Whether the function's source or name shows that others wrote it, whichever module it was compiled into.
     pub fn is_third_party(&self, function: &Function) -> bool {
         if !function.file.is_empty() {
-            return self.is_third_party_source(&function.name, &function.file);
+            return self.package_files.contains(&function.file) || is_of_toolchain(&function.name, &function.file);
         }
         if let Some(module) = names::module_in(&function.name) {
             return !is_own_module(module, &self.landmarks);
         }
         match names::split_off_file(&function.name) {
-            Some((name, file)) => self.is_third_party_source(name, file),
+            Some((name, file)) => self.landmarks.is_in_package(file) || is_of_toolchain(name, file),
             None => names::is_well_known(&function.name) || go::is_standard(&function.name),
         }
     }
+}
 
-    fn is_third_party_source(&self, name: &str, file: &str) -> bool {
-        if go::is_source(file) && (go::is_standard(name) || go::is_in_module_cache(file)) {
-            return true;
-        }
-        self.landmarks.is_in_package(file) || names::is_standard(name) || packages::is_launcher(name, file)
-    }
+/// Whether a function came with a language or its package manager, though its folder does not show that.
+fn is_of_toolchain(name: &str, file: &str) -> bool {
+    let is_of_go = go::is_source(file) && (go::is_standard(name) || go::is_in_module_cache(file));
+    is_of_go || names::is_standard(name) || packages::is_launcher(name, file)
 }
 
 fn is_own_module(path: &str, landmarks: &Landmarks) -> bool {

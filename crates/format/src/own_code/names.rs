@@ -53,7 +53,7 @@ const RUBY_CLASSES: &[&str] = &[
 ];
 
 /// Whether a program begins at this function, in C, C++, Rust, Go or Ruby.
-pub(super) fn is_entry_point(name: &str) -> bool {
+pub(crate) fn is_entry_point(name: &str) -> bool {
     let is_crate_main = name.strip_suffix("::main").is_some_and(|scope| !scope.contains([':', '<']));
     is_crate_main || ["main", "main.main", "<main>"].contains(&name)
 }
@@ -66,14 +66,19 @@ pub(super) fn is_standard(name: &str) -> bool {
 
 /// Whether a function without a source file is of a standard library, a runtime or a common library.
 pub(super) fn is_well_known(name: &str) -> bool {
+    if let Some(symbol) = name.strip_prefix("_Z") {
+        return is_library_symbol(symbol);
+    }
     if let Some(implementation) = name.strip_prefix('<').filter(|_| name.contains(">::")) {
         return is_library_implementation(implementation);
     }
     let name = without_return_type(name);
     let is_ruby_method = name.split_once(['#', '.']).is_some_and(|(class, _)| RUBY_CLASSES.contains(&class));
-    // Cython, gfortran and g++ give reserved names to the user's own functions.
+    // Cython, gfortran, g++ and Python give reserved names to the user's own functions.
+    let is_special_method = name.split(' ').next().is_some_and(|bare| bare.ends_with("__"));
     let is_generated = name.starts_with("__pyx_") || name.contains("_MOD_") || name.starts_with("__static_init");
-    let is_runtime = RUNTIME_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) && !is_generated;
+    let is_runtime =
+        RUNTIME_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) && !is_generated && !is_special_method;
     let is_operator = name.starts_with("operator new") || name.starts_with("operator delete");
     let is_kernel = name.ends_with("_[k]");
     let is_libc = name.split(['(', '@']).next().is_some_and(|bare| LIBC_FUNCTIONS.contains(&bare));
@@ -106,6 +111,17 @@ fn is_library_implementation(implementation: &str) -> bool {
     };
     let trait_path = outside_brackets(implementation).find_map(|at| implementation[at..].strip_prefix(" as "));
     !is_own_path(implementation) && !trait_path.is_some_and(is_own_path)
+}
+
+/// Judges what follows `_Z` in a C++ symbol that is too intricate to be demangled, as that of `std::make_shared` can be.
+fn is_library_symbol(symbol: &str) -> bool {
+    // These letters open a local or nested name, and qualify a method.
+    let path = symbol.trim_start_matches(['Z', 'N', 'r', 'V', 'K', 'R', 'O']);
+    let (length, rest) = path.split_at(path.find(|c: char| !c.is_ascii_digit()).unwrap_or(0));
+    let root = length.parse().ok().and_then(|length| rest.get(..length));
+    // The abbreviations for `std` and its classes all begin with an S.
+    path.starts_with('S')
+        || root.is_some_and(|root| STANDARD_NAMESPACES.contains(&root) || COMMON_LIBRARIES.contains(&root))
 }
 
 fn is_library_path(path: &str) -> bool {

@@ -3,8 +3,8 @@
 use super::modules::library_stem;
 use crate::base_name;
 
-/// Folders that hold a package in each of their subfolders. A `*` stands for any text within one name, and a `#` for a
-/// digit. A pattern that begins with a slash must begin the path.
+/// Folders that hold a package in each of their subfolders. A `*` stands for any text within one name, a `?` for one
+/// byte and a `#` for a digit. A pattern that begins with a slash must begin the path.
 ///
 /// Each has enough of its manager's layout that a project's own folder is unlikely to fit. `/usr/src` and `/opt` are
 /// left out because containers keep the application there.
@@ -29,16 +29,14 @@ const PACKAGE_FOLDERS: &[&str] = &[
     "lib/python#*", "lib64/python#*", "lib/pypy#*", "site-packages", "dist-packages", "node_modules",
     "/usr/share/nodejs", "/usr/share/perl*",
     // Conda.
-    "*conda/lib", "*conda#/lib", "miniforge#/lib", "*mamba*/lib", "*conda/include", "*conda#/include",
-    "miniforge#/include", "*mamba*/include", "*conda/envs", "*conda#/envs", "miniforge#/envs", "*mamba*/envs",
-    ".pixi/envs",
+    "/opt/conda", "miniconda", "*conda#", "miniforge#", "mambaforge", "*conda/envs", "*mamba/envs", ".pixi/envs",
 ];
 
 /// Patterns that end in the folder of one package.
-#[rustfmt::skip]
-const PACKAGES: &[&str] = &[
-    "gems/*-#*.#*", "git/checkouts/*-????????????????", "library/std/src", "library/core/src", "library/alloc/src",
-];
+const PACKAGES: &[&str] = &["gems/*-#*.#*", "git/checkouts/*-????????????????"];
+
+/// How the paths in Rust's prebuilt standard library begin, where they are relative.
+const RUST_LIBRARY_STARTS: &[&str] = &["library/std/src/", "library/core/src/", "library/alloc/src/"];
 
 /// The folders in which a project keeps its copies of other projects. These are plain words, so a project may also lie
 /// under one.
@@ -87,7 +85,8 @@ impl Landmarks {
     /// Whether a source file or a library belongs to a package, other than the one that is being profiled.
     pub fn is_in_package(&self, file: &str) -> bool {
         // Interpreters and compilers name their built-in sources as in `<internal:kernel>` and `node:fs`.
-        if file.starts_with('<') && file != "<stdin>" || file.starts_with("node:") {
+        let is_built_in = file.starts_with('<') && file != "<stdin>" || file.starts_with("node:");
+        if is_built_in || RUST_LIBRARY_STARTS.iter().any(|start| file.starts_with(start)) {
             return true;
         }
         let path = components(file);

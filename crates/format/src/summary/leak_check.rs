@@ -1,6 +1,6 @@
 //! The part of the summary that only a leak check has: direct and indirect loss, and what is reachable or suppressed.
 
-use super::stacks::{StackUsage, largest, leaks, stack_lines, usages};
+use super::stacks::{StackPrinter, StackUsage, largest, leaks, usages};
 use super::wording::process_name;
 use crate::units::{counted, printable};
 use crate::{Profile, Samples, Suppressed, types};
@@ -25,9 +25,9 @@ pub(super) fn shown_losses(profile: &Profile, samples: &impl Samples, top: usize
 /// The lines that follow the `Leak summary:` line. `ending` says how the process ended.
 pub(super) fn lines(profile: &Profile, samples: &impl Samples, top: usize, ending: &str) -> Vec<String> {
     let mut lines = Vec::from_iter(total_loss_line(profile, samples, ending));
-    let shown = shown_losses(profile, samples, top);
-    lines.extend(shown.direct.iter().flat_map(|stack| stack_lines(profile, samples, stack, " lost directly")));
-    lines.extend(shown.indirect.iter().flat_map(|stack| stack_lines(profile, samples, stack, " lost indirectly")));
+    let (shown, printer) = (shown_losses(profile, samples, top), StackPrinter::new(profile, samples));
+    lines.extend(shown.direct.iter().flat_map(|stack| printer.lines(stack, " lost directly")));
+    lines.extend(shown.indirect.iter().flat_map(|stack| printer.lines(stack, " lost indirectly")));
     let reachable =
         amount(total(profile, samples, types::REACHABLE_SPACE), total(profile, samples, types::REACHABLE_OBJECTS));
     lines.push(format!("Still reachable: {reachable}"));

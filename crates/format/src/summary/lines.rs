@@ -1,12 +1,12 @@
 //! Putting the summary together: the headline, the largest stacks, the warnings, and where to read more.
 
-use super::frames::{FRAMES_SHOWN, shown_stack};
-use super::leak_check::{self, ShownLosses};
+use super::leak_check;
+use super::peak::{self, peak_stacks, shows_peak};
 use super::resident::resident_note;
-use super::stacks::{StackUsage, has_leak_check_result, largest, leaks, stack_lines};
+use super::stacks::{StackPrinter, StackUsage, has_leak_check_result, largest, leaks};
 use super::wording::{process_name, shell_word};
 use crate::units::{counted, printable, tilde};
-use crate::{LeakCheckShortfall, LocationId, Profile, Samples};
+use crate::{LeakCheckShortfall, Profile, Samples};
 
 /// What the summary says besides the profile's own figures.
 pub struct Options<'a> {
@@ -31,26 +31,19 @@ pub fn lines(profile: &Profile, samples: &impl Samples, options: &Options) -> Ve
     } else {
         lines.extend(still_allocated_lines(profile, samples, options));
     }
+    let has_peak = shows_peak(profile, samples);
+    if has_peak {
+        let shown = largest(peak_stacks(profile, samples), options.top);
+        lines.extend(peak::lines(profile, samples, &shown, options.ending));
+    }
     lines.extend(profile.coverage.warnings().iter().map(|warning| printable(warning).into_owned()));
     lines.extend(profile.coverage.partial_note().or_else(|| resident_note(profile, samples)));
-    if let Some(detail) = options.detail
-        && has_leaks
-    {
-        lines.push(format!("Run `heapprof top {}` for leak detail", shell_word(detail)));
+    match options.detail.map(shell_word) {
+        Some(file) if has_leaks => lines.push(format!("Run `heapprof top {file}` for leak detail")),
+        Some(file) if has_peak => lines.push(format!("Run `heapprof top {file}` for more on the peak")),
+        _ => {}
     }
     lines
-}
-
-/// The locations that a summary of `top` stacks prints, which are the only ones worth reading DWARF for.
-pub fn printed_locations(profile: &Profile, samples: &impl Samples, top: usize) -> Vec<LocationId> {
-    let stacks = if has_leak_check_result(profile) {
-        let ShownLosses { direct, indirect } = leak_check::shown_losses(profile, samples, top);
-        direct.into_iter().chain(indirect).collect()
-    } else {
-        largest(leaks(profile, samples), top)
-    };
-    let shown = |stack: &StackUsage| shown_stack(profile, samples.stack(stack.index).collect());
-    stacks.iter().flat_map(|stack| shown(stack).into_iter().take(FRAMES_SHOWN)).collect()
 }
 
 fn headline(profile: &Profile, leaks: impl Iterator<Item = StackUsage>) -> String {
@@ -82,7 +75,7 @@ fn still_allocated_lines(profile: &Profile, samples: &impl Samples, options: &Op
     } else if profile.coverage.estimated {
         lines.push("Sampling can miss small leaks; lg_prof_sample:0 records every allocation".into());
     }
-    let shown = largest(leaks(profile, samples), options.top);
-    lines.extend(shown.iter().flat_map(|stack| stack_lines(profile, samples, stack, "")));
+    let (shown, printer) = (largest(leaks(profile, samples), options.top), StackPrinter::new(profile, samples));
+    lines.extend(shown.iter().flat_map(|stack| printer.lines(stack, "")));
     lines
 }

@@ -1,9 +1,11 @@
 //! Ranking a profile's stacks by the memory that they hold, and printing one with its figures.
 
+use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::frames::{FRAMES_SHOWN, frame_names};
+use super::frames::{FRAMES_SHOWN, shown_from_own_frame};
+use crate::own_code::OwnCode;
 use crate::units::{counted, tilde};
 use crate::{Profile, Sample, Samples, types};
 
@@ -58,14 +60,32 @@ pub fn largest(stacks: impl Iterator<Item = StackUsage>, top: usize) -> Vec<Stac
     kept.into_sorted_vec().into_iter().map(usage).collect()
 }
 
-/// A line with the stack's figures and `remark`, then a line for each frame.
-pub(super) fn stack_lines(profile: &Profile, samples: &impl Samples, stack: &StackUsage, remark: &str) -> Vec<String> {
-    let about = tilde(profile.coverage.estimated);
-    let (bytes, objects) = (counted(stack.bytes, "byte"), counted(stack.objects, "object"));
-    let mut lines = vec![format!("  {about}{bytes} in {about}{objects}{remark}")];
-    let sample = Sample { stack: samples.stack(stack.index).collect(), ..Sample::default() };
-    for frame in frame_names(profile, &sample, FRAMES_SHOWN) {
-        lines.push(format!("      {frame}"));
+/// Prints the stacks of one profile.
+pub(super) struct StackPrinter<'a, S> {
+    profile: &'a Profile,
+    samples: &'a S,
+    /// This is worked out for the first stack, since most descendants print none.
+    own_code: OnceCell<OwnCode>,
+}
+
+impl<'a, S: Samples> StackPrinter<'a, S> {
+    pub fn new(profile: &'a Profile, samples: &'a S) -> Self {
+        Self { profile, samples, own_code: OnceCell::new() }
     }
-    lines
+
+    /// A line with the stack's figures and `remark`, then a line for each frame.
+    pub fn lines(&self, stack: &StackUsage, remark: &str) -> Vec<String> {
+        let about = tilde(self.profile.coverage.estimated);
+        let (bytes, objects) = (counted(stack.bytes, "byte"), counted(stack.objects, "object"));
+        let mut lines = vec![format!("  {about}{bytes} in {about}{objects}{remark}")];
+        lines.extend(self.frame_lines(stack));
+        lines
+    }
+
+    pub fn frame_lines(&self, stack: &StackUsage) -> Vec<String> {
+        let own_code = self.own_code.get_or_init(|| OwnCode::of(self.profile));
+        let sample = Sample { stack: self.samples.stack(stack.index).collect(), ..Sample::default() };
+        let frames = shown_from_own_frame(self.profile, own_code, &sample, FRAMES_SHOWN);
+        frames.iter().map(|frame| format!("      {frame}")).collect()
+    }
 }

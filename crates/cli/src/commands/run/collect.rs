@@ -164,8 +164,9 @@ impl Collector<'_> {
         let detail = written.heap.as_ref().map(|file| file.to_string_lossy());
         let options = summary::Options { top: self.settings.stacks_shown, ending: &ending, detail: detail.as_deref() };
         // Every location has its lines already.
-        let lines =
-            heap.with_samples_apart(|heap, samples| final_profile::summarize(heap, samples, &options, |_, _| unusable));
+        let lines = heap.with_samples_apart(|heap, samples| {
+            final_profile::summarize(heap, samples, &options, |_, _| unusable.clone())
+        });
         self.messages.extend(lines);
         if let Some(file) = &written.cpu {
             let file = summary::shell_word(&file.to_string_lossy());

@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use heapprof_format::summary::{ShownFrame, process_name, shown_frames};
+use heapprof_format::own_code::OwnCode;
+use heapprof_format::summary::{ShownFrame, process_name, shown_frames, shown_from_own_frame};
 use heapprof_format::units::{bytes, printable, tilde};
 use heapprof_format::{Profile, Sample, types};
 
@@ -61,27 +62,33 @@ pub fn lay_out(tracker: &Tracker, layout: &mut Layout) -> Vec<Line> {
         if layout.order == Order::Cpu { cpu_table(reading, room) } else { heap_table(reading, layout.order, room) };
     layout.selected = layout.selected.map(|selected| selected.min(rows.len().saturating_sub(1)));
 
+    // A row of CPU time is about its innermost function, whoever wrote that.
+    let own_code = (layout.order != Order::Cpu).then(|| OwnCode::of(&reading.heap));
+    let frames_of = |row: &Row, limit| match &own_code {
+        Some(own_code) => shown_from_own_frame(row.profile, own_code, row.sample, limit),
+        None => shown_frames(row.profile, row.sample, limit),
+    };
     lines.push(titles.into());
     for (index, row) in rows.iter().enumerate() {
-        let frames = shown_frames(row.profile, row.sample, DETAIL_LINES);
-        let brief_frames: Vec<_> = frames.iter().map(brief).collect();
+        let brief_frames: Vec<_> = frames_of(row, DETAIL_LINES).iter().filter_map(brief).collect();
         let text = format!("{}  {}", row.figures, brief_frames.join(" < "));
         lines.push(Line { text, is_selected: layout.selected == Some(index) });
     }
     if let Some(row) = layout.selected.and_then(|selected| rows.get(selected)).filter(|_| has_detail) {
         lines.push(String::new().into());
-        let frames = shown_frames(row.profile, row.sample, layout.height - lines.len() - 1);
+        let frames = frames_of(row, (layout.height - lines.len()).saturating_sub(2));
         lines.extend(frames.iter().map(|frame| format!("    {frame}").into()));
     }
     lines.truncate(layout.height);
     lines
 }
 
-/// Drops the `in module+offset` after a frame's name, so that more callers fit in a row.
-fn brief(frame: &ShownFrame) -> String {
+/// Drops the `in module+offset` after a frame's name, and what the own frame calls, so that more callers fit in a row.
+fn brief(frame: &ShownFrame) -> Option<String> {
     match frame {
-        ShownFrame::Code { function, .. } => function.clone(),
-        other => other.to_string(),
+        ShownFrame::Code { function, .. } => Some(function.clone()),
+        ShownFrame::Called(_) => None,
+        other => Some(other.to_string()),
     }
 }
 
