@@ -40,6 +40,11 @@ impl Growth {
         Self(SpinMutex::new(last))
     }
 
+    /// Sets the thresholds of the dumps, in place of the one for `children_min`.
+    pub fn renew_thresholds(&self, recorder: &Recorder) {
+        self.0.lock().set_thresholds(recorder);
+    }
+
     /// Notes the resident size if that is due, and raises the thresholds that were reached. Doing that before the dumps
     /// keeps one that runs out of memory from being tried again at every sample.
     pub fn take_due(&self, recorder: &Recorder) -> Due {
@@ -84,6 +89,9 @@ impl Last {
     }
 
     fn set_thresholds(&self, recorder: &Recorder) {
+        if let Some(live) = recorder.tables.awaited_peak() {
+            return recorder.tables.ledger.thresholds.set(Level { allocated: NEVER, live });
+        }
         let (dump, resident) = (self.next_dump(recorder.settings), self.next_resident_size(recorder));
         let nearest = Level { allocated: dump.allocated.min(resident.allocated), live: dump.live.min(resident.live) };
         recorder.tables.ledger.thresholds.set(nearest);

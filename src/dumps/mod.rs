@@ -4,7 +4,7 @@ mod growth;
 
 use std::ffi::{CStr, CString};
 use std::fmt::Display;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::*};
 
 use heapprof_format::file_name::DumpKind;
 use heapprof_format::write::Encoding;
@@ -53,7 +53,7 @@ impl Dumps {
     }
 
     pub fn close(&self) {
-        self.is_closed.store(true, Relaxed);
+        self.is_closed.store(true, SeqCst);
     }
 
     /// `heapprof_dump`. A failure is the caller's to report.
@@ -73,7 +73,14 @@ impl Dumps {
 
     /// Writes a dump for the period or the signal.
     pub fn on_schedule(&self, reason: Reason, usage: Option<Usage>, recorder: &Recorder, output: &Output) {
-        self.say_if_failed(exclusive::run(|| self.write_numbered(reason, usage, recorder, output)), output);
+        if recorder.tables.is_small_child() {
+            return;
+        }
+        let outcome = exclusive::run(|| {
+            self.catch_up_on_minimum(recorder, output);
+            self.write_numbered(reason, usage, recorder, output);
+        });
+        self.say_if_failed(outcome, output);
     }
 
     /// The slow path calls this once it has let go of its locks. What cannot be done now stays due for the next sample, so
@@ -83,6 +90,7 @@ impl Dumps {
             return;
         }
         let outcome = exclusive::run_if_free(|| {
+            self.catch_up_on_minimum(recorder, output);
             let due = self.growth.take_due(recorder);
             for (reason, is_due) in [(Reason::Interval, due.interval), (Reason::HighWater, due.high_water)] {
                 if is_due {
@@ -91,6 +99,15 @@ impl Dumps {
             }
         });
         self.say_if_failed(outcome, output);
+    }
+
+    /// Does what a descendant has put off until `children_min`, which it must have reached.
+    fn catch_up_on_minimum(&self, recorder: &Recorder, output: &Output) {
+        if recorder.tables.awaited_peak().is_some() && !self.is_closed.load(SeqCst) {
+            output.log.release_remarks();
+            recorder.tables.note_minimum_reached(recorder.settings, output);
+            self.growth.renew_thresholds(recorder);
+        }
     }
 
     /// A dump that nobody waits for is left undone, without a word, if another task is in the way.
@@ -139,7 +156,9 @@ impl Dumps {
     }
 
     fn write_next(&self, snapshot: &Snapshot, reason: Reason, output: &Output) -> Result<CString, WriteFailure> {
-        output.files.write(&snapshot.heap, &snapshot.heap_samples, self.next_kind(reason))
+        let written = output.files.write(&snapshot.heap, &snapshot.heap_samples, self.next_kind(reason));
+        output.say_disk_notices();
+        written
     }
 
     fn next_kind(&self, reason: Reason) -> DumpKind {

@@ -6,7 +6,7 @@ use super::declare::{Bind, function, hooks};
 use super::{exit, preload};
 use crate::arch;
 use crate::loader::Next;
-use crate::session::{self, cpu_sampling};
+use crate::session::{self, cpu_sampling, small_child};
 use crate::sys::sandbox::{self, Filter, Reach};
 use crate::sys::{self, Errno, is_known_unreadable};
 
@@ -120,6 +120,9 @@ unsafe fn expect_program(address: usize, reach: Reach) -> Option<&'static Filter
     let (start, length) = (program.filter.cast::<u64>(), usize::from(program.len));
     // SAFETY: as above.
     let words = (0..length).map(|index| unsafe { start.add(index).read_unaligned() });
-    (length <= libc::BPF_MAXINSNS as usize && can_read(start as usize, length * 8))
-        .then(|| sandbox::expect(words, reach))?
+    if length > libc::BPF_MAXINSNS as usize || !can_read(start as usize, length * 8) {
+        return None;
+    }
+    small_child::before_sandbox();
+    sandbox::expect(words, reach)
 }

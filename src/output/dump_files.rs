@@ -9,6 +9,7 @@ use heapprof_format::numbering::{self, Prefix};
 use heapprof_format::write::Encoding;
 use heapprof_format::{Profile, Samples};
 
+use super::disk_limit::{DiskLimit, NewFile, Role};
 use super::publish::{Existing, c_path, publish};
 use super::replace::replace;
 use super::stream::Contents;
@@ -24,6 +25,14 @@ pub struct DumpFiles {
     settings: &'static Settings,
     process: Process,
     next_sequence: AtomicU32,
+    limit: Option<DiskLimit>,
+}
+
+/// The files of one dump, while they are being written.
+struct NewDump<'a> {
+    files: &'a DumpFiles,
+    sequence: u32,
+    kind: DumpKind,
 }
 
 pub struct WriteFailure {
@@ -46,39 +55,60 @@ impl fmt::Display for WriteFailure {
 
 impl DumpFiles {
     pub fn new(settings: &'static Settings, process: Process) -> Self {
-        Self { settings, process, next_sequence: AtomicU32::new(0) }
+        Self { settings, process, next_sequence: AtomicU32::new(0), limit: DiskLimit::new(settings, process) }
     }
 
     /// Writes each format that the settings ask for. Returns the path of the richest.
     pub fn write(&self, profile: &Profile, samples: &impl Samples, kind: DumpKind) -> Result<CString, WriteFailure> {
         let file = |&encoding: &Encoding| (encoding.extension(), encoded(encoding, profile, samples));
         let contents: Vec<_> = self.settings.format.encodings().iter().map(file).collect();
-        if self.settings.naming == Naming::Gperftools {
-            return self.write_as_gperftools(&contents);
+        let written = match self.settings.naming {
+            Naming::Numbered => self.write_numbered(&contents, kind),
+            Naming::Gperftools => self.write_as_gperftools(&contents, kind),
+        };
+        if let Some(limit) = self.limit.as_ref().filter(|_| kind == DumpKind::Final) {
+            limit.finish();
         }
+        written
+    }
+
+    pub fn write_final_cpu(&self, profile: &Profile) -> Result<CString, WriteFailure> {
+        // It is kept or removed together with the final heap profile, which comes next.
+        let dump = NewDump { files: self, sequence: self.next_sequence.load(Relaxed), kind: DumpKind::Final };
+        numbering::write_final_cpu(&dump, self.process.pid, &*encoded(Encoding::Pprof, profile, &profile.samples))
+    }
+
+    pub(super) fn take_notices(&self) -> Vec<String> {
+        self.limit.as_ref().map(DiskLimit::take_notices).unwrap_or_default()
+    }
+
+    fn next_dump(&self, kind: DumpKind) -> NewDump<'_> {
+        NewDump { files: self, sequence: self.next_sequence.fetch_add(1, Relaxed), kind }
+    }
+
+    fn write_numbered(&self, contents: &[(&str, Box<Contents>)], kind: DumpKind) -> Result<CString, WriteFailure> {
         loop {
-            let sequence = self.next_sequence.fetch_add(1, Relaxed);
-            if let Some(mut paths) = numbering::try_write_dump(self, self.process.pid, sequence, kind, &contents)? {
+            let dump = self.next_dump(kind);
+            if let Some(mut paths) = numbering::try_write_dump(&dump, self.process.pid, dump.sequence, kind, contents)?
+            {
                 return Ok(paths.swap_remove(0));
             }
         }
     }
 
-    pub fn write_final_cpu(&self, profile: &Profile) -> Result<CString, WriteFailure> {
-        numbering::write_final_cpu(self, self.process.pid, &*encoded(Encoding::Pprof, profile, &profile.samples))
-    }
-
     /// Writes `<prefix>.0001.heap` onwards, with `_<pid>` after the prefix in descendants. These replace an earlier
     /// run's files.
-    fn write_as_gperftools(&self, contents: &[(&str, Box<Contents>)]) -> Result<CString, WriteFailure> {
+    fn write_as_gperftools(&self, contents: &[(&str, Box<Contents>)], kind: DumpKind) -> Result<CString, WriteFailure> {
         let process = if self.process.is_first { String::new() } else { format!("_{}", self.process.pid) };
-        let sequence = self.next_sequence.fetch_add(1, Relaxed).wrapping_add(1);
-        let path = |extension: &str| self.path(&format!("{process}.{sequence:04}.{extension}"));
+        let dump = self.next_dump(kind);
+        let suffix = |extension: &str| format!("{process}.{:04}.{extension}", dump.sequence.wrapping_add(1));
         for (extension, file) in contents {
-            let path = path(extension);
+            let suffix = suffix(extension);
+            let path = self.path(&suffix);
             replace(&path, file, MODE).map_err(|error| WriteFailure { path, error })?;
+            self.limit.iter().for_each(|limit| limit.count_written(dump.file(&suffix)));
         }
-        Ok(path(contents[0].0))
+        Ok(self.path(&suffix(contents[0].0)))
     }
 
     fn path(&self, suffix: &str) -> CString {
@@ -90,20 +120,36 @@ pub fn encoded<'a>(encoding: Encoding, profile: &'a Profile, samples: &'a impl S
     Box::new(move |out| encoding.write(profile, samples, out))
 }
 
-impl<'a> Prefix<Contents<'a>> for DumpFiles {
+impl<'a> Prefix<Contents<'a>> for NewDump<'_> {
     type Path = CString;
     type Error = WriteFailure;
 
     fn exists(&self, suffix: &str) -> bool {
-        sys::exists(&self.path(suffix))
+        sys::exists(&self.files.path(suffix))
     }
 
     fn create(&self, suffix: &str, contents: &Contents<'a>) -> Result<Option<CString>, WriteFailure> {
-        let path = self.path(suffix);
-        match publish(&path, contents, MODE, Existing::Keep) {
+        let path = self.files.path(suffix);
+        let published = match &self.files.limit {
+            Some(limit) => limit.publish(&path, contents, MODE, self.file(suffix)),
+            None => publish(&path, contents, MODE, Existing::Keep),
+        };
+        match published {
             Ok(()) => Ok(Some(path)),
             Err(Errno(libc::EEXIST)) => Ok(None),
             Err(error) => Err(WriteFailure { path, error }),
         }
+    }
+}
+
+impl NewDump<'_> {
+    fn file<'a>(&self, suffix: &'a str) -> NewFile<'a> {
+        let role = match self.kind {
+            // A gate that did not find the profile of a process would not know what that had lost.
+            DumpKind::Final if self.files.settings.fails_on_leak => Role::Pinned,
+            DumpKind::Final => Role::Final,
+            _ => Role::Numbered,
+        };
+        NewFile { suffix, sequence: self.sequence, role }
     }
 }

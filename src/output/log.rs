@@ -28,17 +28,20 @@ pub struct Log {
     kept_stderr: AtomicI32,
     /// Text for stderr that waits for the program's last output.
     held: SpinMutex<Option<Vec<u8>>>,
+    /// Lines that wait for the process to reach `children_min`, or `None` once nothing has to wait.
+    remarks: SpinMutex<Option<Vec<String>>>,
 }
 
 impl Log {
     /// A log that needs neither the settings nor the private heap.
     pub const fn to_stderr() -> Self {
-        Self { path: None, kept_stderr: AtomicI32::new(-1), held: SpinMutex::new(None) }
+        Self { path: None, kept_stderr: AtomicI32::new(-1), held: SpinMutex::new(None), remarks: SpinMutex::new(None) }
     }
 
     pub fn new(settings: &Settings, process: Process) -> Self {
         let mut log = Self::to_stderr();
         log.path = settings.log.as_ref().map(|pattern| tree::resolve(&with_pid(pattern, process.pid))).map(c_path);
+        log.remarks = SpinMutex::new((process.minimum_peak(settings) > 0).then(Vec::new));
         log
     }
 
@@ -98,6 +101,24 @@ impl Log {
 
     pub fn say(&self, line: &str) {
         self.say_lines(&[line]);
+    }
+
+    pub fn remark(&self, line: &str) {
+        self.remark_lines(&[line]);
+    }
+
+    /// Says lines that matter only if the process is going to be reported, once it is known that it will be.
+    pub fn remark_lines(&self, lines: &[impl AsRef<str>]) {
+        match self.remarks.try_lock().as_deref_mut() {
+            Some(Some(waiting)) => waiting.extend(lines.iter().map(|line| line.as_ref().into())),
+            _ => self.say_lines(lines),
+        }
+    }
+
+    /// Says the remarks that have waited, and lets later ones through.
+    pub fn release_remarks(&self) {
+        let waiting = self.remarks.try_lock().and_then(|mut remarks| remarks.take());
+        self.say_lines(&waiting.unwrap_or_default());
     }
 
     /// Writes the lines together, so that those of several processes do not mix.

@@ -1,5 +1,6 @@
 //! Getting text and files out of the process. It knows nothing of what they say.
 
+mod disk_limit;
 pub mod dump_files;
 mod log;
 mod owner;

@@ -15,4 +15,9 @@ impl Output {
     pub fn new(settings: &'static Settings, process: Process) -> Self {
         Self { process, log: Log::new(settings, process), files: DumpFiles::new(settings, process) }
     }
+
+    /// Says what writing files has left to be said about `disk_limit`.
+    pub fn say_disk_notices(&self) {
+        self.log.say_lines(&self.files.take_notices());
+    }
 }

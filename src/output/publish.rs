@@ -27,28 +27,52 @@ pub fn handle_of(file: &Fd) -> CString {
 
 /// Writes `contents` as `path`, and makes any folders that are missing.
 pub fn publish(path: &CStr, contents: &Contents, mode: u32, existing: Existing) -> sys::Result<()> {
+    publish_after(path, contents, mode, existing, &|_| {})
+}
+
+/// Like [`publish`], but calls `last_step` when the file is whole and about to get its name. If that fails and another
+/// file is tried, it is called again.
+pub fn publish_after(
+    path: &CStr,
+    contents: &Contents,
+    mode: u32,
+    existing: Existing,
+    last_step: &dyn Fn(&Fd),
+) -> sys::Result<()> {
+    let fill = |file: &CheckedFd| {
+        file.write(contents)?;
+        file.with(|file| {
+            last_step(file);
+            Ok(())
+        })
+    };
     // A file without a name leaves nothing behind, even if we are killed while writing it.
     if existing == Existing::Keep
         && let Ok(file) = in_folders(path, || Fd::open(&folder_of(path), libc::O_TMPFILE | libc::O_WRONLY, mode))
     {
         let linked = exclusive::owning(CheckedFd::new(file), |file| {
-            file.write(contents).map(|()| file.with(|file| sys::link(&handle_of(file), path)))
+            fill(file).map(|()| file.with(|file| sys::link(&handle_of(file), path)))
         })?;
         if let settled @ (Ok(()) | Err(Errno(libc::EEXIST))) = linked {
             return settled;
         }
     }
-    through_temporary_name(path, contents, mode, existing)
+    through_temporary_name(path, &fill, mode, existing)
 }
 
-fn through_temporary_name(path: &CStr, contents: &Contents, mode: u32, existing: Existing) -> sys::Result<()> {
+fn through_temporary_name(
+    path: &CStr,
+    fill: &dyn Fn(&CheckedFd) -> sys::Result<()>,
+    mode: u32,
+    existing: Existing,
+) -> sys::Result<()> {
     // A signal that interrupts a report would leave the name behind.
     let _blocked = signals::Blocked::all();
     let name = format!("/.heapprof-{}-{}.tmp", process::id().unwrap_or(0), process::now());
     let temporary = c_path([folder_of(path).to_bytes(), name.as_bytes()].concat());
     let file = in_folders(path, || Fd::open(&temporary, libc::O_WRONLY | libc::O_CREAT | libc::O_EXCL, mode))?;
     exclusive::owning((CheckedFd::new(file), TemporaryName(&temporary)), |(file, _)| {
-        file.write(contents)?;
+        fill(file)?;
         match existing {
             Existing::Replace => sys::rename(&temporary, path),
             // Not every file system has links.
@@ -67,7 +91,7 @@ impl Drop for TemporaryName<'_> {
     }
 }
 
-fn folder_of(path: &CStr) -> CString {
+pub(super) fn folder_of(path: &CStr) -> CString {
     let path = path.to_bytes();
     let folder = path.iter().rposition(|&byte| byte == b'/').map_or(&b"."[..], |slash| &path[..slash.max(1)]);
     c_path(folder)

@@ -1,22 +1,25 @@
 //! The process tree that is profiled together. Its first process tells the others about itself through HEAPPROF_ROOT.
 
 use std::ffi::CString;
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use spin::Once;
 
 use super::environment;
+use crate::settings::Settings;
 use crate::sys::{Fd, Identity, process};
 
 const VARIABLE: &str = "HEAPPROF_ROOT";
 
-/// What the variable holds, as `pid:device:inode:settings:directory`.
+/// What the variable holds, as `pid:device:inode:settings:secret:directory`.
 struct Root {
     pid: u32,
     /// The first process's stderr, or zeros if it had none.
     stderr: Identity,
     /// A hash of what it said about its settings, whichever source they came from.
     settings: u64,
+    /// A number that tells this run from any other, and that other users cannot guess.
+    secret: u64,
     directory: Vec<u8>,
 }
 
@@ -52,6 +55,11 @@ impl Process {
         Self { is_first: false, ..Self::current() }
     }
 
+    /// The peak, in bytes, below which this process writes and prints nothing. It is zero for the first.
+    pub fn minimum_peak(self, settings: &Settings) -> u64 {
+        if self.is_first { 0 } else { settings.children_min }
+    }
+
     /// Whether the caller is this process, and not a `vfork` child that shares its memory.
     pub fn is_calling(self) -> bool {
         // A sandbox that hides the pid seldom allows such a child.
@@ -66,15 +74,15 @@ impl Process {
 
 impl Root {
     fn parse(text: &[u8]) -> Option<Self> {
-        let mut fields = text.splitn(5, |&byte| byte == b':');
+        let mut fields = text.splitn(6, |&byte| byte == b':');
         let mut number = || str::from_utf8(fields.next()?).ok()?.parse::<u64>().ok();
         let (pid, stderr, settings) = (number()? as u32, Identity { device: number()?, inode: number()? }, number()?);
-        Some(Self { pid, stderr, settings, directory: fields.next()?.to_vec() })
+        Some(Self { pid, stderr, settings, secret: number()?, directory: fields.next()?.to_vec() })
     }
 
     fn text(&self) -> Vec<u8> {
-        let Self { pid, stderr: Identity { device, inode }, settings, directory } = self;
-        [format!("{pid}:{device}:{inode}:{settings}:").as_bytes(), directory].concat()
+        let Self { pid, stderr: Identity { device, inode }, settings, secret, directory } = self;
+        [format!("{pid}:{device}:{inode}:{settings}:{secret}:").as_bytes(), directory].concat()
     }
 }
 
@@ -89,7 +97,10 @@ pub fn join(messages: &[String]) -> Process {
         let length = process::working_directory(&mut directory).unwrap_or(0);
         directory.truncate(length);
         let stderr = Identity::of(libc::STDERR_FILENO).unwrap_or(Identity { device: 0, inode: 0 });
-        Root { pid, stderr, settings, directory }
+        // The kernel has placed the heap and the arguments at random, and independently.
+        let chance = (process::now(), pid, directory.as_ptr(), process::auxiliary(libc::AT_RANDOM));
+        let secret = BuildHasherDefault::<DefaultHasher>::new().hash_one(chance);
+        Root { pid, stderr, settings, secret, directory }
     });
     let (is_first, shares_messages) = (root.pid == pid, is_announced && root.settings == settings);
     TREE.call_once(|| Tree { root, is_announced, shares_messages, command: environment::command_line() });
@@ -113,6 +124,15 @@ pub fn announce() {
 pub fn is_launcher() -> bool {
     let [own, descendants] = [libc::RUSAGE_SELF, libc::RUSAGE_CHILDREN].map(process::page_faults);
     own.is_ok_and(|own| descendants.is_ok_and(|descendants| descendants > 5 * own))
+}
+
+pub fn first_pid() -> u32 {
+    TREE.get().map_or(0, |tree| tree.root.pid)
+}
+
+/// A number that all the processes of this run know, and no others.
+pub fn secret() -> u64 {
+    TREE.get().map_or(0, |tree| tree.root.secret)
 }
 
 pub fn command() -> &'static [u8] {

@@ -26,6 +26,7 @@ impl Report<'_> {
         let cpu_clock = self.recorder.cpu.as_ref().map(|cpu| (cpu.finish(tables), cpu.period));
         if !settings.writes_final && settings.cpu_path.is_none() && !settings.prints_summary && !settings.fails_on_leak
         {
+            self.discard_if_unwanted();
             return tables.note_resident_size();
         }
         tables.make_room_for_report(self.leak_check.is_some());
@@ -34,6 +35,10 @@ impl Report<'_> {
         if let Some((check, census)) = census {
             check.set_final_verdict(check.judge(census, &mut snapshot, tables, log));
         }
+        if self.discard_if_unwanted() {
+            return;
+        }
+        log.release_remarks();
         let Snapshot { cpu, heap: mut profile, heap_samples: mut samples, .. } = snapshot;
         let write_cpu = |(cpu, (expected, period))| cpu::write_files(cpu, expected, period, settings, self.output);
         let cpu_lines = cpu.zip(cpu_clock).map(write_cpu);
@@ -49,6 +54,23 @@ impl Report<'_> {
             log.say(&message);
         }
         log.say_lines(&cpu_lines.unwrap_or_default());
+        self.output.say_disk_notices();
+    }
+
+    /// Leaves nothing of a descendant that stayed below `children_min`, unless its verdict matters. Returns whether it did.
+    fn discard_if_unwanted(&self) -> bool {
+        let Recorder { settings, tables, .. } = self.recorder;
+        let verdict_matters = match self.leak_check.and_then(LeakCheck::final_verdict) {
+            Some(Verdict::Lost) => true,
+            // Only a file can tell `heapprof run` that a loss could have been missed.
+            Some(Verdict::Unknown(_)) => settings.requires_verdict,
+            Some(Verdict::Clean) | None => false,
+        };
+        let is_unwanted = tables.is_small_child() && !verdict_matters;
+        if is_unwanted {
+            tables.live_file().inspect(|file| file.remove());
+        }
+        is_unwanted
     }
 
     /// Checks for leaks while the program runs, and writes no file. Prints the summary of a loss, and returns whether

@@ -25,7 +25,7 @@ extern "C" fn pass_on(signal: c_int) {
 }
 
 fn say_taken(signal: c_int, log: &Log) {
-    log.say(&format!("The program uses signal {signal} itself, so it will not dump; choose another dump_signal"));
+    log.remark(&format!("The program uses signal {signal} itself, so it will not dump; choose another dump_signal"));
 }
 
 /// Installs our handler, unless the program has one of its own. It must be called in an exclusive task.

@@ -35,7 +35,7 @@ pub fn start(session: &Session) {
     }
     settings.signal.into_iter().for_each(|signal| dump_signal::install(signal, log));
     let Some(count) = glibc::thread_count() else {
-        return log.say("There will be no timed or signalled dumps: they need glibc 2.34 or later");
+        return log.remark("There will be no timed or signalled dumps: they need glibc 2.34 or later");
     };
     PROGRAM_THREADS.call_once(|| count);
     spawn_or_say(log);
@@ -68,7 +68,7 @@ fn spawn_or_say(log: &Log) {
             // one's start.
             (0..10_000).take_while(|_| !HAS_SETTLED.load(Relaxed)).for_each(|_| process::sleep(100_000));
         }
-        Err(error) => log.say(&format!("There will be no timed or signalled dumps: cannot start a thread: {error}")),
+        Err(error) => log.remark(&format!("There will be no timed or signalled dumps: cannot start a thread: {error}")),
     }
 }
 

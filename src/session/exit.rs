@@ -7,9 +7,9 @@ use heapprof_format::Verdict;
 use heapprof_format::table::layout::{Field, State};
 
 use super::current::{current, own};
-use super::gate;
 use super::hooks::ExitKind;
 use super::state::Session;
+use super::{gate, small_child};
 use crate::arch::{Spilled, Stub, spilling_stub};
 use crate::base::thread::{self, Guard};
 use crate::base::{exclusive, private_heap};
@@ -85,6 +85,9 @@ fn handle(kind: ExitKind, status: c_int, spilled: &Spilled) {
         unsafe { parent.setup.hooks.exit(ExitKind::Immediate, status) };
     }
     let Some(session) = own() else { return handle_without_session(kind, status) };
+    if small_child::end_without_report(session) {
+        return;
+    }
     if session.exit_barrier.is_needed() {
         // Another thread that is inside `exit` would find no handler left, and end the process under the report.
         add_handler(kind);
@@ -127,7 +130,9 @@ pub fn begin(call: Option<&Spilled>) {
     // A library's constructor may exit before ours has run.
     thread::current().own_work(register);
     session.exit_barrier.wait();
-    session.output.log.keep_stderr();
+    if !small_child::has_nothing_to_report(session) {
+        session.output.log.keep_stderr();
+    }
     if let Some((check, call)) = session.leak_check.as_ref().zip(call) {
         check.note_exit_call(call);
     }
@@ -195,6 +200,9 @@ fn check_on_request(session: &Session, call: &Spilled, check: impl FnOnce() -> b
 /// Writes the final report. A second thread that gets here waits for the first, and so does not cut its files short.
 /// With `follows_output`, the program's streams are flushed after our files are written and before what we have to say.
 fn report_once(session: &Session, path: ExitPath, follows_output: bool) {
+    if small_child::end_without_report(session) {
+        return;
+    }
     session.recorder.check_thread(path.call().caller());
     let log = &session.output.log;
     let blocked = if path.is_exit() { signals::Blocked::all().discarding_timers() } else { signals::Blocked::all() };
@@ -236,7 +244,10 @@ fn report_once(session: &Session, path: ExitPath, follows_output: bool) {
 fn report(session: &Session, path: ExitPath) {
     session.dumps.close();
     free_a_descriptor(session);
-    stats::at_exit(&session.recorder, &session.output);
+    if !session.recorder.tables.is_small_child() {
+        session.output.log.release_remarks();
+        stats::at_exit(&session.recorder, &session.output);
+    }
     report_of(session).write(path);
 }
 

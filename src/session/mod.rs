@@ -16,6 +16,7 @@ mod fork;
 mod gate;
 mod hooks;
 mod last_thread;
+pub mod small_child;
 mod start;
 mod state;
 

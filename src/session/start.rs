@@ -174,7 +174,7 @@ pub(super) fn entropy(process: Process) -> u64 {
 /// Every program of the tree finds the same faults in the settings, and only the first says so.
 fn say_once_in_tree(lines: &[String], log: &Log) {
     if !tree::has_heard_of_settings() {
-        log.say_lines(lines);
+        log.remark_lines(lines);
     }
 }
 

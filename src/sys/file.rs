@@ -88,6 +88,11 @@ impl Fd {
         status(self.0)
     }
 
+    pub fn set_mode(&self, mode: u32) -> Result<()> {
+        // SAFETY: fchmod takes no pointers.
+        unsafe { call(libc::SYS_fchmod, [self.0 as usize, mode as usize]) }.map(drop)
+    }
+
     pub fn read(&self, buffer: &mut [u8]) -> Result<usize> {
         // SAFETY: the kernel writes no more than the buffer's length.
         unsafe { call(libc::SYS_read, [self.0 as usize, buffer.as_mut_ptr() as usize, buffer.len()]) }

@@ -6,6 +6,7 @@
 mod call;
 mod errno;
 mod file;
+mod file_range;
 pub mod interruption;
 mod memory_reader;
 pub mod own_memory;

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use super::{Result, call};
+use super::{Errno, Result, call};
 
 pub fn id() -> Option<u32> {
     // SAFETY: getpid takes no arguments.
@@ -98,6 +98,20 @@ pub fn page_faults(whose: libc::c_int) -> Result<i64> {
         let mut usage: libc::rusage = std::mem::zeroed();
         call(libc::SYS_getrusage, [whose as usize, &raw mut usage as usize]).map(|_| usage.ru_minflt)
     }
+}
+
+/// Returns false only if the kernel says that this process has no child, and has waited for none.
+pub fn may_have_had_children() -> bool {
+    let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
+    // SAFETY: the pointers are null, and with WNOWAIT no child is reaped.
+    let looked = unsafe { call(libc::SYS_waitid, [libc::P_ALL as usize, 0, 0, options as usize]) };
+    looked != Err(Errno(libc::ECHILD)) || page_faults(libc::RUSAGE_CHILDREN) != Ok(0)
+}
+
+/// Whether the kernel says that there is no such process. One of another user, or a zombie, exists.
+pub fn is_known_absent(pid: u32) -> bool {
+    // SAFETY: kill takes no pointers, and sends nothing when the signal is zero.
+    unsafe { call(libc::SYS_kill, [pid as usize, 0]) == Err(Errno(libc::ESRCH)) }
 }
 
 /// Returns the length of the working directory's path, which it leaves in `buffer`.

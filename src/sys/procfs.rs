@@ -20,6 +20,11 @@ pub fn thread_count() -> Option<u64> {
     links.checked_sub(2).filter(|&threads| threads > 0)
 }
 
+/// The number by which the kernel knows this process's pid namespace.
+pub fn pid_namespace() -> Option<u32> {
+    status_at(libc::AT_FDCWD, c"/proc/self/ns/pid".as_ptr(), 0).ok().map(|status| status.st_ino as u32)
+}
+
 /// The lines of a file, each cut to its first 256 bytes.
 pub struct Lines {
     file: Fd,

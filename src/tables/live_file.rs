@@ -10,8 +10,8 @@ use super::backing::{Backing, Threads};
 use super::ledger::Ledger;
 use super::shared::{self, SharedTable};
 use crate::base::thread::Guard;
-use crate::output::Log;
 use crate::output::publish::{Existing, c_path, publish};
+use crate::output::{Log, Output};
 use crate::process::{Process, tree};
 use crate::settings::Settings;
 use crate::sys::{self, Errno, process};
@@ -30,6 +30,20 @@ pub struct LiveFile {
 impl LiveFile {
     /// Makes a new file with an empty table in it. If that fails, says so. The process must have one thread.
     pub fn create(settings: &Settings, process: Process, log: &Log) -> Option<(Self, SharedTable)> {
+        let (file, published) = Self::publish(settings, process)?;
+        let table = file.fill(published, Threads::One, log, SharedTable::in_file)?;
+        Some((file, table))
+    }
+
+    /// Makes a new file, and moves a table that is in use into it. If that fails, says so, and the file counts as lost.
+    pub fn create_for(table: &SharedTable, ledger: &Ledger, settings: &Settings, output: &Output) -> Option<Self> {
+        let (file, published) = Self::publish(settings, output.process)?;
+        file.take_in(table, published, ledger, &output.log);
+        Some(file)
+    }
+
+    /// Publishes an empty table under the first name that is free.
+    fn publish(settings: &Settings, process: Process) -> Option<(Self, sys::Result<()>)> {
         let prefix = tree::resolve(&settings.prefix);
         let attempt = |sequence| {
             let path = c_path([&prefix, file_name::live_suffix(process.pid, sequence).as_bytes()].concat());
@@ -45,8 +59,7 @@ impl LiveFile {
             is_withdrawn: AtomicBool::new(false),
             is_lost: AtomicBool::new(false),
         };
-        let table = file.fill(published, Threads::One, log, SharedTable::in_file)?;
-        Some((file, table))
+        Some((file, published))
     }
 
     /// Calls `take` to put the table in the file that was just published.
@@ -62,7 +75,7 @@ impl LiveFile {
         if let Err(error) = filled {
             self.is_lost.store(true, Relaxed);
             let path = tree::shorten(self.path.to_bytes());
-            log.say(&format!("Cannot write {path}: {error}; this profile will not outlive a crash"));
+            log.remark(&format!("Cannot write {path}: {error}; this profile will not outlive a crash"));
         }
         filled.ok()
     }
@@ -86,15 +99,20 @@ impl LiveFile {
     /// one.
     pub fn put_back(&self, table: &SharedTable, ledger: &Ledger, log: &Log) {
         if self.is_withdrawn.swap(false, Relaxed) {
-            let threads = if process::has_made_threads() { Threads::Several } else { Threads::One };
-            let move_table = |backing| {
-                let guard = &Guard::enter();
-                table.move_to(backing, || ledger.freeze(guard), guard)
-            };
-            self.fill(publish_empty(self.path, self.process), threads, log, move_table);
-            if !self.holds_descriptor {
-                table.close_descriptor(&Guard::enter());
-            }
+            self.take_in(table, publish_empty(self.path, self.process), ledger, log);
+        }
+    }
+
+    /// Moves a table that is in use into the file that was just published.
+    fn take_in(&self, table: &SharedTable, published: sys::Result<()>, ledger: &Ledger, log: &Log) {
+        let threads = if process::has_made_threads() { Threads::Several } else { Threads::One };
+        let move_table = |backing| {
+            let guard = &Guard::enter();
+            table.move_to(backing, || ledger.freeze(guard), guard)
+        };
+        self.fill(published, threads, log, move_table);
+        if !self.holds_descriptor {
+            table.close_descriptor(&Guard::enter());
         }
     }
 }

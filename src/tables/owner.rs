@@ -2,9 +2,10 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use heapprof_format::table::layout::{Field, TextKey};
+use spin::Once;
 
 use super::backing::{Backing, Threads};
 use super::blocks::{BlockTable, InheritedBlocks};
@@ -17,15 +18,17 @@ use super::shared::SharedTable;
 use super::stacks::AllStacks;
 use crate::base::sampler::Rate;
 use crate::base::thread::Guard;
-use crate::output::Log;
+use crate::output::{Log, Output};
 use crate::process::{Process, tree};
 use crate::settings::{Scope, Settings};
-use crate::sys::{process, procfs};
+use crate::sys::{process, procfs, sandbox};
 
 pub struct Tables {
     pub shared: SharedTable,
     /// The file that holds the shared table, with `persist`.
-    pub live_file: Option<LiveFile>,
+    live_file: Once<Option<LiveFile>>,
+    /// The peak below which the process writes and prints nothing. It becomes zero at [`Self::note_minimum_reached`].
+    minimum_peak: AtomicU64,
     pub stacks: AllStacks,
     pub blocks: BlockTable,
     pub ledger: Ledger,
@@ -43,20 +46,18 @@ impl Tables {
             Ledger::new(settings.rate.unwrap_or(Rate::WIDE)),
             settings.prints_stats.then(Histogram::new),
         );
-        let persisted = settings.persists.then(|| LiveFile::create(settings, process, log)).flatten();
-        let (live_file, shared) = persisted.unzip();
-        // Without a file only other processes lose out, and the command tells them why.
-        let in_memory = || Backing::in_memory(Threads::One).and_then(SharedTable::in_file).ok();
-        let shared = shared.or_else(in_memory).unwrap_or_else(SharedTable::unshared);
+        let minimum_peak = process.minimum_peak(settings);
+        let (shared, live_file) = place_table(settings, process, log);
         if !settings.holds_descriptor {
             shared.close_descriptor(&Guard::enter());
         }
         describe_process(&shared, settings, process);
         ledger.describe(&shared);
         Self {
-            policy: Policy::new(settings.rate, &shared),
+            policy: Policy::new(settings, minimum_peak, &shared),
             shared,
             live_file,
+            minimum_peak: AtomicU64::new(minimum_peak),
             stacks: AllStacks::new(),
             blocks,
             ledger,
@@ -66,7 +67,34 @@ impl Tables {
 
     /// The `.live` file, if there is one and it still holds the table.
     pub fn live_file(&self) -> Option<&LiveFile> {
-        self.live_file.as_ref().filter(|file| !file.is_lost())
+        self.live_file.get()?.as_ref().filter(|file| !file.is_lost())
+    }
+
+    /// Makes the `.live` file, if that was put off. It runs in an exclusive task.
+    pub fn persist_now(&self, settings: &Settings, output: &Output) {
+        if !self.live_file.is_completed() {
+            // This is not done inside `call_once`, since a task that ran out of memory there would never leave it.
+            let file = LiveFile::create_for(&self.shared, &self.ledger, settings, output);
+            self.live_file.call_once(|| file);
+        }
+    }
+
+    /// The peak that the process has to reach before it is reported, until [`Self::note_minimum_reached`]. It must be
+    /// the ledger's only threshold for that long.
+    pub fn awaited_peak(&self) -> Option<u64> {
+        Some(self.minimum_peak.load(Relaxed)).filter(|&bytes| bytes > 0)
+    }
+
+    /// Whether this is a descendant whose peak has stayed below `children_min`.
+    pub fn is_small_child(&self) -> bool {
+        self.awaited_peak().is_some_and(|bytes| self.ledger.thresholds.reached().live < bytes)
+    }
+
+    /// Does what was put off while the process was small. It runs in an exclusive task.
+    pub fn note_minimum_reached(&self, settings: &Settings, output: &Output) {
+        self.minimum_peak.store(0, Relaxed);
+        self.policy.end_early_rate();
+        self.persist_now(settings, output);
     }
 
     /// Makes room for the final report of a large table: the index of stacks is about as large as what the report needs.
@@ -102,6 +130,22 @@ impl Tables {
         self.shared.header(Field::ProfilerBytes).store(footprint::resident_bytes().map_or(0, |own| own + 1), Relaxed);
         self.shared.header(Field::Updated).store(process::now(), Relaxed);
     }
+}
+
+/// Makes the shared table. The second result stays unset if the `.live` file is put off until `children_min` is reached.
+fn place_table(settings: &Settings, process: Process, log: &Log) -> (SharedTable, Once<Option<LiveFile>>) {
+    let in_memory = || Backing::in_memory(Threads::One).and_then(SharedTable::in_file).ok();
+    // A gate has to learn of every descendant that is killed, and one in a sandbox may have no later chance.
+    let can_wait = process.minimum_peak(settings) > 0 && !settings.requires_verdict && sandbox::count() == 0;
+    if settings.persists
+        && can_wait
+        && let Some(table) = in_memory()
+    {
+        return (table, Once::new());
+    }
+    let (live_file, table) = settings.persists.then(|| LiveFile::create(settings, process, log)).flatten().unzip();
+    // Without a file only other processes lose out, and the command tells them why.
+    (table.or_else(in_memory).unwrap_or_else(SharedTable::unshared), Once::initialized(live_file))
 }
 
 fn describe_process(table: &SharedTable, settings: &Settings, process: Process) {

@@ -1,13 +1,14 @@
 //! The sampling rate in force for the process, and whether sampling is switched on. The switch is in the shared table,
 //! so that `heapprof ctl` can reach it.
 
-use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::Relaxed};
 
 use heapprof_format::table::layout::Field;
 
 use super::filter;
 use super::shared::SharedTable;
 use crate::base::sampler::Rate;
+use crate::settings::Settings;
 use crate::sys::process;
 
 /// How many allocations `auto` records exactly.
@@ -16,19 +17,44 @@ const EXACT_ALLOCATIONS: i32 = 4096;
 /// A process that has drawn this many gaps counts as long-running, and its filter is made resident.
 const LONG_RUN_GAPS: u32 = 256;
 
+/// While its exact allocations are put off, a descendant takes about this many samples for `children_min` bytes. Its peak
+/// then decides whether it is reported, and near that size the estimate has a standard deviation of 18% or less.
+const SAMPLES_TO_MINIMUM: u64 = 32;
+/// At denser rates than this, putting the exact allocations off would save little.
+const DENSEST_EARLY_RATE: u8 = 12;
+
 pub struct Policy {
     /// The rate once the exact allocations are used up.
     rate: Rate,
     exact_left: AtomicI32,
+    /// The rate while the exact allocations are put off.
+    early_rate: Rate,
+    is_early: AtomicBool,
     gaps_drawn: AtomicU32,
 }
 
 impl Policy {
-    /// Samples at a fixed rate, or without one as `auto`.
-    pub fn new(rate: Option<Rate>, table: &SharedTable) -> Self {
-        table.header(Field::SamplePeriod).store(1 << rate.unwrap_or(Rate::EXACT).0, Relaxed);
-        let exact_left = AtomicI32::new(if rate.is_none() { EXACT_ALLOCATIONS } else { 0 });
-        Self { rate: rate.unwrap_or(Rate::WIDE), exact_left, gaps_drawn: AtomicU32::new(0) }
+    /// The policy of a process that is reported only if its peak reaches `minimum_peak`.
+    pub fn new(settings: &Settings, minimum_peak: u64, table: &SharedTable) -> Self {
+        let is_auto = settings.rate.is_none();
+        let early_rate = ((minimum_peak / SAMPLES_TO_MINIMUM).max(1).ilog2() as u8).min(Rate::WIDE.0);
+        let is_early = is_auto && !settings.children_start_exact && early_rate >= DENSEST_EARLY_RATE;
+        table.header(Field::SamplePeriod).store(1 << settings.rate.unwrap_or(Rate::EXACT).0, Relaxed);
+        Self {
+            rate: settings.rate.unwrap_or(Rate::WIDE),
+            exact_left: AtomicI32::new(if is_auto && !is_early { EXACT_ALLOCATIONS } else { 0 }),
+            early_rate: Rate(early_rate),
+            is_early: AtomicBool::new(is_early),
+            gaps_drawn: AtomicU32::new(0),
+        }
+    }
+
+    /// Begins the exact allocations, if they were put off. Each sample is weighed by the rate that its gap was drawn
+    /// under, so no figure is biased.
+    pub fn end_early_rate(&self) {
+        if self.is_early.swap(false, Relaxed) {
+            self.exact_left.store(EXACT_ALLOCATIONS, Relaxed);
+        }
     }
 
     /// The rate for the gap that a thread is about to draw.
@@ -43,7 +69,7 @@ impl Policy {
         if self.gaps_drawn.load(Relaxed) < LONG_RUN_GAPS && self.gaps_drawn.fetch_add(1, Relaxed) + 1 == LONG_RUN_GAPS {
             filter::make_resident();
         }
-        self.rate
+        if self.is_early.load(Relaxed) { self.early_rate } else { self.rate }
     }
 
     /// Says in the profile that allocations have gone by unsampled.

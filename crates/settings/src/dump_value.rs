@@ -1,4 +1,4 @@
-//! Parses the values that say when to dump: intervals, periods and signals. Each parser returns `None` for off.
+//! Parses the values that concern dumps: intervals, periods, signals and room. Each parser returns `None` for off.
 
 use libc::*;
 
@@ -30,6 +30,15 @@ pub fn period(text: &[u8]) -> Result<Option<u64>, Expected> {
         Some(Ok(nanoseconds)) => Ok(Some(nanoseconds)),
         _ => Err(Expected::new("off or a time such as 500ms, 30s, 5m, 2h or 1d")),
     }
+}
+
+/// Parses the bytes that dumps may take. Zero means off.
+pub fn disk_limit(text: &[u8]) -> Result<Option<u64>, Expected> {
+    if is_off(text) {
+        return Ok(None);
+    }
+    let bytes = value::size(text).ok_or_else(|| Expected::new("off or a size such as 500M or 1.5G"))?;
+    Ok((bytes > 0).then_some(bytes))
 }
 
 /// The signals that can be caught, and that neither a fault nor a write of ours raises.

@@ -1,10 +1,11 @@
 //! The values of all the settings, once they are parsed.
 
-use crate::{Format, Rate};
+use crate::{Format, Preset, Rate};
 
 /// The settings of one process. The table in `table.rs` says which key sets each field, and what the key means.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
+    pub preset: Preset,
     pub is_enabled: bool,
     pub starts_active: bool,
     /// The sampling rate, or `None` for `auto`.
@@ -24,6 +25,8 @@ pub struct Settings {
     /// The nanoseconds between dumps.
     pub period: Option<u64>,
     pub signal: Option<i32>,
+    /// The most bytes that the dumps of all the run's processes may take.
+    pub disk_limit: Option<u64>,
     pub deepest_stack: usize,
     pub unwinder: Unwinder,
     pub format: Format,
@@ -32,6 +35,10 @@ pub struct Settings {
     pub log: Option<Vec<u8>>,
     pub follows_children: bool,
     pub children_print: bool,
+    /// The peak, in bytes, from which on a descendant writes and prints.
+    pub children_min: u64,
+    /// Whether `auto` records a descendant's first allocations exactly, and not those after it reaches that peak.
+    pub children_start_exact: bool,
     pub launcher_shows_stacks: bool,
     pub persists: bool,
     pub holds_descriptor: bool,

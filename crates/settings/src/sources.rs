@@ -1,7 +1,7 @@
 //! Reads the sources of settings in their order. Each source overrides those before it.
 
 use crate::conf::Item;
-use crate::{Environment, Settings, foreign, parse, table};
+use crate::{Environment, Settings, foreign, parse, preset, table};
 
 /// A source changes the settings, and returns the lines to tell the user.
 type Source = fn(&mut Settings, &dyn Environment) -> Vec<String>;
@@ -12,6 +12,7 @@ const SOURCES: &[Source] = &[exported_conf, foreign::malloc_conf, foreign::heap_
 pub fn read(environment: &dyn Environment) -> (Settings, Vec<String>) {
     let mut settings = table::defaults();
     let messages = SOURCES.iter().flat_map(|source| source(&mut settings, environment)).collect();
+    preset::apply(&mut settings);
     if settings.requires_verdict {
         parse::set(&mut settings, "prof_leak_error", b"true");
     }

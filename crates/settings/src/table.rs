@@ -1,7 +1,7 @@
 //! Every setting: its key, its default as a user would write it, its meaning, and how it is stored.
 
 use crate::value::{self, Expected};
-use crate::{Format, Naming, Scope, Settings, Unwinder, dump_value};
+use crate::{Format, Naming, Preset, Scope, Settings, Unwinder, dump_value};
 
 /// Parses a value and stores it in the settings.
 pub type Apply = fn(&mut Settings, &[u8]) -> Result<(), Expected>;
@@ -26,6 +26,8 @@ macro_rules! setting {
 
 #[rustfmt::skip]
 pub static TABLE: &[Setting] = &[
+    setting!("preset" = "none", preset: value::choice(&[("none", Preset::None), ("service", Preset::Service)]),
+        "`service` sets what a long-running, forking server wants: `format:pprof`, `disk_limit:1G`, `children_min:4M`, `children_summary:false` and `children_exact:false`. Other keys override it"),
     setting!("prof" = "true", is_enabled: value::flag, "false forwards calls and does nothing else"),
     setting!("prof_active" = "true", starts_active: value::flag, "sampling is on at the start; it can be switched while the program runs"),
     setting!("lg_prof_sample" = "auto", rate: value::rate,
@@ -54,10 +56,16 @@ pub static TABLE: &[Setting] = &[
     setting!("log" = "stderr", log: |text| value::path_unless("stderr", text), "file that the summary and messages are appended to; `%p` is the pid"),
     setting!("children" = "true", follows_children: value::flag, "false profiles only the first process"),
     setting!("children_summary" = "true", children_print: value::flag, "false keeps descendants quiet at exit, as under `heapprof run`, which lists them itself"),
+    setting!("children_min" = "0", children_min: value::bytes,
+        "a descendant whose peak stays below this size writes and prints nothing, unless it lost memory in a leak check"),
+    setting!("children_exact" = "true", children_start_exact: value::flag,
+        "false puts off the allocations that `auto` records exactly until a descendant reaches `children_min`, which makes a short-lived one cheap"),
     setting!("launcher_stacks" = "true", launcher_shows_stacks: value::flag,
         "false leaves the stacks out of the summary of a first process, such as `make`, whose descendants had over five times its page faults"),
     setting!("dump_every" = "off", period: dump_value::period, "dump on a period, such as `30s` or `1h`"),
     setting!("dump_signal" = "off", signal: dump_value::signal, "dump on this signal, by name or number"),
+    setting!("disk_limit" = "off", disk_limit: dump_value::disk_limit,
+        "the most that one run's dumps may take, over all its processes. Past it they are thinned evenly, keeping each live process's first and last"),
     setting!("persist" = "false", persists: value::flag,
         "keep the table in `<prefix>.<pid>.<seq>.live`, which outlives a crash or SIGKILL"),
     setting!("descriptor" = "true", holds_descriptor: value::flag,

@@ -44,6 +44,12 @@ fn a_bad_item_names_itself_and_the_nearest_valid_one() {
         ("lg_prof_sample:41", ["\"41\"", "nearest is lg_prof_sample:40"]),
         ("prof_bt_max:0", ["\"0\"", "nearest is prof_bt_max:1"]),
         ("prof_prefix:", ["prof_prefix", "a path"]),
+        ("preset:server", ["\"server\"", "nearest is preset:service"]),
+        ("disk_limit:1X", ["\"1X\"", "off or a size such as"]),
+        ("disk_limit:-1G", ["\"-1G\"", "off or a size such as"]),
+        ("disk_limit:99999999T", ["\"99999999T\"", "off or a size such as"]),
+        ("children_min:1.5", ["\"1.5\"", "a size such as"]),
+        ("children_min:1.2.3M", ["\"1.2.3M\"", "a size such as"]),
         ("persist", ["persist has no value", "persist:"]),
     ] {
         let (settings, messages) = parsed(&format!("{item},top:9"));
@@ -55,9 +61,28 @@ fn a_bad_item_names_itself_and_the_nearest_valid_one() {
 #[test]
 fn sizes_and_paths_are_read_as_meant() {
     assert_eq!(parsed("lg_prof_sample:64M").0.rate, Some(Rate(26)));
+    let limits =
+        ["1.5G", ".5 KiB", "100", "0", "0M", "off"].map(|text| parsed(&format!("disk_limit:{text}")).0.disk_limit);
+    assert_eq!(limits, [Some(3 << 29), Some(512), Some(100), None, None, None]);
     assert_eq!(parsed("lg_prof_sample:1").0.rate, Some(Rate::EXACT));
     assert_eq!(parsed(r"prof_prefix: a b\,c:d=\\,top:1").0.prefix, br"a b,c:d=\");
     assert_eq!(parsed("prof_prefix:out/").0.prefix, b"out/heapprof");
+}
+
+#[test]
+fn other_keys_override_a_preset_in_any_order() {
+    let with_preset = |text: &str| {
+        let mut settings = defaults();
+        parse::apply(&mut settings, "PROFILE_CONF", text.as_bytes());
+        preset::apply(&mut settings);
+        (settings.format, settings.disk_limit, settings.children_min, settings.children_print)
+    };
+    assert_eq!(with_preset("preset:service"), (Format::Pprof, Some(1 << 30), 4 << 20, false));
+    for text in ["format:both,disk_limit:off,preset:service", "preset:service,format:both,disk_limit:off"] {
+        assert_eq!(with_preset(text), (Format::Both, None, 4 << 20, false));
+    }
+    assert_eq!(with_preset("children_min:bad,preset:service").2, 4 << 20);
+    assert_eq!(with_preset("preset:service,preset:none"), (Format::Both, None, 0, true));
 }
 
 #[test]

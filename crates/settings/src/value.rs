@@ -53,14 +53,22 @@ pub fn number<const LOWEST: usize, const HIGHEST: usize>(text: &[u8]) -> Result<
     if nearest == number { Ok(number as usize) } else { Err(expected(Some(nearest.to_string()))) }
 }
 
-/// Parses a number of bytes with an optional unit, such as `64M` or `512KiB`.
+/// Parses a number of bytes with an optional unit, such as `64M`, `1.5G` or `512KiB`.
 pub fn size(text: &[u8]) -> Option<u64> {
     let text = str::from_utf8(text).ok()?.to_ascii_lowercase();
-    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
     let unit = unit.trim_start();
     let unit = unit.strip_suffix("ib").or(unit.strip_suffix('b')).unwrap_or(unit);
     let power = ["", "k", "m", "g", "t"].iter().position(|&known| known == unit)?;
-    digits.parse::<u64>().ok()?.checked_mul(1 << (10 * power))
+    // There is no fraction of a byte.
+    let (whole, fraction) = number.split_once('.').filter(|_| power > 0).unwrap_or((number, ""));
+    let digits: u64 = [whole, fraction].concat().parse().ok()?;
+    let divisor = 10_u128.checked_pow(fraction.len().try_into().ok()?)?;
+    ((u128::from(digits) << (10 * power)) / divisor).try_into().ok()
+}
+
+pub fn bytes(text: &[u8]) -> Result<u64, Expected> {
+    size(text).ok_or_else(|| Expected::new("a size such as 0, 512K or 4M"))
 }
 
 /// Parses a base-2 logarithm up to `HIGHEST`, or a size with a unit that is such a power of two.

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use heapprof_format::file_name::{CPU_PPROF, HEAP, LIVE, PPROF};
 use heapprof_format::table::layout::State;
 use heapprof_format::table::{self, Snapshot};
-use heapprof_format::{LeakCheckShortfall, Profile, ProfileKind, numbering, read, summary, write};
+use heapprof_format::{LeakCheckShortfall, Profile, ProfileKind, numbering, read, summary, types, write};
 use heapprof_settings::Settings;
 use heapprof_symbols::{UnusableFiles, final_profile};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -123,6 +123,12 @@ impl Collector<'_> {
             return Ok(None);
         }
         let end = self.end_state(pid, &mut snapshot);
+        if end != EndState::Running && self.is_small_child(pid, snapshot.heap()) {
+            if state == State::Exited || self.has_surely_ended(pid, snapshot.heap()) {
+                _ = fs::remove_file(path);
+            }
+            return Ok(None);
+        }
         let (mut cpu, mut heap) = (snapshot.take(ProfileKind::Cpu), snapshot.into_heap());
         if end != EndState::Running {
             self.symbolizer.symbolize(&mut heap, Detail::OwnSymbols);
@@ -157,6 +163,13 @@ impl Collector<'_> {
             self.messages.extend(warnings.map(|warning| format!("CPU profile: {warning}")));
         }
         Ok(Some(ProfiledProcess::of(&heap, pid, end, written.heap)))
+    }
+
+    /// Whether `children_min` says to leave nothing of a process. In a sandbox it cannot remove its own table. With a leak
+    /// check, that table may be all that shows a loss or a missing verdict.
+    fn is_small_child(&self, pid: u32, heap: &Profile) -> bool {
+        let peak = heap.column(types::PEAK_SPACE).map_or(0, |column| heap.total(column));
+        pid != self.outcome.first && !self.settings.checks_leaks && (peak as u64) < self.settings.children_min
     }
 
     fn summarize(&mut self, heap: &mut Profile, end: EndState, written: &Written, unusable: UnusableFiles) {

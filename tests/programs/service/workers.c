@@ -1,0 +1,34 @@
+/* workers ROUNDS KIND...: starts a worker of each kind, and all of them allocate and free a MiB that many times.
+   Each then prints its pid, and does the same again for each byte that it gets from stdin. */
+#include "hazard.h"
+
+static void work(int rounds) {
+    char byte;
+    do {
+        for (int round = 0; round < rounds; round++) free(keep(malloc(1 << 20)));
+        dprintf(1, "%d\n", getpid());
+    } while (read(0, &byte, 1) == 1);
+    exit(0);
+}
+
+int main(int argc, char **argv) {
+    if (argc == 2) work(atoi(argv[1]));
+    for (char **kind = argv + 2; *kind; kind++) {
+        pid_t child = fork();
+        if (child == 0) {
+            if (!strcmp(*kind, "chdir") || !strcmp(*kind, "exec")) CHECK(chdir("/") == 0);
+            if (!strcmp(*kind, "setuid") && getuid() == 0) CHECK(setgid(65534) == 0 && setuid(65534) == 0);
+            if (!strcmp(*kind, "exec")) execl("/proc/self/exe", "worker", argv[1], NULL);
+            if (!strcmp(*kind, "brief")) close(0);
+            if (!strcmp(*kind, "daemon")) {
+                /* Its parent's end closes no input of its own, so it waits for a byte. */
+                char byte;
+                CHECK(read(0, &byte, 1) == 1);
+            }
+            work(atoi(argv[1]));
+        }
+        if (!strcmp(*kind, "brief")) expect_clean_exit(child);
+        if (!strcmp(*kind, "daemon")) return 0;
+    }
+    while (wait(NULL) > 0) {}
+}
