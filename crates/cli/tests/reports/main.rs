@@ -1,6 +1,7 @@
 //! The six reports, end to end, on profiles that real profilers write.
 
 mod bad_input;
+mod errors;
 mod folded;
 mod growth;
 mod names;
@@ -13,6 +14,7 @@ mod pictures;
 mod processes;
 mod sources;
 mod tables;
+mod verdicts;
 
 use std::path::PathBuf;
 use std::process::Command;

@@ -19,6 +19,8 @@ pub struct Curve {
     pub values: Vec<i64>,
     /// The noise of the change from each of those dumps to the last of them.
     pub noise: Vec<Noise>,
+    /// The sum of the most that the variance of each step, from one dump to the next, can be.
+    pub step_noise: f64,
     /// The value at the very last dump, which may be of the process's exit, and the variance of the change up to it.
     pub ending: (i64, f64),
     /// Whether anything was freed meanwhile, or might have been.
@@ -64,12 +66,14 @@ impl Curve {
             frees: !values.is_sorted() || last.value != 0 && first_released.is_none() || !released.all(is_unchanged),
             values,
             noise: while_running.iter().map(noise).collect(),
+            step_noise: while_running.windows(2).map(|pair| pair[1].variance_since(&pair[0])).sum(),
             ending: (ending.value, ending.variance_since(&estimates[0])),
         }
     }
 
     pub fn zero(length: usize) -> Self {
-        Self { values: vec![0; length], noise: vec![Noise::default(); length], ending: (0, 0.0), frees: false }
+        let (values, noise) = (vec![0; length], vec![Noise::default(); length]);
+        Self { values, noise, step_noise: 0.0, ending: (0, 0.0), frees: false }
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -77,9 +81,17 @@ impl Curve {
         for (sum, noise) in self.noise.iter_mut().zip(&other.noise) {
             (sum.least, sum.most) = (sum.least + noise.least, sum.most + noise.most);
         }
+        self.step_noise += other.step_noise;
         add(&mut self.ending.0, other.ending.0);
         self.ending.1 += other.ending.1;
         self.frees |= other.frees;
+    }
+
+    /// The same curve at so many of its dumps, evenly spread from the first to the last.
+    pub fn thinned_to(&self, dumps: usize) -> Self {
+        let kept = || (0..dumps).map(|step| step * self.end() / (dumps - 1));
+        let (values, noise) = (kept().map(|at| self.values[at]).collect(), kept().map(|at| self.noise[at]).collect());
+        Self { values, noise, step_noise: self.step_noise * dumps as f64 / self.values.len() as f64, ..*self }
     }
 
     /// The index of the last dump while the process ran.

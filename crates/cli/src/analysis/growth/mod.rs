@@ -11,6 +11,7 @@ mod row;
 mod search;
 mod trend;
 mod verdict;
+mod workers;
 
 use std::collections::BTreeMap;
 
@@ -50,19 +51,24 @@ pub struct Growth {
 impl Growth {
     /// Returns `None` if there is no history.
     pub fn of(histories: Vec<History>, stacks: &Stacks, measure: &Measure) -> Option<Self> {
-        let count = histories.len();
-        let (mut processes, mut unexplained) = (Vec::new(), Vec::new());
-        for history in histories {
-            let curves = Curve::of_each_stack(&history, stacks);
+        let (mut searches, mut unexplained) = (Vec::new(), Vec::new());
+        for history in &histories {
+            let curves = Curve::of_each_stack(history, stacks);
             let mut total = Curve::zero(history.while_running().len());
             curves.iter().for_each(|(_, curve)| total.add(curve));
             let is_all_live = measure.name == types::INUSE_SPACE && !stacks.is_filtered();
-            let rise = Unexplained::of(&history, is_all_live.then_some(&total));
-
-            let mut ranking = Ranking::of(&history, Search::new(curves, stacks, count), measure);
+            unexplained.push(Unexplained::of(history, is_all_live.then_some(&total)));
+            searches.push(Search::new(curves, stacks, histories.len()));
+        }
+        let mut growing = Vec::from_iter(searches.iter_mut().map(|search| search.claim(Trend::is_growing)));
+        for (own, shared) in growing.iter_mut().zip(workers::claim_shared(&mut searches, stacks)) {
+            own.extend(shared);
+        }
+        let mut processes = Vec::new();
+        for (((history, search), growing), rise) in histories.into_iter().zip(searches).zip(growing).zip(&unexplained) {
+            let mut ranking = Ranking::of(&history, growing, search, measure);
             ranking.findings.extend(rise.as_ref().map(|rise| rise.describe(&history.process)));
             ranking.findings.extend(caveats(&[&history]));
-            unexplained.push(rise);
             processes.push((history, ranking));
         }
         let histories: Vec<_> = processes.iter().map(|(history, _)| history).collect();
@@ -83,14 +89,15 @@ impl Growth {
 }
 
 impl Ranking {
-    fn of(history: &History, mut search: Search, measure: &Measure) -> Self {
+    /// `growing` has been claimed from the search already.
+    fn of(history: &History, mut growing: Vec<Finding>, mut search: Search, measure: &Measure) -> Self {
         // One sample stands for a period's worth of bytes, or for at most as many objects.
         let per_sample = history.knows_variances().then(|| history.period.unwrap_or(0) as f64);
         let hidden = Hidden {
             alone: per_sample.map(|amount| amount * search.samples_to_be_found()),
             in_company: search.most_concealed(),
         };
-        let (mut growing, mut undecided) = (search.claim(Trend::is_growing), search.claim(Trend::is_undecided));
+        let mut undecided = search.claim(Trend::is_undecided);
         for replaced in growing.extract_if(.., |finding| may_replace_unseen_blocks(finding, history)) {
             undecided.push(Finding { trend: Trend::Undecided(Doubt::Gaps), ..replaced });
         }

@@ -40,7 +40,7 @@ pub struct SharedFrame {
 }
 
 impl Row {
-    /// Returns `None` if none of the finding's stacks ends higher than it began.
+    /// Only stacks that rose count as the paths of a rise. Returns `None` if there are none.
     pub(super) fn of(Finding { trend, curve, mut paths, site }: Finding, history: &History) -> Option<Self> {
         let rate = match trend {
             Trend::Growing { since } => rate(history, &curve.values, since),
@@ -54,6 +54,7 @@ impl Row {
             variance = curve.ending.1;
         }
         let latest = values[values.len() - 1];
+        paths.retain(|&(_, rise)| rise > 0 || matches!(trend, Trend::Levelled | Trend::Swinging));
         paths.sort_by_key(|&(stack, rise)| (std::cmp::Reverse(rise), stack));
         (!paths.is_empty()).then(|| Self {
             trend,

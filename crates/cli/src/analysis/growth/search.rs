@@ -18,7 +18,7 @@ type Members = Vec<usize>;
 pub struct Finding {
     pub trend: Trend,
     pub curve: Curve,
-    /// The stacks that rose, each with its rise. The curve may also have some that did not.
+    /// The stacks that the curve sums, each with its rise.
     pub paths: Vec<(StackId, i64)>,
     /// The site that all the paths go through, unless this is the rest of the whole process.
     pub site: Option<SiteId>,
@@ -40,7 +40,7 @@ pub struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    /// `processes` is how many are searched in all, since a false alarm in any of them is one for the report.
+    /// The curves are in the order of their stacks. `processes` is how many are searched in all, since a false alarm in any of them is one for the report.
     pub fn new(curves: Vec<(StackId, Curve)>, stacks: &'a Stacks, processes: usize) -> Self {
         let mut by_site = BTreeMap::<SiteId, Members>::new();
         for (member, &(stack, _)) in curves.iter().enumerate() {
@@ -78,6 +78,23 @@ impl<'a> Search<'a> {
         findings
     }
 
+    /// Returns this process's part in a finding about several, if it has any of its stacks.
+    pub fn claim_part_of(&mut self, shared: &Finding, trend: Trend) -> Option<Finding> {
+        let member =
+            |&(wanted, _): &(StackId, i64)| self.curves.binary_search_by_key(&wanted, |&(stack, _)| stack).ok();
+        let members = self.unclaimed(&Vec::from_iter(shared.paths.iter().filter_map(member)));
+        (!members.is_empty()).then(|| self.finding(shared.site, &members, trend))
+    }
+
+    pub fn unclaimed_curves(&self) -> impl Iterator<Item = &(StackId, Curve)> {
+        self.curves.iter().zip(&self.is_claimed).filter(|&(_, &is_claimed)| !is_claimed).map(|(curve, _)| curve)
+    }
+
+    /// How many dumps the curves have, or zero if there are no curves.
+    pub fn dumps(&self) -> usize {
+        self.curves.first().map_or(0, |(_, curve)| curve.values.len())
+    }
+
     /// Returns a finding for each remaining stack that levelled off or that swings.
     pub fn others(&mut self) -> Vec<Finding> {
         let is_other = |&member: &usize| matches!(self.trends[member], Trend::Levelled | Trend::Swinging);
@@ -88,11 +105,13 @@ impl<'a> Search<'a> {
     /// The largest rise that the noise and the wander of any site could conceal.
     pub fn most_concealed(&self) -> f64 {
         let concealed = |members: &Members| {
-            // The earlier half may be warm-up.
             let curve = sum(&self.curves, members);
-            let half = curve.end() / 2;
-            let in_later_half = curve.rise_from(half).max(0.0) + 2.0 * curve.error_from(half) + curve.wander_from(half);
-            in_later_half * curve.end() as f64 / (curve.end() - half) as f64
+            let bound_from = |start: usize| {
+                let rise = curve.rise_from(start).max(0.0) + 2.0 * curve.error_from(start) + curve.wander_from(start);
+                rise * curve.end() as f64 / (curve.end() - start) as f64
+            };
+            // The later half has more noise for its length, but no warm-up.
+            bound_from(0).min(bound_from(curve.end() / 2))
         };
         self.by_site.values().map(concealed).fold(0.0, f64::max)
     }
@@ -168,7 +187,7 @@ impl<'a> Search<'a> {
     fn finding(&mut self, site: Option<SiteId>, members: &[usize], trend: Trend) -> Finding {
         members.iter().for_each(|&member| self.is_claimed[member] = true);
         let path = |&member: &usize| (self.curves[member].0, self.curves[member].1.rise_from(0) as i64);
-        let paths = members.iter().map(path).filter(|&(_, rise)| rise > 0 || members.len() == 1).collect();
+        let paths = members.iter().map(path).collect();
         Finding { trend, curve: sum(&self.curves, members), paths, site }
     }
 }

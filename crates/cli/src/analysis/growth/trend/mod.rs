@@ -9,15 +9,17 @@ use super::curve::Curve;
 const ALARM_CHANCE: f64 = 0.002;
 /// A rise that chance would give this often is no proof, but is worth watching for longer.
 const DOUBT_CHANCE: f64 = 0.02;
-/// The later half of a series must rise by itself, with no more than this chance of being noise.
+/// The end of a series must rise by itself, with no more than this chance of being noise.
 const STILL_RISING_CHANCE: f64 = 0.01;
+/// If the chance is above this, the series has levelled off.
+const LEVELLED_CHANCE: f64 = 0.1;
 
 /// A rise that comes in irregular steps must be this many times the deepest fall,
 const FALLS_IN_A_RISE: f64 = 4.0;
 /// and this share of the value that it began with.
 const LARGE_SHARE: f64 = 0.25;
 /// An irregular rise below this share is only drift.
-const DRIFT_SHARE: f64 = 0.01;
+const DRIFT_SHARE: f64 = 0.05;
 
 /// A series has stopped once its rate falls below this share of what it was.
 const STOPPED_RATE: f64 = 0.25;
@@ -125,15 +127,19 @@ impl Family {
         if by_noise * self.tested > DOUBT_CHANCE {
             return None;
         }
-        let by_wander = self.chance_of_wander(curve, since);
-        let later_by_noise = chance_of_noise(curve, (since + curve.end()) / 2);
+        let (by_wander, of_late) = (self.chance_of_wander(curve, since), chance_of_recent_noise(curve, since));
+        if of_late > LEVELLED_CHANCE {
+            return None;
+        }
         if by_wander > ALARM_CHANCE {
             let rise = curve.rise_from(since);
             let is_notable = rise >= DRIFT_SHARE * curve.values[since] as f64 && rise >= 2.0 * curve.wander_from(since);
             let is_orderly = chance::of_order(&curve.values[since..]) * self.wandering <= DOUBT_CHANCE;
             return (by_wander <= DOUBT_CHANCE || is_notable && is_orderly).then_some(Trend::Undecided(Doubt::Wander));
         }
-        if by_noise * self.tested <= ALARM_CHANCE && later_by_noise <= STILL_RISING_CHANCE {
+        // Every stack of a cache that has just filled gets this far, and turnover gives each a chance to go on.
+        let late_tests = if curve.frees { self.tested.max(2.0) } else { 1.0 };
+        if by_noise * self.tested <= ALARM_CHANCE && of_late * late_tests <= STILL_RISING_CHANCE {
             return Some(Trend::Growing { since });
         }
         // A rise's lead over its noise grows with the square root of the samples. The factor of 2 is for bad luck.
@@ -164,6 +170,27 @@ fn chance_of_noise(curve: &Curve, start: usize) -> f64 {
     let (rise, noise) = (curve.rise_from(start), curve.noise[start]);
     let if_all_stayed = chance::of_noise(rise, noise.least.into()).max(chance::of_walking(&curve.steps_from(start)));
     chance::of_noise(rise, noise.most.into()).min(if_all_stayed)
+}
+
+/// The chance that sampling alone makes the rise at the end of a series, while the truth has stopped rising.
+fn chance_of_recent_noise(curve: &Curve, since: usize) -> f64 {
+    let (half, last_third) = ((since + curve.end()) / 2, (since + 2 * curve.end()) / 3);
+    if curve.error_from(since) == 0.0 {
+        return chance_of_noise(curve, half);
+    } else if !curve.frees {
+        // Without turnover, a cache that has filled gets no more samples at all.
+        let last_quarter = (since + 3 * curve.end()) / 4;
+        return if curve.rise_from(last_quarter) > 0.0 { chance_of_noise(curve, half) } else { 0.5 };
+    }
+    // Steps that scatter far less than the bound on the noise allows show that the old samples stay.
+    let scatter = curve.steps_from(0).variance();
+    let share_of_bound = scatter * curve.end() as f64 / curve.step_noise;
+    let is_bound_refuted = curve.end() >= 6 && share_of_bound < if curve.values.is_sorted() { 0.5 } else { 0.15 };
+    if !is_bound_refuted {
+        return chance_of_noise(curve, last_third);
+    }
+    let observed = scatter * (curve.end() - last_third) as f64;
+    chance::of_noise(curve.rise_from(last_third), observed.max(curve.noise[last_third].least.into()))
 }
 
 fn highest(values: &[i64]) -> f64 {

@@ -1,0 +1,84 @@
+// Programs whose growth is known, for the verdict to be tried on. Each takes twelve dumps.
+// usage: servers SHAPE
+#include "hazard.h"
+#include <sys/mman.h>
+
+enum { KIB = 1 << 10, MIB = 1 << 20, DUMPS = 12, POOL = 40 * MIB / (4 * KIB) };
+
+__attribute__((weak)) int heapprof_dump(const char *);
+__attribute__((weak)) int heapprof_set_active(int);
+
+typedef void *Allocate(void);
+
+LEAK_SITE void *leak_here(void) { return keep(malloc(4 * KIB)); }
+LEAK_SITE void *open_session(void) { return keep(malloc(2 * KIB + rand() % (4 * KIB))); }
+LEAK_SITE void *checked_malloc(void) { return keep(malloc(4 * KIB)); }
+LEAK_SITE void *leak_through_wrapper(void) { return keep(checked_malloc()); }
+LEAK_SITE void *cache_through_wrapper(void) { return keep(checked_malloc()); }
+
+// Each bit of the path picks a caller, so there are as many stacks as paths.
+LEAK_SITE void *left(unsigned path, int depth, Allocate *allocate);
+LEAK_SITE void *right(unsigned path, int depth, Allocate *allocate) {
+    return keep(depth ? (path & 1 ? left : right)(path >> 1, depth - 1, allocate) : allocate());
+}
+LEAK_SITE void *left(unsigned path, int depth, Allocate *allocate) {
+    return keep(depth ? (path & 1 ? left : right)(path >> 1, depth - 1, allocate) : allocate());
+}
+
+// No one of these lines leaks enough to be seen.
+#define TEN(line) line; line; line; line; line; line; line; line; line; line
+LEAK_SITE void leak_on_many_lines(void) { TEN(TEN(keep(malloc(4 * KIB)))); }
+LEAK_SITE void leaky_handler(void) { leak_on_many_lines(), keep(NULL); }
+
+// Adds blocks to a pool, and then replaces a share of those that it had.
+LEAK_SITE void serve(int added, int percent, Allocate *allocate) {
+    static void *pool[POOL];
+    static int held;
+    int replaced = held * percent / 100;
+    for (volatile int i = 0; i < added + replaced; i++) {
+        int slot = i < added ? held++ : rand() % held;
+        free(pool[slot]);
+        pool[slot] = left(slot % 20, 6, allocate);
+    }
+}
+
+LEAK_SITE void leak(int bytes, unsigned paths, Allocate *allocate) {
+    for (volatile int i = 0; i < bytes / (4 * KIB); i++) left(rand() % paths, 14, allocate);
+}
+
+static const char *shape;
+static int is(const char *name) { return strcmp(shape, name) == 0; }
+
+LEAK_SITE void step(int dump) {
+    int filled_at_once = dump == 0 ? POOL : 0;
+    if (is("steady") || is("leak") || is("small_leak")) serve(filled_at_once, 10, open_session);
+    if (is("leak") || is("small_leak") || is("workers")) leak(is("leak") ? 2 * MIB : 400 * KIB, 1, leak_here);
+    if (is("cache")) serve(dump < 5 ? POOL / 5 : 0, 10, open_session);
+    if (is("many_paths")) leak(4 * MIB, 10000, leak_here);
+    if (is("wrapper")) serve(filled_at_once, 10, cache_through_wrapper), leak(8 * MIB, 10000, leak_through_wrapper);
+    if (is("many_lines")) for (volatile int i = 0; i < 5; i++) leaky_handler();
+    if (is("one_in_ten")) {
+        for (volatile int i = 0; i < 40 * MIB / (4 * KIB); i++) {
+            void *block = leak_here();
+            if (i % 10) free(block);
+        }
+    }
+    if (is("switched_on")) {
+        serve(filled_at_once, 10, open_session);
+        heapprof_set_active(1);
+    }
+    if (is("touched")) for (volatile int i = 0; i < 512; i++) memset(leak_here(), 1, 4 * KIB);
+    if (is("tiny_blocks")) for (volatile int i = 0; i < 40000; i++) keep(malloc(1));
+    if (is("mapped")) memset(mmap(NULL, 4 * MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1, 4 * MIB);
+}
+
+int main(int argc, char **argv) {
+    shape = argv[argc - 1];
+    int is_worker = 0;
+    for (int i = 0; is("workers") && i < 8 && !is_worker; i++) is_worker = fork() == 0;
+    for (volatile int dump = 0; dump < DUMPS; dump++) {
+        if (is_worker || !is("workers")) step(dump);
+        heapprof_dump(NULL);
+    }
+    while (wait(NULL) > 0) {}
+}
