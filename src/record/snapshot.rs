@@ -1,10 +1,12 @@
 //! Reading the tables into profiles. It runs in an exclusive task.
 
+use heapprof_format::Origin;
 use heapprof_format::table::TableError;
 
 use super::names;
 use super::recorder::Recorder;
 use crate::output::Log;
+use crate::sys::Fd;
 use crate::tables::shared::Snapshot;
 
 impl Recorder {
@@ -19,6 +21,17 @@ impl Recorder {
     pub fn named_snapshot(&self, log: &Log) -> Option<Snapshot<'_>> {
         let mut snapshot = self.snapshot().inspect_err(|error| log.say(&format!("No profile: {error}"))).ok()?;
         names::add_symbols(&mut snapshot.heap);
+        snapshot.heap.origin.title = title();
+        if let Some(cpu) = &mut snapshot.cpu {
+            cpu.origin.title.clone_from(&snapshot.heap.origin.title);
+        }
         Some(snapshot)
     }
+}
+
+/// What `ps` shows for this process now. It asks through this thread, since a main thread that has ended shows nothing.
+fn title() -> Option<String> {
+    let mut cmdline = [0; Origin::TITLE_BYTES];
+    let length = Fd::open(c"/proc/thread-self/cmdline", libc::O_RDONLY, 0).ok()?.read(&mut cmdline).ok()?;
+    Origin::title_in(&cmdline[..length])
 }
