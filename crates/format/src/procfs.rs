@@ -81,6 +81,11 @@ impl<'a> Stat<'a> {
         self.field(4)
     }
 
+    /// The id of the process's session, which is the pid of the process that began it.
+    pub fn session(self) -> Option<u32> {
+        self.field(6)
+    }
+
     /// The kernel's `PF_*` bits.
     pub fn flags(self) -> Option<u32> {
         self.field(9)

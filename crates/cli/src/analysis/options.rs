@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use regex::Regex;
 
+use crate::process::live::TreeFlag;
 use crate::profiles::symbolize::SearchPaths;
 
 #[derive(clap::Args)]
@@ -54,6 +55,9 @@ pub struct Options {
     /// Take the sources as dumps of a single process, even if their names and contents do not say so
     #[arg(long, help_heading = "Choosing what to show")]
     pub one_process: bool,
+
+    #[command(flatten)]
+    pub tree: TreeFlag,
 
     #[command(flatten)]
     pub search_paths: SearchPaths,

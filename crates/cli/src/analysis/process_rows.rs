@@ -4,7 +4,7 @@ use heapprof_format::SampleType;
 use serde_json::{Value, json};
 
 use super::Measure;
-use crate::profiles::source::{Dump, ProcessState, Series};
+use crate::profiles::source::{Dump, ProcessState, Series, state_and_title};
 
 /// One process at its latest dump. The figures are of the whole process: filters do not apply to them.
 #[derive(Clone, Debug)]
@@ -37,7 +37,7 @@ impl ProcessRow {
             _ => base.iter().filter_map(|series| series.last()).find(is_same_process),
         };
         let (size, earlier_size) = (latest.total_of(kind), earlier.and_then(|dump| dump.total_of(kind)));
-        let (state, title) = latest.state_and_title();
+        let (state, title) = state_and_title(latest, before);
         Some(Self {
             pid: latest.pid(),
             title,

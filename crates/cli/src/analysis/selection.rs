@@ -1,6 +1,6 @@
 //! Decides which sample type a report is about, and which dumps count for it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
@@ -13,6 +13,7 @@ use super::{Measure, Options, ProcessRow, sum};
 use crate::profiles::coverage_remarks::{CoverageRemarks, Whose};
 use crate::profiles::source::{self, Dump, Grouping, Series};
 use crate::util::output::warn;
+use crate::util::remarks;
 
 /// These words follow a resident size that is older than the figures beside it.
 pub const WHEN_LAST_NOTED: &str = " when last noted";
@@ -79,20 +80,24 @@ impl Selection {
 
     pub fn of_sources(sources: &[PathBuf], base: &[PathBuf], options: &Options, grouping: Grouping) -> Result<Self> {
         let grouping = if options.one_process { Grouping::Together } else { grouping };
-        let mut dumps = source::load_all(&source::expand(sources)?)?;
-        let mut base = source::load_all(&source::expand(base)?)?;
+        source::check_tree_has_root(sources.iter().chain(base), options.tree)?;
+        let (mut dumps, unread) = source::load_all(sources, options.tree)?;
+        let (mut base, unread_in_base) = source::load_all(base, options.tree)?;
         share_fractional_unit(dumps.iter_mut().chain(&mut base));
         let name = options.sample_type.clone().unwrap_or_else(|| default_type(&dumps, &base));
         let sample_type = find_type(&dumps, &name, "")?;
         if !base.is_empty() {
             find_type(&base, &name, "--base: ")?;
         }
-        let mut notes = Vec::from_iter(left_out(&dumps, &sample_type));
+        let mut notes = Vec::from_iter(unread);
+        notes.extend(unread_in_base.map(|line| format!("--base: {line}")));
+        notes.extend(left_out(&dumps, &sample_type));
         let series = |mut dumps: Vec<Dump>| {
             dumps.retain(|dump| dump.sample_types.contains(&sample_type));
             source::by_process(dumps, grouping)
         };
         let (processes, base) = (series(dumps), series(base));
+        notes.extend(unmatched(&processes, &base));
         if source::may_be_one_process(&processes) {
             let note = "Some dumps do not say which process they are of, and are summed as different ones";
             notes.push(format!("{note}: if they are of the same, pass --one-process"));
@@ -197,6 +202,24 @@ fn describe(processes: &[Series]) -> String {
 
 fn others(count: usize) -> String {
     format!("{count} other process{}", if count == 1 { "" } else { "es" })
+}
+
+/// Names the processes that are on one side of a comparison only. If the sides share none, they are different runs, and
+/// there is nothing to say.
+fn unmatched(processes: &[Series], base: &[Series]) -> Vec<String> {
+    let pids_by_identity = |processes: &[Series]| -> BTreeMap<_, _> {
+        let latest = processes.iter().filter_map(|series| series.last());
+        latest.filter_map(|dump| dump.recorded_identity().zip(dump.pid())).collect()
+    };
+    let (now, before) = (pids_by_identity(processes), pids_by_identity(base));
+    if !now.keys().any(|identity| before.contains_key(identity)) {
+        return Vec::new();
+    }
+    let new = now.iter().filter(|(identity, _)| !before.contains_key(identity));
+    let gone = before.iter().filter(|(identity, _)| !now.contains_key(identity));
+    let new = new.map(|(_, &pid)| ("Not in the base, so counted in full".into(), [pid]));
+    let gone = gone.map(|(_, &pid)| ("Only in the base, so subtracted in full".into(), [pid]));
+    remarks::once_each(new.chain(gone))
 }
 
 /// The sum of the processes' latest resident sizes, or `None` if any is unknown.

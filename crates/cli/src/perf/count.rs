@@ -4,8 +4,8 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use perf_event::events::Raw;
+use anyhow::{Context, Result, ensure};
+use perf_event::events::{Raw, Software};
 use perf_event::{Builder, Counter};
 
 use super::event::{Event, Privilege};
@@ -16,6 +16,8 @@ pub enum Scope {
     Children,
     /// Everything on these CPUs.
     Machine(Vec<usize>),
+    /// These threads, and the threads that they start from now on. With `is_tree`, also the processes that they start.
+    Running { threads: Vec<u32>, is_tree: bool },
 }
 
 impl Scope {
@@ -29,10 +31,18 @@ impl Scope {
         Ok(Self::Machine(cpus))
     }
 
+    /// Fails if the kernel would have to count new processes that were not asked for.
+    pub fn running(threads: Vec<u32>, is_tree: bool) -> Result<Self> {
+        let probe = || Builder::new(Software::DUMMY).inherit(true).inherit_thread(true).build();
+        let is_too_old = !is_tree && probe().is_err_and(|error| error.raw_os_error() == Some(libc::EINVAL));
+        ensure!(!is_too_old, "counting a process without its new children takes Linux 5.13: add --tree");
+        Ok(Self::Running { threads, is_tree })
+    }
+
     /// Says why the kernel may have denied permission, and what would help.
     pub fn permission_advice(&self) -> String {
         let level = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_else(|_| "unknown".into());
-        let needed = if matches!(self, Self::Children) { 1 } else { 0 };
+        let needed = if matches!(self, Self::Machine(_)) { 0 } else { 1 };
         format!(
             "kernel.perf_event_paranoid is {}; this takes root, CAP_PERFMON or a level of at most {needed}, and no \
              seccomp filter against perf_event_open",
@@ -62,12 +72,14 @@ pub struct Reading {
     pub user_only: bool,
 }
 
-/// One event's counters: one for each CPU of the machine, or one for the children.
+/// One event's counters: one for each CPU of the machine or each running thread, or one for the children.
 pub struct Counters {
     event: Event,
     /// If the counters could not be opened, this holds the result to report in their place.
     opened: Result<Vec<Counter>, Count>,
     user_only: bool,
+    /// Whether they are of threads that may sleep throughout. Their counters then never run, and the count is zero.
+    may_stay_idle: bool,
 }
 
 impl Counters {
@@ -92,7 +104,8 @@ impl Counters {
             },
         };
         // A clock runs in the kernel too, whatever it is told.
-        Ok(Self { user_only: user_only && opened.is_ok() && !event.is_clock(), event, opened })
+        let user_only = user_only && opened.is_ok() && !event.is_clock();
+        Ok(Self { user_only, event, opened, may_stay_idle: matches!(scope, Scope::Running { .. }) })
     }
 
     pub fn is_refused(&self) -> bool {
@@ -111,7 +124,9 @@ impl Counters {
         let count = match self.opened {
             Ok(mut counters) => {
                 let parts = counters.iter_mut().map(times).collect::<io::Result<Vec<_>>>();
-                scaled_sum(&parts.with_context(|| format!("cannot read {}", self.event.name))?)
+                let parts = parts.with_context(|| format!("cannot read {}", self.event.name))?;
+                let was_idle = self.may_stay_idle && parts.iter().all(|(_, enabled, _)| enabled.is_zero());
+                if was_idle { Count::Counted { value: 0, share: 1.0 } } else { scaled_sum(&parts) }
             }
             Err(reason) => reason,
         };
@@ -129,6 +144,12 @@ fn open_all(event: &Event, privilege: Privilege, scope: &Scope) -> io::Result<Ve
         // Our own counter stays off, since we never exec. Children inherit copies, and a read sums them all.
         Scope::Children => Ok(vec![builder.inherit(true).enable_on_exec(true).build()?]),
         Scope::Machine(cpus) => cpus.iter().map(|&cpu| builder.any_pid().one_cpu(cpu).build()).collect(),
+        Scope::Running { threads, is_tree } => {
+            builder.inherit(true).inherit_thread(!is_tree);
+            let counters = threads.iter().map(|&thread| builder.observe_pid(thread.cast_signed()).build());
+            let has_ended = |error: &io::Error| error.raw_os_error() == Some(libc::ESRCH);
+            counters.filter(|counter| !counter.as_ref().is_err_and(has_ended)).collect()
+        }
     }
 }
 

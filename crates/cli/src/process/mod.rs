@@ -1,6 +1,7 @@
 //! Other processes: starting one with the library, and reading one that runs.
 
 pub mod child;
+pub mod descendants;
 pub mod library;
 pub mod live;
 pub mod mapped;

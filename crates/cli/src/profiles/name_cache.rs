@@ -1,10 +1,14 @@
-//! Symbolizes successive snapshots of one process, without reading debug information again for an address seen before.
+//! Symbolizes successive snapshots of running processes, without reading debug information again for an address seen before.
 
 use heapprof_format::{Function, FunctionIndex, Line, Profile};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::change::{Key, location_keys};
 use crate::profiles::symbolize::{Detail, Symbolizer, cut_inner_frames};
+
+/// Past this many locations, those that the latest profile lacks are forgotten. Each program that a service starts has
+/// new addresses, so the cache would otherwise grow for ever.
+const MAX_LOCATIONS: usize = 1 << 18;
 
 pub struct NameCache {
     pub symbolizer: Symbolizer,
@@ -13,15 +17,19 @@ pub struct NameCache {
 }
 
 impl NameCache {
-    pub fn new(pid: u32) -> Self {
-        let mut symbolizer = Symbolizer::default();
-        symbolizer.look_in_process(pid);
+    pub fn new(symbolizer: Symbolizer) -> Self {
         Self { symbolizer, known: FxHashMap::default() }
     }
 
-    /// Symbolizes a raw profile as [`Symbolizer::symbolize`] would, and returns the key of each location.
-    pub fn apply(&mut self, profile: &mut Profile) -> Vec<Key> {
+    /// Symbolizes a raw profile of these processes as [`Symbolizer::symbolize`] would, and returns the key of each
+    /// location.
+    pub fn apply(&mut self, profile: &mut Profile, pids: &[u32]) -> Vec<Key> {
         let keys = location_keys(profile);
+        if self.known.len() > MAX_LOCATIONS {
+            let in_use: FxHashSet<_> = keys.iter().collect();
+            self.known.retain(|key, _| in_use.contains(key));
+        }
+        self.symbolizer.look_only_in_processes(pids.iter().copied());
         self.cache_new_locations(profile, &keys);
         let mut functions = FunctionIndex::of(profile);
         for (index, key) in keys.iter().enumerate() {

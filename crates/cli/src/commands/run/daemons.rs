@@ -7,7 +7,7 @@ use heapprof_format::units::printable;
 use rustix::process::{getpid, set_child_subreaper};
 
 use crate::process::child::{Children, Ended, Event, forward_signal};
-use crate::process::live::children_of;
+use crate::process::descendants::children_of;
 use crate::util::output::say;
 use crate::util::signals::TERMINATION;
 

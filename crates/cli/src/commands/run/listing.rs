@@ -1,34 +1,46 @@
 //! Formats the short table of a run's processes.
 
 use std::cmp::Reverse;
+use std::path::PathBuf;
 
-use heapprof_format::base_name;
-use heapprof_format::units::{bytes, printable, tilde};
+use heapprof_format::file_name::PPROF;
+use heapprof_format::units::{bytes, tilde};
+use heapprof_format::{Coverage, Profile, types};
 
 use super::profiled::{EndState, ProfiledProcess};
+use crate::profiles::coverage_remarks::{CoverageRemarks, Whose};
+use crate::profiles::source::{DumpName, Source};
+use crate::render::process_table::brief;
 use crate::util::signals;
 
 const ROWS: usize = 8;
-const COMMAND_WIDTH: usize = 40;
+const TITLE_WIDTH: usize = 48;
+
+struct Row<'a> {
+    process: &'a ProfiledProcess,
+    title: String,
+    /// The change in live bytes since the process's first dump, if it wrote one while it ran.
+    growth: Option<i64>,
+}
 
 /// Returns the table's lines. The processes that lost most come first, then those that were largest at their peak.
-pub fn listing(processes: &[ProfiledProcess]) -> Vec<String> {
+/// `files` are all that the run wrote.
+pub fn listing(processes: &[ProfiledProcess], files: &[PathBuf]) -> Vec<String> {
     let mut ranked: Vec<_> = processes.iter().collect();
     ranked.sort_by_key(|process| (Reverse((process.lost.unwrap_or(0), process.peak, process.in_use)), process.pid));
-    let has_lost = processes.iter().any(|process| process.lost.is_some());
-    let line = |[pid, lost, in_use, peak, allocated, end, command]: [String; 7]| {
-        let lost = if has_lost { format!(" {lost:>11}") } else { String::new() };
-        format!("{pid:>7}{lost} {in_use:>11} {peak:>11} {allocated:>11}  {end:<7}  {command}")
-    };
-    let row = |process: &&ProfiledProcess| {
-        let about = tilde(process.is_estimated);
-        let [lost, in_use, peak, allocated] = [process.lost, process.in_use, process.peak, process.allocated]
-            .map(|figure| figure.map_or("?".into(), |figure| format!("{about}{}", bytes(figure))));
-        line([process.pid.to_string(), lost, in_use, peak, allocated, end_word(process.end), brief(&process.command)])
-    };
+    let dumps = heap_dumps(files);
+    let rows: Vec<_> = ranked.iter().take(ROWS).map(|process| Row::of(process, &dumps)).collect();
 
-    let mut lines = vec![line(["PID", "LOST", "LEFT", "PEAK", "ALLOCATED", "END", "COMMAND"].map(String::from))];
-    lines.extend(ranked.iter().take(ROWS).map(row));
+    let has_lost = processes.iter().any(|process| process.lost.is_some());
+    let has_growth = rows.iter().any(|row| row.growth.is_some());
+    let line = |[pid, lost, in_use, growth, peak, allocated, end, title]: [String; 8]| {
+        let lost = if has_lost { format!(" {lost:>11}") } else { String::new() };
+        let growth = if has_growth { format!(" {growth:>12}") } else { String::new() };
+        format!("{pid:>7}{lost} {in_use:>11}{growth} {peak:>11} {allocated:>11}  {end:<7}  {title}")
+    };
+    let titles = ["PID", "LOST", "LEFT", "GROWTH", "PEAK", "ALLOCATED", "END", "COMMAND"];
+    let mut lines = vec![line(titles.map(String::from))];
+    lines.extend(rows.iter().map(|row| line(row.cells())));
     if let Some(rest) = ranked.get(ROWS..).filter(|rest| !rest.is_empty()) {
         let killed = rest.iter().filter(|process| matches!(process.end, EndState::Killed(_))).count();
         let killed = if killed > 0 { format!(", {killed} of them killed") } else { String::new() };
@@ -37,20 +49,56 @@ pub fn listing(processes: &[ProfiledProcess]) -> Vec<String> {
     lines
 }
 
+/// Says once what the figures of the first process's descendants lack. They print no summary that would say it.
+pub fn remarks(processes: &[ProfiledProcess], first: u32) -> Vec<String> {
+    let mut remarks = CoverageRemarks::default();
+    for process in processes.iter().filter(|process| process.pid != first) {
+        // The table shows which processes have no result of a leak check, and the gate says why.
+        remarks.note(Whose::Pid(process.pid), &Coverage { leak_check: None, ..process.coverage.clone() });
+    }
+    remarks.lines()
+}
+
+impl<'a> Row<'a> {
+    fn of(process: &'a ProfiledProcess, dumps: &[(DumpName, &PathBuf)]) -> Self {
+        let own_dumps = || {
+            let with_pid = dumps.iter().filter(|(name, _)| name.pid == Some(process.pid));
+            let earlier = with_pid.filter(|&&(_, path)| Some(path) != process.file.as_ref());
+            let profiles = earlier.filter_map(|(_, path)| Source::File(path.into()).load().ok()?.profiles.pop());
+            // The program before an `exec` had the same pid.
+            profiles.filter(|profile| profile.origin.started == process.started)
+        };
+        let in_use = |profile: Profile| Some(profile.total(profile.column(types::INUSE_SPACE)?));
+        let growth = process.in_use.and_then(|left| Some(left.saturating_sub(in_use(own_dumps().next()?)?)));
+        let earlier_title = if process.is_title_final { None } else { own_dumps().next_back() };
+        let title = earlier_title.and_then(|profile| profile.origin.title).unwrap_or_else(|| process.title.clone());
+        Self { process, title, growth }
+    }
+
+    fn cells(&self) -> [String; 8] {
+        let Self { process, title, growth } = self;
+        let about = tilde(process.coverage.estimated);
+        let [lost, in_use, peak, allocated] = [process.lost, process.in_use, process.peak, process.allocated]
+            .map(|figure| figure.map_or("?".into(), |figure| format!("{about}{}", bytes(figure))));
+        let signed = |change: i64| format!("{about}{}{}", if change > 0 { "+" } else { "" }, bytes(change));
+        let (growth, title) = (growth.map_or("-".into(), signed), brief(title, TITLE_WIDTH));
+        [process.pid.to_string(), lost, in_use, growth, peak, allocated, end_word(process.end), title]
+    }
+}
+
+/// The dumps that were written before their processes ended, in order. A `.heap` does not say whose it is.
+fn heap_dumps(files: &[PathBuf]) -> Vec<(DumpName, &PathBuf)> {
+    let is_pprof = |path: &&PathBuf| path.to_string_lossy().ends_with(PPROF);
+    let named = files.iter().filter(is_pprof).filter_map(|path| Some((DumpName::of(path)?, path)));
+    let mut dumps: Vec<_> = named.filter(|(name, _)| !name.is_final).collect();
+    dumps.sort_by_key(|(name, _)| name.sequence);
+    dumps
+}
+
 fn end_word(end: EndState) -> String {
     match end {
         EndState::Exited => "exited".into(),
         EndState::Killed(signal) => signal.map_or("killed".into(), signals::name),
         EndState::Running => "running".into(),
-    }
-}
-
-/// Shortens a command line: the program loses its folder, and the rest is cut to fit.
-fn brief(command: &str) -> String {
-    let program = command.split(' ').next().unwrap_or(command);
-    let command = printable(&command[program.len() - base_name(program).len()..]);
-    match command.char_indices().nth(COMMAND_WIDTH) {
-        Some(_) => command.chars().take(COMMAND_WIDTH - 3).chain("...".chars()).collect(),
-        None => command.into_owned(),
     }
 }

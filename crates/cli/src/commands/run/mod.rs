@@ -28,7 +28,7 @@ use self::collect::{WaitOutcome, collect};
 use self::daemons::{adopt_orphans, wait_for_daemons};
 use self::destination::Destination;
 use self::keeper::Keeper;
-use self::listing::listing;
+use self::listing::{listing, remarks};
 use self::profile_conf::ProfileConf;
 use self::profiled::ProfiledProcess;
 use crate::process::child::{Children, Ended};
@@ -147,7 +147,8 @@ fn preload_list(library: &Path) -> OsString {
 /// Lists the processes, if there were others than the first, and says where the profiles are.
 fn report(processes: &[ProfiledProcess], first: u32, destination: &Destination) {
     if processes.iter().any(|process| process.pid != first) {
-        listing(processes).iter().for_each(say);
+        listing(processes, &destination.new_files().unwrap_or_default()).iter().for_each(say);
+        remarks(processes, first).iter().map(|remark| printable(remark)).for_each(say);
     }
     let files: Vec<_> = processes.iter().filter_map(|process| process.file.as_ref()).collect();
     let (place, count) = (destination.description(), files.len());

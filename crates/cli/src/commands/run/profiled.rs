@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use heapprof_format::{LeakCheckShortfall, Profile, Verdict, types};
+use heapprof_format::{Coverage, LeakCheckShortfall, Origin, Profile, Verdict, types};
 
 use crate::util::signals;
 
@@ -32,16 +32,21 @@ impl EndState {
 /// The sizes are `None` if the heap could not be followed, or if the file's format lacks them.
 pub struct ProfiledProcess {
     pub pid: u32,
-    pub command: String,
+    /// What `ps` showed, or failing that the command.
+    pub title: String,
+    /// Whether `title` is from the process's end. A table has only the command that the program began with.
+    pub is_title_final: bool,
+    /// When the profile began, which tells the process from another with its pid.
+    pub started: Option<u64>,
     pub end: EndState,
     /// Where the profile is, or `None` if the settings asked for no file.
     pub file: Option<PathBuf>,
-    pub is_estimated: bool,
     pub in_use: Option<i64>,
     pub peak: Option<i64>,
     pub allocated: Option<i64>,
     /// The bytes that a leak check found lost, or `None` if there was no check.
     pub lost: Option<i64>,
+    pub coverage: Coverage,
     pub verdict: Verdict,
     pub has_turned_check_off: bool,
 }
@@ -51,16 +56,19 @@ impl ProfiledProcess {
         let is_followed = profile.coverage.unfollowed.is_none();
         let total = |name| profile.column(name).filter(|_| is_followed).map(|column| profile.total(column));
         let program = || profile.mappings.first().map(|executable| executable.path.clone());
+        let Origin { title, command, started, .. } = &profile.origin;
         Self {
             pid,
-            command: profile.origin.command.clone().or_else(program).unwrap_or_default(),
+            title: title.clone().or_else(|| command.clone()).or_else(program).unwrap_or_default(),
+            is_title_final: title.is_some(),
+            started: *started,
             end,
             file,
-            is_estimated: profile.coverage.estimated,
             in_use: total(types::INUSE_SPACE),
             peak: total(types::PEAK_SPACE),
             allocated: total(types::ALLOC_SPACE),
             lost: total(types::LOST_SPACE),
+            coverage: profile.coverage.clone(),
             verdict: Verdict::of(&profile.coverage, total(types::LOST_OBJECTS).map(|objects| objects > 0)),
             has_turned_check_off: matches!(profile.coverage.leak_check, Some(LeakCheckShortfall::TurnedOff(_))),
         }

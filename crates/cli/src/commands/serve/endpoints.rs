@@ -1,21 +1,22 @@
 //! Answers the HTTP requests of `heapprof serve`.
 
 use std::sync::mpsc::{self, Sender};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use heapprof_format::table::Snapshot;
 use heapprof_format::{Profile, ProfileKind, types, write};
 use http::header::{ALLOW, CONTENT_DISPOSITION};
 use http::{HeaderValue, Method, StatusCode};
 
 use super::client::Client;
 use super::messages::{HttpError, Request, Response, response, text};
+use super::readings::Readings;
 use super::windows::Windows;
-use crate::process::live::{NO_CPU, Process};
-use crate::profiles::change::change;
+use crate::process::live::{Group, NO_CPU};
 use crate::profiles::name_cache::NameCache;
+use crate::profiles::symbolize::Symbolizer;
 use crate::util::time;
 
 const INDEX: &str = "\
@@ -28,35 +29,50 @@ const DEFAULT_CPU_DURATION: Duration = Duration::from_secs(30);
 const MAX_DURATION: Duration = Duration::from_secs(3600);
 
 pub struct Endpoints {
-    process: Process,
-    /// Sends a raw profile to the thread that symbolizes, with a channel for the reply. One thread serves all requests,
+    group: Mutex<Group>,
+    /// Sends raw profiles to the thread that symbolizes, with a channel for the reply. One thread serves all requests,
     /// so that they share its cache of names.
-    symbolizer: Sender<(Profile, Sender<Profile>)>,
+    symbolizer: Sender<(Readings, Sender<Profile>)>,
     windows: Windows,
 }
 
 impl Endpoints {
-    pub fn new(process: Process) -> anyhow::Result<Self> {
-        let (symbolizer, jobs) = mpsc::channel::<(Profile, Sender<Profile>)>();
-        let pid = process.pid();
+    pub fn new(group: Group) -> anyhow::Result<Self> {
+        let (symbolizer, jobs) = mpsc::channel::<(Readings, Sender<Profile>)>();
         let symbolize = move || {
-            let mut names = NameCache::new(pid);
-            for (mut profile, reply) in jobs {
-                names.apply(&mut profile);
+            let mut names = NameCache::new(Symbolizer::default());
+            for (readings, reply) in jobs {
+                let (pids, mut profile) = (readings.pids(), readings.into_profile());
+                names.apply(&mut profile, &pids);
                 _ = reply.send(profile);
             }
         };
         thread::Builder::new().spawn(symbolize).context("cannot start a thread")?;
-        Ok(Self { process, symbolizer, windows: Windows::default() })
+        Ok(Self { group: Mutex::new(group), symbolizer, windows: Windows::default() })
     }
 
-    pub fn process(&self) -> &Process {
-        &self.process
+    /// Takes in new processes, and has them sample if a request is waiting. Returns false once all have ended.
+    pub fn follow_processes(&self) -> bool {
+        let mut group = self.lock_group();
+        group.follow();
+        self.windows.include_new_processes(&group);
+        !group.has_ended()
+    }
+
+    /// Returns a copy of the group as it is now, so that one slow request holds up no other.
+    fn present_group(&self) -> Group {
+        let mut group = self.lock_group();
+        group.search();
+        group.clone()
+    }
+
+    fn lock_group(&self) -> MutexGuard<'_, Group> {
+        self.group.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Ends the sampling that requests have switched on.
     pub fn close_windows(&self) {
-        self.windows.close_all(&self.process);
+        self.windows.close_all();
     }
 
     pub fn answer(&self, request: &Request, client: &mut Client) -> Response {
@@ -78,74 +94,69 @@ impl Endpoints {
                 let length = length_of(seconds.filter(|&seconds| seconds != "0"))?;
                 self.cpu(length.unwrap_or(DEFAULT_CPU_DURATION), client)?
             }
-            "/debug/pprof/cmdline" => {
-                return Ok(text(self.process.snapshot()?.into_heap().origin.command.unwrap_or_default()));
-            }
+            "/debug/pprof/cmdline" => return Ok(text(self.command_line()?)),
             "/debug/pprof" | "" => return Ok(text(INDEX.into())),
             _ => {
                 return Err(HttpError(StatusCode::NOT_FOUND, format!("no such profile; there are:\n{}", INDEX.trim())));
             }
         };
-        let mut response = response(write::pprof(&self.symbolize(profile)?), "application/octet-stream");
+        let mut response = response(write::pprof(&profile), "application/octet-stream");
         let attachment = HeaderValue::from_static("attachment; filename=profile.pb.gz");
         response.headers_mut().insert(CONTENT_DISPOSITION, attachment);
         Ok(response)
     }
 
-    fn symbolize(&self, profile: Profile) -> anyhow::Result<Profile> {
+    fn symbolize(&self, readings: Readings) -> anyhow::Result<Profile> {
         let (reply, symbolized) = mpsc::channel();
-        _ = self.symbolizer.send((profile, reply));
+        _ = self.symbolizer.send((readings, reply));
         symbolized.recv().map_err(|_| anyhow!("the profile could not be given its names"))
     }
 
     /// Returns the heap profile as it is now, or its change over `seconds`.
     fn heap(&self, seconds: Option<Duration>, default_type: &str, client: &mut Client) -> Result<Profile, HttpError> {
-        let first = self.process.snapshot()?;
-        if let Some(reason) = &first.heap().coverage.unfollowed {
+        let first = Readings::take(&self.present_group(), ProfileKind::Heap)?;
+        if let Some(reason) = first.why_all_are_unfollowed() {
             // A scraper would store an empty profile as a heap of zero bytes.
             return Err(HttpError(StatusCode::NOT_IMPLEMENTED, format!("the heap is not profiled: {reason}")));
         }
-        let mut profile = match seconds {
-            None => {
-                let mut profile = without_peak(first.into_heap());
-                // Parca takes a profile that has a duration for the change during that time.
-                profile.origin.duration = Some(0);
-                profile
-            }
-            Some(length) => {
-                let second = self.snapshot_after(length, ProfileKind::Heap, &first, client)?;
-                change(without_peak(first.into_heap()), without_peak(second.into_heap()))
-            }
+        let readings = match seconds {
+            None => first,
+            Some(length) => self.change_after(length, first, client)?,
         };
+        let mut profile = without_peak(self.symbolize(readings)?);
+        if seconds.is_none() {
+            // Parca takes a profile that has a duration for the change during that time.
+            profile.origin.duration = Some(0);
+        }
         profile.default_type = Some(default_type.into());
         Ok(profile)
     }
 
     fn cpu(&self, length: Duration, client: &mut Client) -> Result<Profile, HttpError> {
-        let no_cpu = || HttpError(StatusCode::NOT_IMPLEMENTED, NO_CPU.into());
-        let mut first = self.process.snapshot()?;
-        let earlier = first.take(ProfileKind::Cpu).ok_or_else(no_cpu)?;
-        let mut second = self.snapshot_after(length, ProfileKind::Cpu, &first, client)?;
-        let mut profile = change(earlier, second.take(ProfileKind::Cpu).ok_or_else(no_cpu)?);
+        let first = Readings::take(&self.present_group(), ProfileKind::Cpu)?;
+        if first.pids().is_empty() {
+            return Err(HttpError(StatusCode::NOT_IMPLEMENTED, NO_CPU.into()));
+        }
+        let mut profile = self.symbolize(self.change_after(length, first, client)?)?;
         // Go dates a CPU profile by its start, and the change of a heap by its end.
-        profile.origin.duration = Some(profile.origin.duration_nanos());
-        profile.origin.time = profile.origin.started;
+        let duration = profile.origin.duration_nanos();
+        profile.origin.duration = Some(duration);
+        profile.origin.time = profile.origin.time.map(|end| end.saturating_sub(duration));
         Ok(profile)
     }
 
-    /// Samples for `length` and takes a snapshot, which must be of the same program as `first`.
-    fn snapshot_after(
-        &self,
-        length: Duration,
-        kind: ProfileKind,
-        first: &Snapshot,
-        client: &mut Client,
-    ) -> anyhow::Result<Snapshot> {
-        let _window = self.windows.open(&self.process, kind, length)?;
+    /// Samples for `length`, and returns the change since `first`.
+    fn change_after(&self, length: Duration, first: Readings, client: &mut Client) -> anyhow::Result<Readings> {
+        let _window = self.windows.open(&self.present_group(), first.kind, length)?;
         client.wait(length).context("the connection broke")?;
-        let second = self.process.snapshot()?;
-        let is_same = second.heap().origin.started == first.heap().origin.started;
-        is_same.then_some(second).ok_or_else(|| anyhow!("the process started another program meanwhile"))
+        Readings::take(&self.present_group(), first.kind)?.since(first)
+    }
+
+    fn command_line(&self) -> anyhow::Result<String> {
+        let group = self.present_group();
+        // The oldest process that is profiled is the master.
+        let commands = group.visit_some(|process| Ok(process.snapshot()?.into_heap().origin.command))?.done;
+        Ok(commands.into_iter().find_map(|(_, command)| command).unwrap_or_default())
     }
 }
 

@@ -1,8 +1,9 @@
-//! `heapprof serve`: a process's profiles over HTTP, where Go's net/http/pprof has them.
+//! `heapprof serve`: the profiles of running processes over HTTP, where Go's net/http/pprof has them.
 
 mod client;
 mod endpoints;
 mod messages;
+mod readings;
 mod server;
 mod windows;
 
@@ -17,15 +18,15 @@ use anyhow::{Context, Result, anyhow};
 use self::endpoints::Endpoints;
 use self::server::{Limits, Server};
 use self::windows::MAX_WINDOWS;
-use crate::process::live::Process;
+use crate::process::live::ChosenProcesses;
 use crate::util::output;
 use crate::util::signals::{self, BlockedSignals};
 
-/// Serve a running process's profiles to pprof, Parca and Pyroscope
+/// Serve the profiles of running processes to pprof, Parca and Pyroscope
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A profiled process
-    pid: u32,
+    #[command(flatten)]
+    processes: ChosenProcesses,
     /// HOST:PORT, or a port on loopback; port 0 takes a free one
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:6060", value_parser = parse_address)]
     listen: SocketAddr,
@@ -49,32 +50,36 @@ fn parse_address(text: &str) -> Result<SocketAddr, String> {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let Arguments { pid, listen } = arguments;
+    let Arguments { processes, listen } = arguments;
     let signals = BlockedSignals::block(signals::TERMINATION);
-    let endpoints = Arc::new(Endpoints::new(Process::attach(pid)?)?);
+    let group = processes.attach()?;
+    let (served, ending) = (group.to_string(), group.ending());
+    let left_out = group.visit(|process| process.table().map(drop)).left_out.line();
+    let endpoints = Arc::new(Endpoints::new(group)?);
     let failed = || format!("cannot listen on {listen}; choose another address with --listen");
     let listener = TcpListener::bind(listen).with_context(failed)?;
     let address = listener.local_addr().with_context(failed)?;
     let shared = Arc::clone(&endpoints);
     let server = Server::new(listener, LIMITS, Arc::new(move |request, client| shared.answer(request, client)));
     let server = thread::Builder::new().spawn(|| server.run()).context("cannot start a thread")?;
-    output::warn(format_args!("serving process {pid} at http://{address}/debug/pprof/"));
+    output::warn(format_args!("serving {served} at http://{address}/debug/pprof/"));
+    left_out.iter().for_each(output::warn);
     if !address.ip().is_loopback() {
         output::warn("there is no password: whoever reaches this address can read the profile and switch sampling on");
     }
 
-    while !endpoints.process().has_ended() {
+    while endpoints.follow_processes() {
         if server.is_finished() {
             endpoints.close_windows();
             let Err(error) = server.join().map_err(|_| anyhow!("the server has stopped"))?;
             return Err(error).context("cannot wait for connections");
         }
-        if let Some(signal) = signals.next(Duration::from_millis(250)) {
+        if let Some(signal) = signals.next(Duration::from_millis(100)) {
             endpoints.close_windows();
             signals.deliver(signal.number);
             return Ok(ExitCode::SUCCESS);
         }
     }
-    output::warn(format_args!("process {pid} has ended"));
+    output::warn(ending);
     Ok(ExitCode::SUCCESS)
 }

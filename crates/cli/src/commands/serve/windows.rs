@@ -1,12 +1,14 @@
 //! The requests that wait for `?seconds=` to pass. Sampling stays on for as long as one of them needs it.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use heapprof_format::ProfileKind;
+use rustc_hash::FxHashMap;
 
-use crate::process::live::{Process, Sampling, deadline_after};
+use crate::process::descendants::ProcessKey;
+use crate::process::live::{Group, Process, Sampling, deadline_after};
 use crate::util::time::now;
 
 /// The most requests that may wait at once.
@@ -19,6 +21,12 @@ pub struct Windows(Mutex<State>);
 struct State {
     /// What each waiting request measures, and its deadline. Only the heap's sampling is switched.
     open: Vec<(ProfileKind, u64)>,
+    switches: FxHashMap<ProcessKey, Switch>,
+}
+
+/// What we have done to one process's sampling.
+struct Switch {
+    process: Arc<Process>,
     /// The deadline that we last wrote to the table.
     written: Option<u64>,
     /// The deadline of somebody else's, such as `ctl --for`, that ours replaced.
@@ -28,28 +36,40 @@ struct State {
 /// One request's wait. Dropping it ends the sampling that no other request needs.
 pub struct Window<'a> {
     windows: &'a Windows,
-    process: &'a Process,
     entry: (ProfileKind, u64),
 }
 
 impl Windows {
     /// Takes a place among the waiting requests. For the heap, it makes sure that sampling is on for `length`.
-    pub fn open<'a>(&'a self, process: &'a Process, kind: ProfileKind, length: Duration) -> Result<Window<'a>> {
+    pub fn open(&self, group: &Group, kind: ProfileKind, length: Duration) -> Result<Window<'_>> {
         let mut state = self.lock();
         ensure!(state.open.len() < MAX_WINDOWS, "{MAX_WINDOWS} requests with seconds are waiting already");
         let deadline = deadline_after(length);
         if kind == ProfileKind::Heap {
-            state.extend_sampling(process, deadline)?;
+            group.visit_some(|process| state.extend_sampling(process, deadline))?;
         }
         state.open.push((kind, deadline));
-        Ok(Window { windows: self, process, entry: (kind, deadline) })
+        Ok(Window { windows: self, entry: (kind, deadline) })
     }
 
-    /// Ends the sampling that requests have switched on. If that fails, the deadline ends it.
-    pub fn close_all(&self, process: &Process) {
+    /// Has the processes that started during a window sample for the rest of it, and forgets those that have ended.
+    pub fn include_new_processes(&self, group: &Group) {
+        let mut state = self.lock();
+        state.switches.retain(|&key, _| group.contains(key));
+        let Some(deadline) = state.last_deadline() else { return };
+        for process in group.members() {
+            if !state.switches.contains_key(&process.key()) {
+                // One that has no table yet is tried again next time.
+                _ = state.extend_sampling(process, deadline);
+            }
+        }
+    }
+
+    /// Ends the sampling that requests have switched on.
+    pub fn close_all(&self) {
         let mut state = self.lock();
         state.open.clear();
-        _ = state.shorten_sampling(process);
+        state.shorten_sampling();
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -63,34 +83,50 @@ impl Drop for Window<'_> {
         if let Some(position) = state.open.iter().position(|&entry| entry == self.entry) {
             state.open.swap_remove(position);
         }
-        _ = state.shorten_sampling(self.process);
+        state.shorten_sampling();
     }
 }
 
 impl State {
-    fn extend_sampling(&mut self, process: &Process, deadline: u64) -> Result<()> {
+    /// The time until which some request needs the heap to be sampled.
+    fn last_deadline(&self) -> Option<u64> {
+        self.open.iter().filter(|(kind, _)| *kind == ProfileKind::Heap).map(|&(_, deadline)| deadline).max()
+    }
+
+    fn extend_sampling(&mut self, process: &Arc<Process>, deadline: u64) -> Result<()> {
         let table = process.table()?;
+        let untouched = || Switch { process: Arc::clone(process), written: None, replaced: None };
+        let switch = self.switches.entry(process.key()).or_insert_with(untouched);
         match table.sampling()? {
             Sampling::On => return Ok(()),
             Sampling::Until(other) if other >= deadline => return Ok(()),
-            Sampling::Until(other) if Some(other) == self.written => {}
-            Sampling::Until(other) => self.replaced = Some(other),
-            Sampling::Off => self.replaced = None,
+            Sampling::Until(other) if Some(other) == switch.written => {}
+            Sampling::Until(other) => switch.replaced = Some(other),
+            Sampling::Off => switch.replaced = None,
         }
         table.set_sampling(Sampling::Until(deadline))?;
-        self.written = Some(deadline);
+        switch.written = Some(deadline);
         Ok(())
     }
 
+    /// Where this fails, the deadline that was written ends the sampling.
+    fn shorten_sampling(&mut self) {
+        let last_deadline = self.last_deadline();
+        for switch in self.switches.values_mut() {
+            _ = switch.shorten_to(last_deadline);
+        }
+    }
+}
+
+impl Switch {
     /// Brings our deadline forward to the last one that is still needed, unless someone has switched sampling since.
-    fn shorten_sampling(&mut self, process: &Process) -> Result<()> {
+    fn shorten_to(&mut self, last_deadline: Option<u64>) -> Result<()> {
         let Some(written) = self.written else { return Ok(()) };
-        let deadlines = self.open.iter().filter(|(kind, _)| *kind == ProfileKind::Heap).map(|&(_, deadline)| deadline);
-        let needed = deadlines.chain(self.replaced).max().filter(|&deadline| deadline > now());
+        let needed = last_deadline.max(self.replaced).filter(|&deadline| deadline > now());
         if needed >= Some(written) {
             return Ok(());
         }
-        let table = process.table()?;
+        let table = self.process.table()?;
         self.written = None;
         if table.sampling()? == Sampling::Until(written) {
             table.set_sampling(needed.map_or(Sampling::Off, Sampling::Until))?;

@@ -1,5 +1,8 @@
-//! `heapprof watch`: a running process's memory, refreshed in the terminal.
+//! `heapprof watch`: the memory of running processes, refreshed in the terminal.
 
+mod heading;
+mod overview;
+mod ranking;
 mod screen;
 mod terminal;
 mod tracker;
@@ -10,18 +13,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use self::screen::{Layout, Order, lay_out};
+use self::overview::Overview;
+use self::ranking::Order;
+use self::screen::{Layout, lay_out};
 use self::terminal::{Input, Terminal, clipped};
-use self::tracker::Tracker;
-use crate::process::live::Process;
+use crate::process::live::{ChosenProcesses, Wake};
 use crate::util::signals::{self, BlockedSignals};
 use crate::util::{output, time};
 
-/// Show a running process's live bytes, allocation rate and growing stacks
+/// Show the live bytes, allocation rate and growing stacks of running processes
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A profiled process
-    pid: u32,
+    #[command(flatten)]
+    processes: ChosenProcesses,
     /// The time between two readings
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = time::parse_duration)]
     interval: Duration,
@@ -44,7 +48,7 @@ enum Ending {
 }
 
 struct Watch {
-    tracker: Tracker,
+    overview: Overview,
     layout: Layout,
     signals: BlockedSignals,
     interval: Duration,
@@ -52,11 +56,13 @@ struct Watch {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let Arguments { pid, interval, sort, count } = arguments;
-    let tracker = Tracker::new(Process::attach(pid)?)?;
-    let layout = Layout { order: sort, selected: None, width: 80, height: 20 };
+    let Arguments { processes, interval, sort, count } = arguments;
+    let overview = Overview::new(processes.attach()?)?;
+    // This is the height of a plain reading. The table of processes needs lines of its own.
+    let height = if overview.group.is_one_process() { 20 } else { 36 };
+    let layout = Layout { order: sort, selected: None, width: 80, height };
     let signals = BlockedSignals::block(signals::TERMINATION);
-    let mut watch = Watch { tracker, layout, signals, interval, last_reading: Instant::now() };
+    let mut watch = Watch { overview, layout, signals, interval, last_reading: Instant::now() };
     let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
     let ending = if count.is_none() && io::stdin().is_terminal() && io::stdout().is_terminal() && !is_dumb {
         watch.full_screen()?
@@ -66,7 +72,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     match ending {
         Ending::Done => {}
         Ending::Signal(number) => watch.signals.deliver(number),
-        Ending::ProcessEnded => output::warn(format_args!("process {pid} has ended")),
+        Ending::ProcessEnded => output::warn(watch.overview.group.ending()),
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -76,10 +82,9 @@ impl Watch {
     fn plain(&mut self, count: usize) -> Result<Ending> {
         self.print(usize::MAX)?;
         for _ in 1..count {
-            while !self.time_left().is_zero() && !self.tracker.process.has_ended() {
-                if let Some(signal) = self.signals.next(self.time_left().min(TICK)) {
-                    return Ok(Ending::Signal(signal.number));
-                }
+            let time_left = self.time_left();
+            if let Wake::Signal(number) = self.overview.group.wait(time_left, &self.signals, |_| Ok(()))? {
+                return Ok(Ending::Signal(number));
             }
             if let Some(ending) = self.refresh()? {
                 return Ok(ending);
@@ -90,7 +95,7 @@ impl Watch {
     }
 
     fn print(&mut self, width: usize) -> io::Result<()> {
-        let lines = lay_out(&self.tracker, &mut self.layout);
+        let lines = lay_out(&self.overview, &mut self.layout);
         let text: String = lines.iter().flat_map(|line| [clipped(&line.text, width), "\n"]).collect();
         writeln!(io::stdout(), "{text}")
     }
@@ -109,7 +114,8 @@ impl Watch {
     fn interact(&mut self, terminal: &Terminal) -> Result<Ending> {
         let mut input = Some(Input::Redraw);
         loop {
-            let is_due = self.time_left().is_zero() || self.tracker.process.has_ended();
+            self.overview.group.follow();
+            let is_due = self.time_left().is_zero() || self.overview.group.has_ended();
             if let Some(signal) = self.signals.next(Duration::ZERO) {
                 return Ok(Ending::Signal(signal.number));
             } else if is_due && let Some(ending) = self.refresh()? {
@@ -121,12 +127,12 @@ impl Watch {
                 Some(Input::Up) => layout.selected = layout.selected.map(|row| row.saturating_sub(1)),
                 Some(Input::Down) => layout.selected = layout.selected.map(|row| row + 1),
                 Some(Input::Sort(order)) => (layout.order, layout.selected) = (order, Some(0)),
-                Some(Input::ResetGrowth) => self.tracker.reset_growth(),
+                Some(Input::ResetGrowth) => self.overview.reset_growth(),
                 Some(Input::Redraw) | None => {}
             }
             if is_due || input.is_some() {
                 (layout.width, layout.height) = terminal.room();
-                terminal.draw(&lay_out(&self.tracker, layout))?;
+                terminal.draw(&lay_out(&self.overview, layout))?;
             }
             input = terminal.input(self.time_left().min(TICK))?;
         }
@@ -136,16 +142,16 @@ impl Watch {
         self.interval.saturating_sub(self.last_reading.elapsed())
     }
 
-    /// Takes the next reading. Returns an ending if the process has gone.
+    /// Takes the next reading. Returns an ending if the processes have gone.
     fn refresh(&mut self) -> Result<Option<Ending>> {
         // In the middle of an exec or an exit, a process has no table for a moment.
-        let outcome = self.tracker.refresh().or_else(|_| {
+        let outcome = self.overview.refresh().or_else(|_| {
             std::thread::sleep(TICK);
-            self.tracker.refresh()
+            self.overview.refresh()
         });
         self.last_reading = Instant::now();
         match outcome {
-            Err(_) if self.tracker.process.has_ended() => Ok(Some(Ending::ProcessEnded)),
+            Err(_) if self.overview.group.has_ended() => Ok(Some(Ending::ProcessEnded)),
             outcome => outcome.map(|()| None),
         }
     }

@@ -1,28 +1,22 @@
 //! Lays a reading out as lines of text.
 
-use std::cmp::Reverse;
-use std::time::Duration;
-
 use heapprof_format::own_code::OwnCode;
-use heapprof_format::summary::{ShownFrame, process_name, shown_frames, shown_from_own_frame};
-use heapprof_format::units::{bytes, printable, tilde};
-use heapprof_format::{Profile, Sample, types};
+use heapprof_format::summary::{ShownFrame, shown_frames, shown_from_own_frame};
+use heapprof_format::{Profile, Sample};
+use rustc_hash::FxHashMap;
 
-use super::tracker::{HeapFigures, Reading, Tracker};
-use crate::process::live::{NO_CPU, Sampling};
-use crate::render::terminal::bar;
+use super::heading::{heading, measure, show_rate};
+use super::overview::Overview;
+use super::ranking::{Order, Ranked, cpu_functions, heap_stacks};
+use super::tracker::HeapFigures;
+use crate::process::live::NO_CPU;
+use crate::util::remarks::name_pids;
 
 /// How many frames of the selected stack are shown below the table.
 const DETAIL_LINES: usize = 8;
 
-/// What the table ranks by.
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Order {
-    Live,
-    Growth,
-    Rate,
-    Cpu,
-}
+/// The table of processes gets one row for each so many lines of the screen.
+const LINES_PER_PROCESS_ROW: usize = 4;
 
 /// What the user has chosen to see, and the size of the screen.
 pub struct Layout {
@@ -47,35 +41,51 @@ impl From<String> for Line {
 /// One row of the table: its formatted figures, and the sample whose stack follows them.
 struct Row<'a> {
     figures: String,
+    /// The processes that have the stack, the one that ranks highest first.
+    pids: Vec<u32>,
+    /// The process that `profile` is of.
+    profile_pid: u32,
     profile: &'a Profile,
     sample: &'a Sample,
 }
 
+impl<'a> Row<'a> {
+    fn of<Figures>(ranked: &Ranked<'a, Figures>, figures: String) -> Self {
+        let pids = ranked.parts.iter().map(|&(pid, _)| pid).collect();
+        Self { figures, pids, profile_pid: ranked.profile_pid, profile: ranked.profile, sample: ranked.sample }
+    }
+}
+
 /// Returns at most `layout.height` lines. If the selected row no longer exists, this selects the last one.
-pub fn lay_out(tracker: &Tracker, layout: &mut Layout) -> Vec<Line> {
-    let reading = &tracker.reading;
-    let mut lines: Vec<Line> = heading(tracker, layout.width).into_iter().map(Line::from).collect();
+pub fn lay_out<'a>(overview: &'a Overview, layout: &mut Layout) -> Vec<Line> {
+    let process_rows = (layout.height / LINES_PER_PROCESS_ROW).max(2);
+    let mut lines: Vec<Line> = heading(overview, layout.width, process_rows).into_iter().map(Line::from).collect();
     let has_detail = layout.selected.is_some() && layout.height >= lines.len() + 2 * DETAIL_LINES;
     let detail_height = if has_detail { DETAIL_LINES + 1 } else { 0 };
     let room = layout.height.saturating_sub(lines.len() + 1 + detail_height);
     let (titles, rows) =
-        if layout.order == Order::Cpu { cpu_table(reading, room) } else { heap_table(reading, layout.order, room) };
+        if layout.order == Order::Cpu { cpu_table(overview, room) } else { heap_table(overview, layout.order, room) };
     layout.selected = layout.selected.map(|selected| selected.min(rows.len().saturating_sub(1)));
 
-    // A row of CPU time is about its innermost function, whoever wrote that.
-    let own_code = (layout.order != Order::Cpu).then(|| OwnCode::of(&reading.heap));
-    let frames_of = |row: &Row, limit| match &own_code {
-        Some(own_code) => shown_from_own_frame(row.profile, own_code, row.sample, limit),
-        None => shown_frames(row.profile, row.sample, limit),
+    let mut own_code_by_pid = FxHashMap::default();
+    let mut frames_of = |row: &Row<'a>, limit| {
+        // A row of CPU time is about its innermost function, whoever wrote that.
+        if layout.order == Order::Cpu {
+            return shown_frames(row.profile, row.sample, limit);
+        }
+        let own_code = own_code_by_pid.entry(row.profile_pid).or_insert_with(|| OwnCode::of(row.profile));
+        shown_from_own_frame(row.profile, own_code, row.sample, limit)
     };
     lines.push(titles.into());
     for (index, row) in rows.iter().enumerate() {
         let brief_frames: Vec<_> = frames_of(row, DETAIL_LINES).iter().filter_map(brief).collect();
-        let text = format!("{}  {}", row.figures, brief_frames.join(" < "));
+        let pids = pids_column(overview, &brief_pids(&row.pids));
+        let text = format!("{}{pids}  {}", row.figures, brief_frames.join(" < "));
         lines.push(Line { text, is_selected: layout.selected == Some(index) });
     }
     if let Some(row) = layout.selected.and_then(|selected| rows.get(selected)).filter(|_| has_detail) {
-        lines.push(String::new().into());
+        let whose = (!overview.group.is_one_process()).then(|| format!("In {}:", name_pids(row.pids.iter().copied())));
+        lines.push(whose.unwrap_or_default().into());
         let frames = frames_of(row, (layout.height - lines.len()).saturating_sub(2));
         lines.extend(frames.iter().map(|frame| format!("    {frame}").into()));
     }
@@ -92,84 +102,39 @@ fn brief(frame: &ShownFrame) -> Option<String> {
     }
 }
 
-fn heading(tracker: &Tracker, width: usize) -> Vec<String> {
-    let Reading { heap, total, cpu, sampling, .. } = &tracker.reading;
-    let about = |figure| with_tilde(heap, figure);
-    let sampling = match sampling {
-        Sampling::Off => format!("sampling is off: `heapprof ctl {} on` starts it", tracker.process.pid()),
-        Sampling::On | Sampling::Until(_) => "sampling is on".into(),
-    };
-    let peak = heap.column(types::PEAK_SPACE).map_or(0, |column| heap.total(column)).max(total.live);
-    let age = humantime::format_duration(Duration::from_secs(tracker.baseline_age().as_secs_f64().round() as u64));
-    let resident = heap.origin.resident_bytes.map_or("unknown".into(), |resident| bytes(resident as i64));
-    let cpu = cpu.as_ref().map(|(_, rows)| rows.iter().fold(0.0, |sum, row| sum + row.share));
-    let cpu = cpu.map(|share| format!("   CPU {:.0}%", share * 100.0)).unwrap_or_default();
-
-    let mut lines = vec![format!("{}   {sampling}", process_name(heap))];
-    if heap.coverage.unfollowed.is_some() {
-        lines.push(format!("Resident {resident}{cpu}"));
-    } else {
-        let (live, growth) = (about(bytes(total.live)), about(signed(total.growth)));
-        lines.push(format!("Live {live} ({growth} in {age})   Peak {}", about(bytes(peak))));
-        lines.push(format!("Allocating {}   Resident {resident}{cpu}", rate(heap, total)));
-        lines.push(sparkline(tracker, width));
+/// Names the first process and counts the others, as in `7693 +2`.
+fn brief_pids(pids: &[u32]) -> String {
+    match pids {
+        [] => String::new(),
+        [only] => only.to_string(),
+        [first, others @ ..] => format!("{first} +{}", others.len()),
     }
-    lines.extend(heap.coverage.partial_note());
-    let warnings = heap.coverage.warnings().into_iter().chain(tracker.warnings.last().cloned());
-    lines.extend(warnings.map(|warning| printable(&warning).into_owned()));
-    lines.push(String::new());
-    lines
 }
 
-fn heap_table(reading: &Reading, order: Order, room: usize) -> (String, Vec<Row<'_>>) {
-    let profile = &reading.heap;
-    let mut ranked: Vec<_> = reading.stacks.iter().zip(&profile.samples).collect();
-    ranked.retain(|(stack, _)| stack.live != 0 || stack.growth != 0 || stack.rate.is_some_and(|rate| rate != 0));
-    ranked.sort_by_key(|(stack, _)| match order {
-        Order::Growth => Reverse((stack.growth, stack.live)),
-        Order::Rate => Reverse((stack.rate.unwrap_or(0), stack.live)),
-        Order::Live | Order::Cpu => Reverse((stack.live, stack.growth)),
-    });
+/// The column is left out when only one process is watched.
+fn pids_column(overview: &Overview, text: &str) -> String {
+    if overview.group.is_one_process() { String::new() } else { format!("  {text:<11}") }
+}
+
+fn heap_table(overview: &Overview, order: Order, room: usize) -> (String, Vec<Row<'_>>) {
+    let measure = measure(overview);
     let columns = |[live, growth, rate]: [String; 3]| format!("{live:>11} {growth:>12} {rate:>13}");
-    let row = |(stack, sample): (&HeapFigures, _)| {
-        let [live, growth] = [bytes(stack.live), signed(stack.growth)].map(|figure| with_tilde(profile, figure));
-        Row { figures: columns([live, growth, rate(profile, stack)]), profile, sample }
-    };
+    let rows = heap_stacks(overview, order).into_iter().take(room).map(|ranked| {
+        let HeapFigures { live, growth, rate } = ranked.total();
+        Row::of(&ranked, columns([measure.show(live), measure.show_change(growth), show_rate(&measure, rate)]))
+    });
     let titles = [(Order::Live, "LIVE"), (Order::Growth, "GROWTH"), (Order::Rate, "ALLOCATING")];
     let titles = titles.map(|(of, title)| format!("{}{title}", if of == order { "*" } else { "" }));
-    (columns(titles) + "  STACK", ranked.into_iter().take(room).map(row).collect())
+    (format!("{}{}  STACK", columns(titles), pids_column(overview, "PIDS")), rows.collect())
 }
 
-fn cpu_table(reading: &Reading, room: usize) -> (String, Vec<Row<'_>>) {
-    if !reading.samples_cpu() {
+fn cpu_table(overview: &Overview, room: usize) -> (String, Vec<Row<'_>>) {
+    if !overview.trackers.values().any(|tracker| tracker.reading.samples_cpu()) {
         return (NO_CPU.into(), Vec::new());
     }
-    let rows = reading.cpu.iter().flat_map(|(profile, rows)| {
-        rows.iter().map(move |row| Row {
-            figures: format!("{:>6.1}%", row.share * 100.0),
-            profile,
-            sample: &profile.samples[row.sample],
-        })
+    let rows = cpu_functions(overview).into_iter().take(room).map(|ranked| {
+        let figures = format!("{:>6.1}%", ranked.total() * 100.0);
+        Row::of(&ranked, figures)
     });
-    ("   *CPU  FUNCTION, WITH ITS MOST FREQUENT STACK".into(), rows.take(room).collect())
-}
-
-/// Marks a figure as an estimate, if the profile's figures are.
-fn with_tilde(profile: &Profile, figure: String) -> String {
-    format!("{}{figure}", tilde(profile.coverage.estimated))
-}
-
-fn signed(count: i64) -> String {
-    format!("{}{}", if count > 0 { "+" } else { "" }, bytes(count))
-}
-
-fn rate(profile: &Profile, figures: &HeapFigures) -> String {
-    figures.rate.map_or("-".into(), |rate| with_tilde(profile, bytes(rate)) + "/s")
-}
-
-/// Draws the live bytes at each reading, on a scale from zero to the highest that is shown.
-fn sparkline(tracker: &Tracker, width: usize) -> String {
-    let shown = tracker.history.iter().skip(tracker.history.len().saturating_sub(width));
-    let highest = shown.clone().copied().max().unwrap_or(0).max(1);
-    shown.map(|&live| bar(live as f64 / highest as f64)).collect()
+    (format!("   *CPU{}  FUNCTION, WITH ITS MOST FREQUENT STACK", pids_column(overview, "PIDS")), rows.collect())
 }

@@ -9,7 +9,8 @@ use crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlt
 use crossterm::{cursor, execute, queue};
 use unicode_width::UnicodeWidthChar;
 
-use super::screen::{Line, Order};
+use super::ranking::Order;
+use super::screen::Line;
 
 const KEYS: &str = "q quit  up/down choose  by: l live, g growth, a allocating, c CPU  r reset";
 

@@ -1,20 +1,17 @@
 //! Turns a process's snapshots into live bytes, growth and rates.
 
-use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::Result;
 use heapprof_format::table::Snapshot;
 use heapprof_format::{LocationId, Profile, ProfileKind, types};
 use rustc_hash::FxHashMap;
 
-use crate::analysis::sum;
+use crate::analysis::{ProcessRow, sum};
 use crate::process::live::{Process, Sampling};
 use crate::profiles::change::{Key, change};
 use crate::profiles::name_cache::NameCache;
-
-/// How many readings the sparkline keeps, which is more than the widest terminal shows.
-const MAX_HISTORY: usize = 512;
+use crate::profiles::source::ProcessState;
 
 /// The figures of one stack, or of the whole process.
 #[derive(Clone, Copy, Default)]
@@ -54,52 +51,59 @@ pub struct Reading {
 }
 
 pub struct Tracker {
-    pub process: Process,
+    pub process: Arc<Process>,
     pub reading: Reading,
-    /// The live bytes at each reading, the latest last.
-    pub history: VecDeque<i64>,
-    /// The time from which growth is counted.
-    pub baseline_time: Instant,
-    /// The symbolizer's warnings, which say why names are missing.
-    pub warnings: Vec<String>,
+    /// The live bytes of each stack at the reading from which growth is counted.
     baseline: FxHashMap<Key, i64>,
-    names: NameCache,
+}
+
+impl HeapFigures {
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            live: self.live.saturating_add(other.live),
+            growth: self.growth.saturating_add(other.growth),
+            rate: [self.rate, other.rate].into_iter().flatten().reduce(i64::saturating_add),
+        }
+    }
 }
 
 impl Tracker {
-    pub fn new(process: Process) -> Result<Self> {
-        let mut names = NameCache::new(process.pid());
-        names.symbolizer.keep_warnings();
-        let reading = Reading::new(process.snapshot()?, None, &mut names);
-        let (history, warnings, baseline) = Default::default();
-        let mut tracker = Self { process, baseline_time: reading.taken, reading, history, warnings, baseline, names };
+    pub fn new(process: Arc<Process>, snapshot: Snapshot, taken: Instant, names: &mut NameCache) -> Self {
+        let reading = Reading::new(snapshot, process.pid(), taken, None, names);
+        let mut tracker = Self { process, reading, baseline: FxHashMap::default() };
         tracker.reset_growth();
-        tracker.note_reading();
-        Ok(tracker)
+        tracker
     }
 
-    pub fn refresh(&mut self) -> Result<()> {
-        let snapshot = self.process.snapshot()?;
-        let is_same_program = snapshot.heap().origin.started == self.reading.heap.origin.started;
-        self.reading = Reading::new(snapshot, is_same_program.then_some(&mut self.reading), &mut self.names);
-        if !is_same_program {
-            self.history.clear();
-            self.reset_growth();
-        }
-        self.note_reading();
-        Ok(())
+    /// Returns false if the process has called `exec` since the last reading.
+    pub fn is_same_program(&self, snapshot: &Snapshot) -> bool {
+        snapshot.heap().origin.started == self.reading.heap.origin.started
+    }
+
+    pub fn refresh(&mut self, snapshot: Snapshot, taken: Instant, names: &mut NameCache) {
+        self.reading = Reading::new(snapshot, self.process.pid(), taken, Some(&mut self.reading), names);
+        self.measure_growth();
     }
 
     /// Makes the latest reading the baseline.
     pub fn reset_growth(&mut self) {
         let reading = &self.reading;
         self.baseline = reading.keys.iter().copied().zip(reading.stacks.iter().map(|stack| stack.live)).collect();
-        self.baseline_time = reading.taken;
         self.measure_growth();
     }
 
-    pub fn baseline_age(&self) -> std::time::Duration {
-        self.reading.taken - self.baseline_time
+    pub fn row(&self, state: ProcessState) -> ProcessRow {
+        let Reading { heap: Profile { origin, coverage, .. }, total, .. } = &self.reading;
+        let is_followed = coverage.unfollowed.is_none();
+        ProcessRow {
+            pid: Some(self.process.pid()),
+            title: origin.title.clone().or_else(|| origin.command.clone()).unwrap_or_default(),
+            state,
+            size: is_followed.then_some(total.live),
+            is_estimated: coverage.estimated,
+            resident: origin.resident_bytes.and_then(|bytes| bytes.try_into().ok()),
+            change: is_followed.then_some(total.growth),
+        }
     }
 
     fn measure_growth(&mut self) {
@@ -109,21 +113,13 @@ impl Tracker {
         }
         reading.total.growth = sum(reading.stacks.iter().map(|stack| stack.growth));
     }
-
-    fn note_reading(&mut self) {
-        self.measure_growth();
-        self.warnings.extend(self.names.symbolizer.take_warnings());
-        self.history.push_back(self.reading.total.live);
-        self.history.drain(..self.history.len().saturating_sub(MAX_HISTORY));
-    }
 }
 
 impl Reading {
-    fn new(mut snapshot: Snapshot, before: Option<&mut Self>, names: &mut NameCache) -> Self {
-        let taken = Instant::now();
+    fn new(mut snapshot: Snapshot, pid: u32, taken: Instant, before: Option<&mut Self>, names: &mut NameCache) -> Self {
         let (header, raw_cpu) = (snapshot.header.clone(), snapshot.take(ProfileKind::Cpu));
         let mut heap = snapshot.into_heap();
-        let locations = names.apply(&mut heap);
+        let locations = names.apply(&mut heap, &[pid]);
         let key = |stack: &[LocationId]| Key::of(stack.iter().map(|id| locations[id.index()]).collect::<Vec<_>>());
         let keys: Vec<_> = heap.samples.iter().map(|sample| key(&sample.stack)).collect();
         let values = |name| heap.column(name).into_iter().flat_map(|at| heap.samples.iter().map(move |s| s.values[at]));
@@ -145,7 +141,9 @@ impl Reading {
         let earlier_cpu = before.and_then(|before| before.raw_cpu.take());
         let cpu = match (earlier_cpu, &raw_cpu, seconds) {
             (Some(earlier), Some(later), Some(seconds)) => {
-                Some(cpu_rows(change(earlier, later.clone()), seconds, names))
+                let mut profile = change(earlier, later.clone());
+                names.apply(&mut profile, &[pid]);
+                Some(cpu_rows(profile, seconds))
             }
             _ => None,
         };
@@ -157,8 +155,7 @@ impl Reading {
     }
 }
 
-fn cpu_rows(mut profile: Profile, seconds: f64, names: &mut NameCache) -> (Profile, Vec<CpuRow>) {
-    names.apply(&mut profile);
+fn cpu_rows(mut profile: Profile, seconds: f64) -> (Profile, Vec<CpuRow>) {
     let column = profile.column(types::CPU).unwrap_or_default();
     profile.samples.sort_by_key(|sample| std::cmp::Reverse(sample.values[column]));
     let mut by_function = FxHashMap::default();

@@ -1,11 +1,19 @@
 //! Reads a profiled process's table and switches its sampling from outside, through `/proc`. The process never notices.
 
+mod choice;
+mod group;
+mod left_out;
 mod process;
 mod sampling;
 mod table;
+mod wait;
 
-pub use process::{Process, children_of};
+pub use choice::{ChosenProcesses, TreeFlag};
+pub use group::{Group, Visit};
+pub use left_out::{Cause, LeftOut};
+pub use process::Process;
 pub use sampling::{Sampling, deadline_after};
+pub use wait::Wake;
 
 /// The message for someone who asks for CPU time from a table that has none.
 pub const NO_CPU: &str = "CPU time is not sampled: start the program with `heapprof run --cpu`, or with cpu:true in \

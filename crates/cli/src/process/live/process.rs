@@ -11,16 +11,19 @@ use heapprof_format::Origin;
 use heapprof_format::procfs::Stat;
 use heapprof_format::table::Snapshot;
 
+use super::left_out::Cause;
 use super::table::Table;
+use crate::process::descendants::{Listed, ProcessKey, children_of};
 use crate::process::library;
 use crate::util::time::now;
 
 /// A process that is younger than this may not have loaded the library yet.
 const START_UP: Duration = Duration::from_millis(500);
 
-/// A profiled process. It stays the same process across `exec`, and never becomes another that gets its pid.
+/// A running process. It stays the same process across `exec`, and never becomes another that gets its pid.
 pub struct Process {
     pid: u32,
+    start_time: u64,
     folder: File,
 }
 
@@ -35,13 +38,9 @@ pub(super) struct ThreadView {
 impl Process {
     /// Opens a process. Fails, with the cause, unless the process has a table that this user may read.
     pub fn attach(pid: u32) -> Result<Self> {
-        let mut attached = Self::attach_exactly(pid);
-        // After `app &`, the process may not have got as far as loading the library.
-        while attached.is_err() && age(pid).is_some_and(|age| age < START_UP) {
-            std::thread::sleep(START_UP / 50);
-            attached = Self::attach_exactly(pid);
-        }
-        attached.map_err(|error| {
+        let process = Self::open(pid)?;
+        process.wait_for_table();
+        process.table().map(|_| process).map_err(|error| {
             // The pid at hand is often a launcher's: `heapprof run`, `sudo` or a script.
             match children_of(pid).into_iter().find(|&child| Self::attach_exactly(child).is_ok()) {
                 Some(child) => anyhow!("{error:#}. Its child {child} is profiled: did you mean that?"),
@@ -52,13 +51,33 @@ impl Process {
 
     /// Like [`Self::attach`], but it neither waits for start-up nor looks for a better pid to suggest.
     pub fn attach_exactly(pid: u32) -> Result<Self> {
+        let process = Self::open(pid)?;
+        process.table()?;
+        Ok(process)
+    }
+
+    /// Opens a process, whether or not it is profiled.
+    pub(super) fn open(pid: u32) -> Result<Self> {
         let folder = File::open(format!("/proc/{pid}")).map_err(|error| match error.kind() {
             ErrorKind::NotFound => anyhow!("there is no process {pid}"),
             _ => failure(pid, error),
         })?;
-        let process = Self { pid, folder };
-        process.table()?;
+        let mut process = Self { pid, start_time: 0, folder };
+        process.start_time = process.listed()?.key.start_time;
         Ok(process)
+    }
+
+    /// The pid of the process that has this thread. `top -H` and `htop` show threads' ids as if they were pids.
+    pub(super) fn of_thread(id: u32) -> u32 {
+        let view = ThreadView::of(format!("/proc/{id}").into()).ok();
+        view.and_then(|view| view.field("Tgid")?.parse().ok()).unwrap_or(id)
+    }
+
+    /// After `app &` or a fork, a process may not have made its table yet. This waits for as long as that can be so.
+    pub(super) fn wait_for_table(&self) {
+        while age(self.start_time).is_some_and(|age| age < START_UP) && self.table().is_err() && !self.has_ended() {
+            std::thread::sleep(START_UP / 50);
+        }
     }
 
     /// Reads the profiles as they are now. Their frames are raw: they have no names, and the allocator's are among
@@ -93,6 +112,26 @@ impl Process {
         self.pid
     }
 
+    pub fn key(&self) -> ProcessKey {
+        ProcessKey { start_time: self.start_time, pid: self.pid }
+    }
+
+    pub fn parent_pid(&self) -> Option<u32> {
+        Some(self.listed().ok()?.parent)
+    }
+
+    /// The kernel's short name for the program.
+    pub(super) fn program_name(&self) -> Option<String> {
+        Some(String::from_utf8_lossy(&fs::read(self.path("comm")).ok()?).trim_end().into())
+    }
+
+    /// The ids of the process's threads. Fails unless this user may look into the process.
+    pub fn thread_ids(&self) -> Result<Vec<u32>> {
+        self.view()?;
+        let threads = fs::read_dir(self.path("task")).map_err(|error| failure(self.pid, error))?;
+        Ok(threads.filter_map(|thread| thread.ok()?.file_name().to_str()?.parse().ok()).collect())
+    }
+
     /// A failure to look, as when descriptors have run out, does not count as the end.
     pub fn has_ended(&self) -> bool {
         let has_thread_ended = |thread: io::Result<fs::DirEntry>| {
@@ -110,6 +149,11 @@ impl Process {
     /// not to its pid.
     fn path(&self, name: &str) -> PathBuf {
         format!("/proc/self/fd/{}/{name}", self.folder.as_raw_fd()).into()
+    }
+
+    fn listed(&self) -> Result<Listed> {
+        let stat = fs::read(self.path("stat")).map_err(|error| failure(self.pid, error))?;
+        Listed::parse(self.pid, &stat).ok_or_else(|| failure(self.pid, ErrorKind::NotFound.into()))
     }
 
     fn view(&self) -> Result<ThreadView> {
@@ -157,25 +201,12 @@ impl ThreadView {
     }
 }
 
-/// Lists the processes whose parent is `parent`. This scans `/proc`, because not every kernel has the `children` file.
-pub fn children_of(parent: u32) -> Vec<u32> {
-    let parent_of = |pid: u32| Stat::parse(&read_stat(pid)?)?.parent();
-    let entries = fs::read_dir("/proc").into_iter().flatten().map_while(Result::ok);
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    pids.filter(|&pid| parent_of(pid) == Some(parent)).collect()
-}
-
-/// How long ago the process started.
-fn age(pid: u32) -> Option<Duration> {
+/// How long ago a process with this start time started.
+fn age(start_time: u64) -> Option<Duration> {
     const TICKS_PER_SECOND: f64 = 100.0;
-    let ticks = Stat::parse(&read_stat(pid)?)?.start_time()? as f64;
     let uptime: f64 = fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
     // A container's /proc/uptime may count from its own start, and then the age is unknown.
-    Duration::try_from_secs_f64(uptime + 0.01 - ticks / TICKS_PER_SECOND).ok()
-}
-
-fn read_stat(pid: u32) -> Option<Vec<u8>> {
-    fs::read(format!("/proc/{pid}/stat")).ok()
+    Duration::try_from_secs_f64(uptime + 0.01 - start_time as f64 / TICKS_PER_SECOND).ok()
 }
 
 fn is_gone(error: &io::Error) -> bool {
@@ -185,12 +216,12 @@ fn is_gone(error: &io::Error) -> bool {
 /// Names the cause of a failed access to the process's files in `/proc`.
 pub(super) fn failure(pid: u32, error: io::Error) -> anyhow::Error {
     if is_gone(&error) {
-        anyhow!("process {pid} has ended; with persist:true, its table outlives it as a .live file")
+        Cause::Ended.error(format!("process {pid} has ended; with persist:true, its table outlives it as a .live file"))
     } else if error.kind() == ErrorKind::PermissionDenied {
-        anyhow!(
+        Cause::Denied.error(format!(
             "permission denied: only a user who may ptrace process {pid} can read or switch its profile \
              (root, or its owner unless it has changed user)"
-        )
+        ))
     } else {
         anyhow!("cannot read process {pid}: {error}")
     }

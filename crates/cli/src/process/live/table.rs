@@ -7,13 +7,14 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use heapprof_format::file_name::LIVE;
 use heapprof_format::procfs::MapsLine;
 use heapprof_format::table::layout::{Field, HEADER_BYTES, MEMFD_NAME, WORD};
 use heapprof_format::table::{self, Extent, Header, Snapshot, TableError};
 use heapprof_format::units::printable;
 
+use super::left_out::Cause;
 use super::process::{ThreadView, failure};
 
 pub struct Table {
@@ -72,10 +73,12 @@ impl Table {
         for candidate in view.maps.lines().filter_map(Candidate::parse) {
             let (file, memory) = (candidate.open_file(view), open(view.folder.join("mem")));
             let table = match (file, memory) {
-                (None, Err(error)) if error.kind() == ErrorKind::PermissionDenied => bail!(
-                    "permission denied: the table of process {pid} can only be read from its memory, which takes \
-                     root or the right to ptrace it (see kernel.yama.ptrace_scope)"
-                ),
+                (None, Err(error)) if error.kind() == ErrorKind::PermissionDenied => {
+                    return Err(Cause::Denied.error(format!(
+                        "permission denied: the table of process {pid} can only be read from its memory, which takes \
+                         root or the right to ptrace it (see kernel.yama.ptrace_scope)"
+                    )));
+                }
                 (None, Err(error)) => return Err(failure(pid, error)),
                 (file, memory) => Self { file, memory, address: candidate.address },
             };
@@ -88,18 +91,23 @@ impl Table {
             }
         }
         let process = format!("process {pid} ({})", printable(view.field("Name").unwrap_or("?")));
-        match owner {
-            Some(owner) => bail!("{process} has no profile of its own: the table that it maps is that of pid {owner}"),
-            None if view.maps.contains("libheapprof") => bail!(
+        let message = match owner {
+            Some(owner) => {
+                format!("{process} has no profile of its own: the table that it maps is that of pid {owner}")
+            }
+            None if view.maps.contains("libheapprof") => format!(
                 "{process} is not profiled: it has loaded the library but keeps no table, as with prof:false or \
                  children:false"
             ),
-            None if view.was_asked_to_preload() => bail!(
+            None if view.was_asked_to_preload() => format!(
                 "{process} is not profiled: LD_PRELOAD names the library, but it was not loaded. The program may be \
                  static or setuid, or unable to reach that file"
             ),
-            None => bail!("{process} is not profiled: start it with `heapprof run`, or with LD_PRELOAD=libheapprof.so"),
-        }
+            None => {
+                format!("{process} is not profiled: start it with `heapprof run`, or with LD_PRELOAD=libheapprof.so")
+            }
+        };
+        Err(Cause::NotProfiled.error(message))
     }
 
     pub fn header(&self) -> Result<Header, TableError> {

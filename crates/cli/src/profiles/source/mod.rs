@@ -3,6 +3,7 @@
 mod dump_name;
 mod processes;
 mod state;
+mod trees;
 
 use std::fmt;
 use std::fs::{self, File};
@@ -12,14 +13,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use heapprof_format::read::{self, Format, HEAD_BYTES, MAX_BYTES, ReadError};
-use heapprof_format::table::Header;
 use heapprof_format::table::layout::State;
+use heapprof_format::table::{Header, Snapshot};
 use heapprof_format::{Profile, file_name};
 use rustc_hash::FxHashSet;
 
 pub use self::dump_name::DumpName;
-pub use self::processes::{Dump, Grouping, Identity, Series, by_process, load_all, may_be_one_process};
-pub use self::state::ProcessState;
+pub use self::processes::{Dump, Grouping, Identity, Series, by_process, may_be_one_process};
+pub use self::state::{ProcessState, state_and_title};
+pub use self::trees::{check_tree_has_root, load_all};
 use crate::process::live::Process;
 use crate::util::time::modified;
 
@@ -38,6 +40,12 @@ pub struct Contents {
     is_closed_table: bool,
 }
 
+impl From<Snapshot> for Contents {
+    fn from(snapshot: Snapshot) -> Self {
+        Self { format: Format::Table, profiles: snapshot.into_profiles(), is_closed_table: false }
+    }
+}
+
 impl Source {
     /// Interprets an argument. `-` is the standard input, and a number is a pid unless a file has that name.
     pub fn named(name: &Path) -> Self {
@@ -47,6 +55,10 @@ impl Source {
             Some(Ok(pid)) if !name.exists() => Self::Process(pid),
             _ => Self::File(name.into()),
         }
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        if let Self::Process(pid) = self { Some(*pid) } else { None }
     }
 
     /// Whether both are the same file, or the two formats of one dump.
@@ -59,10 +71,7 @@ impl Source {
     /// Reads the source as it is now. Its frames are raw. A file that does not say when it was taken gets its mtime.
     pub fn load(&self) -> Result<Contents> {
         match self {
-            Self::Process(pid) => {
-                let snapshot = Process::attach(*pid)?.snapshot()?;
-                Ok(Contents { format: Format::Table, profiles: snapshot.into_profiles(), is_closed_table: false })
-            }
+            Self::Process(pid) => Ok(Process::attach(*pid)?.snapshot()?.into()),
             Self::Stdin if io::stdin().is_terminal() => bail!("- reads a profile from a pipe, and there is none"),
             Self::Stdin => read_stream(io::stdin().lock(), 0).context("cannot read the standard input"),
             Self::File(path) => {

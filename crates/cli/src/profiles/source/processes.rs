@@ -10,9 +10,8 @@ use heapprof_format::summary::process_name;
 use heapprof_format::units::{MILLION, MILLIONTHS};
 use heapprof_format::{Origin, Profile, ProfileKind, SampleType, types};
 
-use super::Source;
 use super::dump_name::DumpName;
-use crate::util::progress::Progress;
+use super::{Contents, Source};
 
 /// Profiles stay in memory up to this many frames in all. Others are read again if a report turns out to need them.
 const KEPT_FRAMES: usize = 8 << 20;
@@ -96,16 +95,13 @@ impl Dump {
 
     /// The process's id. One that was read directly has the number that it has for us, even if it is in a container.
     pub fn pid(&self) -> Option<u32> {
-        match self.source {
-            Source::Process(pid) => Some(pid),
-            _ => self.origin.pid.or_else(|| self.name.as_ref()?.pid),
-        }
+        self.source.pid().or(self.origin.pid).or_else(|| self.name.as_ref()?.pid)
     }
 
-    /// What `ps` showed at the time of the dump, or the nearest thing to it that the dump has.
-    pub(super) fn title(&self) -> String {
+    /// What stands for the process's title, where no dump has one.
+    pub(super) fn stand_in_title(&self) -> String {
         let executable = self.program.as_ref().map(|(path, _)| path);
-        let candidates = [self.origin.title.as_ref(), self.origin.command.as_ref(), executable];
+        let candidates = [self.origin.command.as_ref(), executable];
         let title = candidates.into_iter().flatten().find(|title| !title.is_empty());
         title.cloned().unwrap_or_else(|| self.source.to_string())
     }
@@ -133,24 +129,31 @@ impl Dump {
     }
 }
 
-/// Loads every profile of every source.
-pub fn load_all(sources: &[Source]) -> Result<Vec<Dump>> {
-    let progress = Progress::start("Reading profiles", sources.len());
-    let (mut dumps, mut frames) = (Vec::new(), 0);
-    for source in sources {
-        progress.advance(&source.to_string());
-        let contents = source.load()?;
+/// Turns the contents of sources into dumps.
+pub(super) struct DumpLoader {
+    pub dumps: Vec<Dump>,
+    has_several_sources: bool,
+    /// The frames of all profiles so far.
+    frames: usize,
+}
+
+impl DumpLoader {
+    pub fn new(source_count: usize) -> Self {
+        Self { dumps: Vec::new(), has_several_sources: source_count > 1, frames: 0 }
+    }
+
+    pub fn add(&mut self, source: &Source, contents: Contents) {
         let path = if let Source::File(path) = source { Some(path) } else { None };
         let name = path.and_then(|path| DumpName::of(path));
         let is_table = contents.format == Format::Table;
-        let can_reload = sources.len() > 1 && !is_table && path.is_some_and(|path| path.is_file());
+        let can_reload = self.has_several_sources && !is_table && path.is_some_and(|path| path.is_file());
         for (index, mut profile) in contents.profiles.into_iter().enumerate() {
             // A sample's own memory counts as 32 frames.
-            frames += profile.samples.iter().map(|sample| sample.stack.len() + 32).sum::<usize>();
+            self.frames += profile.samples.iter().map(|sample| sample.stack.len() + 32).sum::<usize>();
             let origin = profile.origin.clone();
             profile.origin.pid = origin.pid.or(name.as_ref().and_then(|name| name.pid));
             let default_column = profile.default_column();
-            dumps.push(Dump {
+            self.dumps.push(Dump {
                 source: source.clone(),
                 origin,
                 sample_types: profile.sample_types.clone(),
@@ -168,11 +171,10 @@ pub fn load_all(sources: &[Source]) -> Result<Vec<Dump>> {
                 is_closed_table: contents.is_closed_table,
                 allocated: profile.column(types::ALLOC_SPACE).map_or(0, |column| profile.total(column)),
                 index,
-                kept: (!can_reload || frames <= KEPT_FRAMES).then_some(profile),
+                kept: (!can_reload || self.frames <= KEPT_FRAMES).then_some(profile),
             });
         }
     }
-    Ok(dumps)
 }
 
 fn totals(profile: &Profile) -> Vec<(SampleType, i64)> {

@@ -4,7 +4,7 @@
 use heapprof_format::Origin;
 use heapprof_format::table::layout::Field;
 
-use super::{Dump, Source};
+use super::Dump;
 use crate::process::live::Process;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,20 +24,20 @@ impl ProcessState {
     }
 }
 
-impl Dump {
-    /// Returns the process's state now, and its latest title. The title of one that runs may be newer than the dump.
-    pub fn state_and_title(&self) -> (ProcessState, String) {
-        let (state, present_title) = if matches!(self.source, Source::Process(_)) {
-            (ProcessState::Running, None)
-        } else if self.shows_the_end() {
-            (ProcessState::Ended, None)
-        } else if let Some(process) = running_process(&self.origin) {
-            (ProcessState::Running, process.title())
-        } else {
-            (ProcessState::Unknown, None)
-        };
-        (state, present_title.unwrap_or_else(|| self.title()))
-    }
+/// Returns a process's state now, and its latest title, from its latest dump and those before it.
+pub fn state_and_title(latest: &Dump, before: &[Dump]) -> (ProcessState, String) {
+    let (state, present_title) = if latest.source.pid().is_some() {
+        (ProcessState::Running, None)
+    } else if latest.shows_the_end() {
+        (ProcessState::Ended, None)
+    } else if let Some(process) = running_process(&latest.origin) {
+        (ProcessState::Running, process.title())
+    } else {
+        (ProcessState::Unknown, None)
+    };
+    // A process that was killed leaves only its table, which has no title.
+    let stored_title = || before.iter().chain([latest]).rev().find_map(|dump| dump.origin.title.clone());
+    (state, present_title.or_else(stored_title).unwrap_or_else(|| latest.stand_in_title()))
 }
 
 /// Finds the process on this host that has the origin's pid, and whose profile began in the same nanosecond.

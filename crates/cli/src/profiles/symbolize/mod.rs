@@ -115,6 +115,11 @@ impl Symbolizer {
         self.search.processes.push(pid);
     }
 
+    /// Like [`Self::look_in_process`], in place of the processes that were given before.
+    pub fn look_only_in_processes(&mut self, pids: impl IntoIterator<Item = u32>) {
+        self.search.processes = Vec::from_iter(pids);
+    }
+
     /// Also looks among the modules that were taken from processes while those ran.
     pub fn look_among(&mut self, modules: Vec<SeenModule>) {
         self.search.kept.extend(modules);
