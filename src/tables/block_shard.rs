@@ -25,10 +25,10 @@ impl Shard {
     /// Adds `block`, and returns the one of the same address that it replaces.
     #[inline(always)]
     pub fn insert(&mut self, block: Block) -> Result<Option<Block>, NoMemory> {
-        if self.dense.is_unused() && !self.hashed.is_full() {
-            self.hashed.insert(block, is_at(block.address()))
-        } else {
-            self.insert_anywhere(block)
+        match self.dense.around(block.address()).map(|region| region.add_if_new(block)) {
+            Some(true) => Ok(None),
+            None if !self.hashed.is_full() => self.hashed.insert(block, is_at(block.address())),
+            _ => self.insert_anywhere(block),
         }
     }
 
@@ -64,12 +64,10 @@ impl Shard {
 
     #[inline(always)]
     pub fn remove(&mut self, address: usize) -> Option<Block> {
-        self.hashed.remove(hash(address), is_at(address)).or_else(|| self.remove_from_dense_region(address))
-    }
-
-    #[inline(never)]
-    fn remove_from_dense_region(&mut self, address: usize) -> Option<Block> {
-        self.dense.remove(address)
+        match self.dense.remove(address) {
+            None => self.hashed.remove(hash(address), is_at(address)),
+            removed => removed,
+        }
     }
 
     /// Changes the block at `address`, which must keep its address and its size. Returns the new block.

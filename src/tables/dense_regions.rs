@@ -1,6 +1,6 @@
 //! The records of regions that are full of small blocks, each in the slot that its address selects.
 //!
-//! A hash table takes about 32 bytes for a block. Here a block of glibc's smallest size takes 8, neighbours share a
+//! A hash table takes 26 to 51 bytes for a block. Here a block of glibc's smallest size takes 8, neighbours share a
 //! cache line, and nothing is ever rehashed.
 
 #![allow(unsafe_code)]
@@ -29,10 +29,12 @@ pub struct Region {
     /// The last address of the region, or zero if this stands for none.
     last_address: usize,
     taken: usize,
+    /// Whether a block of this region has ever found no slot, and so may be in the hash table.
+    may_have_strays: bool,
     slots: [u64; SLOTS],
 }
 
-// SAFETY: every field is made of integers.
+// SAFETY: zeros are a valid value of every field.
 unsafe impl Zeroable for Region {}
 
 #[inline(always)]
@@ -45,10 +47,18 @@ fn slot_index(address: usize) -> usize {
     (address >> SLOT_BITS) % SLOTS
 }
 
-/// Whether the blocks at `addresses`, which lie in one region, would touch less memory here than in a hash table.
+/// Returns `None` if the block is too large for a slot.
+#[inline(always)]
+fn pack(block: Block) -> Option<u64> {
+    let details = u64::try_from(block.details()).ok().filter(|details| details.leading_zeros() >= DETAILS_SHIFT)?;
+    Some(details << DETAILS_SHIFT | IS_TAKEN | (block.address() as u64 % IS_TAKEN))
+}
+
+/// Whether the blocks at `addresses`, which lie in one region, would touch less memory here than in a hash table that
+/// has just grown.
 pub fn are_dense(addresses: impl Iterator<Item = usize>) -> bool {
     const SLOTS_IN_A_PAGE: usize = PAGE / size_of::<u64>();
-    const HASHED_BYTES: usize = 2 * size_of::<Block>();
+    const HASHED_BYTES: usize = 3 * size_of::<Block>();
     let (mut blocks, mut is_page_touched) = (0, [false; SLOTS / SLOTS_IN_A_PAGE]);
     for address in addresses {
         blocks += 1;
@@ -75,16 +85,27 @@ impl Region {
         self.block_in(slot_index(address)).filter(|block| block.address() == address)
     }
 
+    /// Adds a block of this region in the usual case: its slot is free, and it cannot have an older record.
+    #[inline(always)]
+    pub fn add_if_new(&mut self, block: Block) -> bool {
+        let slot = &mut self.slots[slot_index(block.address())];
+        let Some(packed) = pack(block).filter(|_| *slot == 0 && !self.may_have_strays) else { return false };
+        *slot = packed;
+        self.taken += 1;
+        true
+    }
+
     /// Adds a block of this region, and returns the one of the same address that it replaces. It fails if the block is
     /// large, or if a neighbour has its slot.
-    #[inline(always)]
     pub fn insert(&mut self, block: Block) -> Result<Option<Block>, NoSlot> {
-        let (address, details) = (block.address(), block.details());
-        let replaced = self.block_in(slot_index(address));
-        if details >> (u64::BITS - DETAILS_SHIFT) != 0 || replaced.is_some_and(|other| other.address() != address) {
+        let index = slot_index(block.address());
+        let replaced = self.block_in(index);
+        let Some(packed) = pack(block).filter(|_| replaced.is_none_or(|other| other.address() == block.address()))
+        else {
+            self.may_have_strays = true;
             return Err(NoSlot);
-        }
-        self.slots[slot_index(address)] = (details as u64) << DETAILS_SHIFT | IS_TAKEN | (address as u64 % IS_TAKEN);
+        };
+        self.slots[index] = packed;
         self.taken += usize::from(replaced.is_none());
         Ok(replaced)
     }
@@ -117,11 +138,6 @@ impl DenseRegions {
     pub const EMPTY: Self = Self { regions: Pages::EMPTY, is_torn: false };
 
     #[inline(always)]
-    pub fn is_unused(&self) -> bool {
-        self.regions.is_empty()
-    }
-
-    #[inline(always)]
     pub fn around(&mut self, address: usize) -> Option<&mut Region> {
         self.regions.iter_mut().find(|region| region.covers(address))
     }
@@ -152,8 +168,9 @@ impl DenseRegions {
             black_box(&mut *self);
             self.is_torn = false;
         }
-        self.regions[place].last_address = last_of_region(address);
-        Some(&mut self.regions[place])
+        let region = &mut self.regions[place];
+        (region.last_address, region.may_have_strays) = (last_of_region(address), false);
+        Some(region)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Block> {
@@ -166,7 +183,9 @@ impl DenseRegions {
             std::mem::forget(std::mem::replace(self, Self::EMPTY));
             return false;
         }
-        self.regions.iter_mut().for_each(|region| region.taken = region.iter().count());
+        for region in self.regions.iter_mut() {
+            (region.taken, region.may_have_strays) = (region.iter().count(), true);
+        }
         true
     }
 }
