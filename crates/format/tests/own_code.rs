@@ -139,6 +139,24 @@ fn the_package_that_holds_the_program_or_its_main_is_the_project() {
 }
 
 #[test]
+fn a_main_that_a_package_provides_does_not_make_it_the_project() {
+    let test_main = (APP, "main", "/usr/include/boost/test/impl/unit_test_main.ipp");
+    assert!(!is_last_own(&[test_main, (APP, "add", "/usr/include/boost/any.hpp")]));
+    let macro_line = (APP, "shop::main", "/rustc/5980/library/alloc/src/macros.rs");
+    assert!(!is_last_own(&[macro_line, (APP, "push", "/rustc/5980/library/alloc/src/vec/mod.rs")]));
+    let gem_file = "/srv/gems/rack-2.2.8/lib/rack.rb";
+    assert!(!is_last_own(&[("", "<main>", "/srv/shop/bin/rails"), ("", "<main>", gem_file)]));
+    assert!(is_last_own(&[("", "<main>", gem_file)]));
+}
+
+#[test]
+fn a_program_does_not_own_the_libraries_that_it_merely_uses() {
+    assert!(!is_last_own(&[("/home/ann/try/curl", "", ""), ("/usr/lib/x86_64-linux-gnu/libcurl.so.4", "", "")]));
+    let in_conda = ["bin/shop", "lib/libz.so.1"].map(|file| format!("/home/ann/miniconda3/envs/ml/{file}"));
+    assert!(!is_last_own(&[(&in_conda[0], "", ""), (&in_conda[1], "", "")]));
+}
+
+#[test]
 fn built_in_methods_and_launchers_are_not_own_code() {
     assert!(!is_last_own(&[("", "Cart#add", "/srv/cart.rb"), ("", "PG::Result#values", "")]));
     assert!(!is_last_own(&[("", "<main>", "/usr/bin/puma")]));

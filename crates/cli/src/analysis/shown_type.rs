@@ -65,7 +65,11 @@ fn program_holds_memory(dumps: &[&Dump], in_use: &SampleType, options: &Options)
     symbolizer.keep_warnings();
     for dump in dumps.iter().filter(|dump| dump.total_of(in_use) > Some(0)) {
         let mut profile = live_part(dump.profile()?.into_owned());
-        symbolizer.symbolize(&mut profile, Detail::OwnSymbols);
+        // A dump has its names already. A table has only those of scripts.
+        let has_names = profile.locations.iter().any(|location| location.address != 0 && !location.lines.is_empty());
+        if !has_names {
+            symbolizer.symbolize(&mut profile, Detail::OwnSymbols);
+        }
         if runtime_samples(&profile, &profile.samples).contains(&false) {
             return Ok(true);
         }

@@ -36,9 +36,8 @@ impl OwnCode {
                 ModuleKind::Library => {}
             }
         }
-        for function in profile.functions.iter().filter(|function| is_entry_point(&function.name)) {
-            landmarks.add_entry_point(&function.file);
-        }
+        let entry_points = profile.functions.iter().filter(|function| is_entry_point(&function.name));
+        landmarks.add_entry_points(entry_points.map(|function| function.file.as_str()));
         let is_own_mapping = profile.mappings.iter().map(|mapping| is_own_module(&mapping.path, &landmarks)).collect();
         let has_scripts = (0..profile.locations.len() as u32).any(|id| profile.is_script_line(LocationId(id)));
         let files: FxHashSet<_> = profile.functions.iter().map(|function| function.file.as_str()).collect();

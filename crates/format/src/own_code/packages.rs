@@ -30,6 +30,7 @@ const PACKAGE_FOLDERS: &[&str] = &[
     "/usr/share/nodejs", "/usr/share/perl*",
     // Conda.
     "/opt/conda", "miniconda", "*conda#", "miniforge#", "mambaforge", "*conda/envs", "*mamba/envs", ".pixi/envs",
+    "*conda*/envs/*/lib", "*mamba*/envs/*/lib", "miniforge#/envs/*/lib", ".pixi/envs/*/lib",
 ];
 
 /// Patterns that end in the folder of one package.
@@ -43,7 +44,9 @@ const RUST_LIBRARY_STARTS: &[&str] = &["library/std/src/", "library/core/src/", 
 const VENDOR_FOLDERS: &[&str] =
     &["vendor", "vendored", "third_party", "third-party", "thirdparty", "3rdparty", "_deps"];
 
-/// Scripts are vendored in the layouts above, and their interpreter's place says nothing of where the project lies.
+/// How the names of the source files end that may hold a compiled program's `main`.
+const PROGRAM_ENDINGS: &[&str] = &[".c", ".cc", ".cpp", ".cxx", ".go", "/main.rs"];
+
 const SCRIPT_ENDINGS: &[&str] = &[".rb", ".ru", ".erb", ".rake", ".py", ".js"];
 
 /// The folders in which package managers put the scripts that start their packages.
@@ -68,8 +71,22 @@ impl Landmarks {
         add_once(&mut self.programs, &components(path));
     }
 
-    pub fn add_entry_point(&mut self, file: &str) {
-        add_once(&mut self.entry_points, &components(file));
+    /// Takes the source files of all functions that are called `main`.
+    pub fn add_entry_points<'a>(&mut self, files: impl Iterator<Item = &'a str>) {
+        let mut scripts = Vec::new();
+        for file in files {
+            // A header is no landmark: a test framework's may define `main`, and any may lend it a line.
+            let is_rust_program = file.ends_with(".rs") && file.contains("/src/bin/");
+            if is_rust_program || PROGRAM_ENDINGS.iter().any(|ending| file.ends_with(ending)) {
+                add_once(&mut self.entry_points, &components(file));
+            } else if is_script(file) || file.rsplit('/').nth(1) == Some("bin") {
+                add_once(&mut scripts, &components(file));
+            }
+        }
+        // Under a cache of compiled code such as bootsnap, the top level of every gem's files is `<main>` too.
+        if scripts.len() == 1 {
+            self.entry_points.append(&mut scripts);
+        }
     }
 
     pub fn add_runtime(&mut self, path: &str) {
@@ -94,10 +111,12 @@ impl Landmarks {
         !self.programs.iter().chain(&self.entry_points).any(|landmark| starts_with(landmark, &path[..length]))
     }
 
-    /// Whether a library is called as `libcurl.so` is beside `curl`, or lies in a folder of the program's name.
+    /// Whether a library is called as `libcurl.so` is beside `/usr/bin/curl`, or lies in a folder of that program's name.
+    /// A program that is not installed may only be named after a library that it uses.
     pub fn is_named_after_program(&self, library: &str) -> bool {
         let stem = library_stem(base_name(library)).unwrap_or_default();
-        self.programs.iter().filter_map(|program| program.last()).filter(|name| !name.is_empty()).any(|program| {
+        let is_installed = |path: &&Path| starts_with(path, &["", "usr"]) && !starts_with(path, &["", "usr", "src"]);
+        self.programs.iter().filter(is_installed).filter_map(|program| program.last()).any(|program| {
             let rest = stem.strip_prefix("lib").and_then(|name| name.strip_prefix(program.as_str()));
             let is_in_its_folder = library.contains(&format!("/lib/{program}/"));
             is_in_its_folder || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['-', '_']))
@@ -108,15 +127,16 @@ impl Landmarks {
     fn package_length(&self, path: &[&str]) -> Option<usize> {
         let (name, folders) = path.split_last()?;
         let has_program = |length: usize| self.programs.iter().any(|program| starts_with(program, &folders[..length]));
-        let is_script = SCRIPT_ENDINGS.iter().any(|ending| name.ends_with(ending));
-        let vendored = last_match(VENDOR_FOLDERS, folders).filter(|&length| !is_script && !has_program(length));
+        let vendored = last_match(VENDOR_FOLDERS, folders).filter(|&length| !has_program(length));
 
         let beside_runtime = self.runtime_prefixes.iter().filter_map(|prefix| {
             let (start, rest) = folders.split_at_checked(prefix.len())?;
             let is_installed = start == &prefix[..] && matches!(rest, ["lib" | "lib64" | "include", ..]);
             (is_installed && !has_program(prefix.len())).then_some(prefix.len() + 1)
         });
-        let holders = beside_runtime.chain(vendored).chain(last_match(PACKAGE_FOLDERS, folders));
+        // Scripts are installed in the layouts above, and their interpreter's place says nothing of the project's.
+        let of_compiled_code = beside_runtime.chain(vendored).filter(|_| !is_script(name));
+        let holders = of_compiled_code.chain(last_match(PACKAGE_FOLDERS, folders));
         holders.map(|length| length + 1).chain(last_match(PACKAGES, folders)).max()
     }
 }
@@ -128,6 +148,10 @@ pub(super) fn is_launcher(function: &str, file: &str) -> bool {
         let path = components(file);
         last_match(LAUNCHER_FOLDERS, &path).is_some_and(|length| length + 1 == path.len())
     }
+}
+
+fn is_script(file: &str) -> bool {
+    SCRIPT_ENDINGS.iter().any(|ending| file.ends_with(ending))
 }
 
 /// Compilers leave paths such as `/usr/bin/../lib/gcc/x86_64-linux-gnu/12/../../../../include/c++/12/vector`.
