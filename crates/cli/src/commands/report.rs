@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use heapprof_format::SampleType;
 
 use crate::analysis::growth::{Growth, History};
-use crate::analysis::{Column, Options, Pool, Reader, Selection, ShownType};
+use crate::analysis::{Column, Options, Pool, ProcessFigures, Reader, Selection, ShownType};
 use crate::render::page::Page;
 use crate::util::output::{extension_of, write_file};
 
@@ -39,6 +39,7 @@ pub fn run(Arguments { output, options }: Arguments) -> Result<ExitCode> {
     let held = History::judged_type();
     let series = if sample_types.contains(&held) { &selection.processes[..] } else { &[] };
     let histories = History::add_all(series, &held, &mut pool, &mut subject)?;
+    let processes = ProcessFigures::add_all(&selection, &mut pool, &sample_types)?;
     let stacks = pool.into_stacks(&mut subject.warnings);
     subject.warnings.extend(stacks.note_on_own_code(&options).map(String::from));
     subject.warn();
@@ -49,6 +50,7 @@ pub fn run(Arguments { output, options }: Arguments) -> Result<ExitCode> {
         columns: sample_types.iter().zip(&values).map(column).collect(),
         growth: Growth::of(histories, &stacks, &subject.measure(&held)),
         by_line: options.lines,
+        processes,
         subject,
         stacks,
     };

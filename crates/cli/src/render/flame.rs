@@ -3,16 +3,20 @@
 use std::fmt::Write;
 
 use heapprof_format::units::{MILLIONTHS, decimal, printable, shortened};
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
 
-use super::palette;
-use super::text::{markup, without_arguments};
+use super::palette::{self, GROWTH, Palette, SHRINKAGE};
+use super::text::{markup, short_form, without_arguments, wrapped};
+use super::{packed_paths, script};
 use crate::analysis::{Figures, Name, add, percent, sum};
 
 const WIDTH: f64 = 1200.0;
 const MARGIN: f64 = 10.0;
 const ROW_HEIGHT: usize = 17;
 const CHARACTER_WIDTH: f64 = 6.7;
-const HEADING_CHARACTERS: usize = 135;
+const HEADING_CHARACTERS: usize = 150;
+const NOTE_CHARACTERS: usize = ((WIDTH - 2.0 * MARGIN) / CHARACTER_WIDTH) as usize;
 
 /// The width is in pixels. A narrower box could not be clicked on, and thousands of them would make the file slow to show.
 const MIN_BOX_WIDTH: f64 = 0.15;
@@ -20,7 +24,14 @@ const MIN_BOX_WIDTH: f64 = 0.15;
 /// Of more boxes than this, the narrowest are left out.
 const MAX_BOXES: usize = 10_000;
 
-const SCRIPT: &str = include_str!("flame.js");
+const MODULES: [&str; 3] = [include_str!("matching.js"), include_str!("packed_paths.js"), include_str!("flame.js")];
+
+const STYLE: &str = "g, #reset { cursor: pointer } g:hover rect { stroke: #222 } .own { font-weight: bold } \
+    .searching g:not(.found) { fill-opacity: 0.45 } #reset { fill: #1a5fd0; text-decoration: underline } \
+    #search { box-sizing: border-box; width: 100%; height: 100%; font: inherit }";
+
+/// The colour of what a search finds. In a change a box keeps its own, which tells growth from shrinkage.
+const FOUND: [u8; 3] = [168, 102, 240];
 
 /// One box of the graph: a frame, under one particular chain of callers.
 struct FlameBox {
@@ -47,44 +58,24 @@ pub fn folded(figures: &Figures) -> String {
 }
 
 pub fn svg(figures: &Figures) -> String {
-    let Figures { stacks, measure, subject, .. } = figures;
-    let boxes = boxes(&figures.paths());
+    let Figures { stacks, measure, .. } = figures;
+    let paths = figures.paths();
+    let boxes = boxes(&paths);
     let whole = boxes[0].size;
-    let mut notes = subject.warnings.clone();
-    if measure.is_change {
-        notes.push("Red grew and blue shrank. A width is the amount that changed.".into());
-    }
-    if whole == 0 {
-        notes.push("There is nothing to show.".into());
-    }
+    let (data, name_indices) = script_data(figures, &paths);
+    let (mut svg, top) = heading(figures, &boxes);
 
-    let top = 36 + ROW_HEIGHT * notes.len();
-    let height = top + ROW_HEIGHT * (boxes.iter().map(|shown| shown.depth).max().unwrap_or(0) + 1) + 10;
-    // Without a title of its own, Chromium searches the whole picture for one at each box.
-    let mut svg = format!(
-        r#"<?xml version="1.0" encoding="UTF-8"?>
-<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="DejaVu Sans Mono, Menlo, Consolas, monospace" font-size="11">
-<title>Flame graph</title>
-<style>g, #search {{ cursor: pointer }} g:hover rect {{ stroke: #222 }} .found rect {{ fill: #c9a0f5 }}</style>
-<rect width="100%" height="100%" fill="white"/>
-<text x="{MARGIN}" y="22" font-size="13" font-weight="bold">{}</text>
-<text id="search" x="{}" y="22" text-anchor="end"></text>
-"#,
-        markup(&shortened(&figures.headline(), HEADING_CHARACTERS)),
-        WIDTH - MARGIN,
-    );
-    for (row, note) in notes.iter().enumerate() {
-        _ = writeln!(svg, r#"<text x="{MARGIN}" y="{}">{}</text>"#, 40 + ROW_HEIGHT * row, markup(note));
-    }
-
-    let sites = stacks.site_of_each_label();
+    let (sites, palette) = (stacks.site_of_each_label(), Palette::new(stacks));
     let scale = (WIDTH - 2.0 * MARGIN) / whole.max(1) as f64;
     for shown in boxes.iter().filter(|_| whole > 0) {
         let name = shown.name.map_or("all", |name| &stacks[name]);
-        let fill = match shown.name.and_then(|name| sites[name.0 as usize]) {
-            Some(site) if !measure.is_change => palette::of_frame(stacks, &site),
+        let site = shown.name.and_then(|name| sites[name.0 as usize]);
+        let fill = match &site {
+            Some(site) if !measure.is_change => palette.colour_of(site),
             _ => palette::of_change(if measure.is_change { shown.net } else { 0 }, shown.size),
         };
+        let class = if site.is_some_and(|site| palette.stands_out(&site)) { r#" class="own""# } else { "" };
+        let index = shown.name.map(|name| format!(r#" data-name="{}""#, name_indices[&name])).unwrap_or_default();
         let x = MARGIN + shown.start as f64 * scale;
         let y = top + ROW_HEIGHT * shown.depth;
         let width = shown.size as f64 * scale;
@@ -92,7 +83,7 @@ pub fn svg(figures: &Figures) -> String {
         let label = if room < 3 { String::new() } else { shortened(&without_arguments(name), room) };
         _ = writeln!(
             svg,
-            r#"<g><title>{} ({}, {})</title><rect x="{x:.3}" y="{y}" width="{width:.3}" height="{}" rx="2" fill="{fill}"/><text x="{:.1}" y="{}">{}</text></g>"#,
+            r#"<g{index}{class}><title>{} ({}, {})</title><rect x="{x:.3}" y="{y}" width="{width:.3}" height="{}" rx="2" fill="{fill}"/><text x="{:.1}" y="{}">{}</text></g>"#,
             markup(name),
             markup(&measure.show(shown.net)),
             percent(shown.size, whole),
@@ -102,8 +93,73 @@ pub fn svg(figures: &Figures) -> String {
             markup(&label),
         );
     }
-    _ = write!(svg, "<script><![CDATA[\nconst characterWidth = {CHARACTER_WIDTH};\n{SCRIPT}]]></script>\n</svg>\n");
+    _ = writeln!(svg, r#"<script id="data" type="application/json">{}</script>"#, script::embedded_json(&data));
+    _ = write!(svg, "<script><![CDATA[\n{}]]></script>\n</svg>\n", script::bundle(&MODULES));
     svg
+}
+
+/// Writes all that comes before the boxes, and returns it with its height in the picture.
+fn heading(figures: &Figures, boxes: &[FlameBox]) -> (String, usize) {
+    let is_change = figures.measure.is_change;
+    let mut notes = figures.subject.warnings.clone();
+    if is_change {
+        notes.push("Red grew and blue shrank. A width is the amount that changed.".into());
+    }
+    if boxes[0].size == 0 {
+        notes.push("There is nothing to show.".into());
+    }
+    let notes: Vec<_> = notes.iter().flat_map(|note| wrapped(note, NOTE_CHARACTERS)).collect();
+
+    let controls = 30 + ROW_HEIGHT * notes.len();
+    let (baseline, strip, top) = (controls + 15, controls + 28, controls + 32);
+    let height = top + ROW_HEIGHT * (boxes.iter().map(|shown| shown.depth).max().unwrap_or(0) + 1) + 10;
+    let found_style =
+        if is_change { String::new() } else { format!(" .found rect {{ fill: {} }}", palette::tint(FOUND, 0.6)) };
+    let [above_zero, below_zero] =
+        [if is_change { GROWTH } else { FOUND }, SHRINKAGE].map(|ink| palette::tint(ink, 1.0));
+    // Without a title of its own, Chromium searches the whole picture for one at each box.
+    let mut svg = format!(
+        r#"<?xml version="1.0" encoding="UTF-8"?>
+<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="DejaVu Sans Mono, Menlo, Consolas, monospace" font-size="11">
+<title>Flame graph</title>
+<style>{STYLE}{found_style}</style>
+<rect width="100%" height="100%" fill="white"/>
+<text x="{MARGIN}" y="22" font-size="13" font-weight="bold">{}</text>
+<foreignObject id="search-place" x="{MARGIN}" y="{controls}" width="320" height="22"/>
+<text id="found" x="340" y="{baseline}"></text>
+<text id="reset" x="{}" y="{baseline}" text-anchor="end"></text>
+<path id="found-above-zero" transform="translate(0 {strip})" stroke="{above_zero}" stroke-width="5"/>
+<path id="found-below-zero" transform="translate(0 {strip})" stroke="{below_zero}" stroke-width="5"/>
+"#,
+        markup(&shortened(&figures.headline(), HEADING_CHARACTERS)),
+        WIDTH - MARGIN,
+    );
+    for (row, note) in notes.iter().enumerate() {
+        _ = writeln!(svg, r#"<text x="{MARGIN}" y="{}">{}</text>"#, 40 + ROW_HEIGHT * row, markup(note));
+    }
+    (svg, top)
+}
+
+/// Returns all the stacks in the form that flame.js reads, and the index that each name has there. A search needs those
+/// too that are too narrow to be drawn.
+fn script_data(figures: &Figures, paths: &[(Vec<Name>, i64)]) -> (Value, FxHashMap<Name, u32>) {
+    let (mut names, mut indices) = (Vec::new(), FxHashMap::default());
+    let mut index_of = |&name: &Name| {
+        *indices.entry(name).or_insert_with(|| {
+            names.push(json!([printable(&figures.stacks[name]), short_form(&figures.stacks[name])]));
+            names.len() as u32 - 1
+        })
+    };
+    let packed = packed_paths::pack(paths.iter().map(|(path, _)| path.iter().map(&mut index_of).collect()));
+    let values: Vec<_> = paths.iter().map(|(_, value)| value.to_string()).collect();
+    let data = json!({
+        "names": names,
+        "paths": packed,
+        "values": values.join(" "),
+        "isChange": figures.measure.is_change,
+        "characterWidth": CHARACTER_WIDTH,
+    });
+    (data, indices)
 }
 
 /// Lays out the boxes that are wide enough to draw, the root first. `paths` must be sorted, so that those that share a

@@ -2,8 +2,10 @@
 
 pub mod dot;
 pub mod flame;
+mod packed_paths;
 pub mod page;
 mod palette;
 pub mod process_table;
+mod script;
 pub mod terminal;
 mod text;

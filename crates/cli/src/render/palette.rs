@@ -20,23 +20,43 @@ pub fn of_change(net: i64, gross: i64) -> String {
     tint(if net < 0 { SHRINKAGE } else { GROWTH }, 0.6 * net.unsigned_abs() as f64 / gross.max(1) as f64)
 }
 
-/// Returns a frame's colour: a hue for each module and a shade for each function. A script's lines are green, and
-/// unnamed frames are greyish.
-pub fn of_frame(stacks: &Stacks, site: &Site) -> String {
-    const MODULES: [[u8; 3]; 5] = [[240, 140, 40], [232, 184, 32], [232, 110, 84], [206, 150, 84], [226, 120, 150]];
-    const SCRIPTED: [u8; 3] = [84, 178, 110];
-    const GREY: [u8; 3] = [184, 180, 176];
-    let hash = |text: &str| crc32fast::hash(text.as_bytes()) as usize;
-    let (module, function) = (&stacks[site.module], &stacks[site.function]);
-    let colour = match module {
-        "" if !site.is_named => GREY,
-        _ if !site.is_named => {
-            let hue = MODULES[hash(module) % MODULES.len()];
-            std::array::from_fn(|at| hue[at] / 4 + GREY[at] / 4 * 3)
-        }
-        "" if site.is_scripted => SCRIPTED,
-        "" => MODULES[hash(function) % MODULES.len()],
-        _ => MODULES[hash(module) % MODULES.len()],
-    };
-    tint(colour, 0.5 + (hash(function) % 32) as f64 / 100.0)
+/// The colours of one report's frames.
+pub struct Palette<'a> {
+    stacks: &'a Stacks,
+    /// Whether some frames are own code and others are not. Otherwise there is nothing to set apart.
+    is_mixed: bool,
+}
+
+impl<'a> Palette<'a> {
+    pub fn new(stacks: &'a Stacks) -> Self {
+        let has_frame = |is_own| stacks.all().flatten().any(|&site| stacks[site].is_own == is_own);
+        Self { stacks, is_mixed: has_frame(true) && has_frame(false) }
+    }
+
+    /// Whether the frame is own code among frames that are not.
+    pub fn stands_out(&self, site: &Site) -> bool {
+        self.is_mixed && site.is_own
+    }
+
+    /// Returns a hue for each module and a shade for each function. A script's lines are green, unnamed frames are
+    /// greyish, and beside own code the rest is pale.
+    pub fn colour_of(&self, site: &Site) -> String {
+        const MODULES: [[u8; 3]; 5] = [[240, 140, 40], [232, 184, 32], [232, 110, 84], [206, 150, 84], [226, 120, 150]];
+        const SCRIPTED: [u8; 3] = [84, 178, 110];
+        const GREY: [u8; 3] = [184, 180, 176];
+        let hash = |text: &str| crc32fast::hash(text.as_bytes()) as usize;
+        let (module, function) = (&self.stacks[site.module], &self.stacks[site.function]);
+        let colour = match module {
+            "" if !site.is_named => GREY,
+            _ if !site.is_named => {
+                let hue = MODULES[hash(module) % MODULES.len()];
+                std::array::from_fn(|at| hue[at] / 4 + GREY[at] / 4 * 3)
+            }
+            "" if site.is_scripted => SCRIPTED,
+            "" => MODULES[hash(function) % MODULES.len()],
+            _ => MODULES[hash(module) % MODULES.len()],
+        };
+        let strength = 0.5 + (hash(function) % 32) as f64 / 100.0;
+        tint(colour, if self.is_mixed && !site.is_own { strength / 2.0 } else { strength })
+    }
 }

@@ -1,61 +1,80 @@
-// The table of functions, and the callers, lines and callees of the chosen one.
+// The table of functions.
 
-/** More rows would make the page slow. Searching and sorting reach the rest. */
-const rowsShown = 300;
+import { byId, whenChanged } from "./elements.js";
+import { choosableRow, figureCells, markChosenRow, nameCell, ROWS_SHOWN, replaceRows } from "./rows.js";
 
-function valueCells(view, value, whole = view.whole) {
-  const direction = data.isChange && value ? (value > 0 ? "grew" : "shrank") : "";
-  return [
-    element("td", { className: `amount ${direction}` }, value ? view.show(value) : "0"),
-    element("td", { className: "share" }, showShare(value, whole)),
-  ];
-}
+/** @import { Search } from "./search.js" */
+/** @import { State } from "./state.js" */
+/** @import { Entry, View } from "./view.js" */
 
-function functionRow(entry, cells, onChoose) {
-  const row = element("tr", { tabIndex: 0 }, ...cells, element("td", { className: "code", title: entry.name }, entry.short));
-  row.onclick = () => onChoose(entry);
-  row.onkeydown = (event) => event.key === "Enter" && onChoose(entry);
-  return row;
-}
-
-function drawFunctions({ view, matches, order, chosen }, onSort, onChoose) {
-  const heading = (key, text, className) => {
-    const cell = element("th", { className, id: `sort-${key}` }, element("button", {}, text));
-    cell.onclick = () => onSort(key);
-    if (order.key === key) cell.setAttribute("aria-sort", order.descending ? "descending" : "ascending");
-    return cell;
+/**
+ * Returns the order of the rows: names from A to Z, and figures with the largest first. In a change, largest may mean
+ * the most growth or the most shrinkage.
+ * @param {string} sort
+ * @param {string} first
+ * @returns {(left: Entry, right: Entry) => number}
+ */
+function comparison(sort, first) {
+  if (sort === "name") return (left, right) => (left.name + left.line < right.name + right.line ? -1 : 1);
+  const column = sort === "cum" ? "cum" : "flat";
+  /** @param {number} value */
+  const rank = (value) => {
+    if (first === "growth") return value;
+    return first === "shrinkage" ? -value : Math.abs(value);
   };
-  const blank = () => element("th", { className: "share" });
-  const headings = [heading("flat", "Flat", "amount"), blank(), heading("cum", "Cum", "amount"), blank()];
-  byId("functions").tHead.replaceChildren(element("tr", {}, ...headings, heading("name", "Function", "")));
-
-  const bySize = (key) => (a, b) => Math.abs(a[key]) - Math.abs(b[key]) || Math.abs(a.cum) - Math.abs(b.cum);
-  const compare = order.key === "name" ? (a, b) => (a.name < b.name ? -1 : 1) : bySize(order.key);
-  const found = view.functions.filter(matches ?? (() => true));
-  found.sort(order.descending ? (a, b) => compare(b, a) : compare);
-  const rows = found.slice(0, rowsShown).map((entry) => {
-    const row = functionRow(entry, [...valueCells(view, entry.flat), ...valueCells(view, entry.cum)], onChoose);
-    row.classList.toggle("chosen", entry === chosen);
-    return row;
-  });
-  byId("functions").tBodies[0].replaceChildren(...rows);
-  const count = rows.length < view.functions.length ? `${rows.length} of ${view.functions.length}. ` : "";
-  byId("function-count").textContent = `${count}Flat is a function's own share, and cum includes its callees.`;
+  return (left, right) =>
+    rank(right[column].value) - rank(left[column].value) || rank(right.cum.value) - rank(left.cum.value);
 }
 
-function drawNeighbours({ view, chosen }, onChoose) {
-  if (!chosen) return byId("neighbours").replaceChildren();
-  const { callers, lines, callees } = view.around(chosen);
-  const link = ([entry, value]) => functionRow(entry, valueCells(view, value), onChoose);
-  const line = ([place, value]) =>
-    element("tr", {}, ...valueCells(view, value, view.wholeOfLines), element("td", { className: "code" }, place));
-  const part = (id, title, pairs, row) =>
-    pairs.length ? [element("h3", {}, title), element("table", { id }, ...pairs.slice(0, rowsShown).map(row))] : [];
-  byId("neighbours").replaceChildren(
-    element("p", { className: "code" }, element("b", {}, chosen.name)),
-    ...part("lines", "Its lines", lines, line),
-    ...part("callers", "Called by", callers, link),
-    ...part("callees", "Calls", callees, link),
-  );
+/** @param {Entry | undefined} entry */
+function functionRowId(entry) {
+  return `function-${entry?.id}`;
 }
 
+const drawFunctionRows = whenChanged(
+  /**
+   * @param {View} view
+   * @param {Search | null} search
+   * @param {string} sort
+   * @param {boolean} reverse
+   * @param {string} first
+   * @param {(site: number) => void} onChoose
+   */
+  (view, search, sort, reverse, first, onChoose) => {
+    const entries = view.entries.filter((entry) => !search || search.entries.has(entry)).sort(comparison(sort, first));
+    if (reverse) entries.reverse();
+    const rows = entries.slice(0, ROWS_SHOWN).map((entry) => {
+      const figures = [entry.flat, entry.cum].flatMap((figure) => figureCells(view, figure, view.whole));
+      return choosableRow(functionRowId(entry), [nameCell(entry, view.placeOf(entry)), ...figures], () =>
+        onChoose(entry.site),
+      );
+    });
+    replaceRows(byId("function-rows"), rows);
+    byId("function-pane").scrollTop = 0;
+
+    const all = view.entries.length;
+    byId("function-count").textContent = rows.length < all ? `${rows.length} of ${all}` : "";
+    for (const heading of byId("functions").querySelectorAll("th")) heading.removeAttribute("aria-sort");
+    const isAscending = (sort === "name") !== reverse;
+    document
+      .getElementById(`sort-${sort}`)
+      ?.parentElement?.setAttribute("aria-sort", isAscending ? "ascending" : "descending");
+    return rows;
+  },
+);
+
+/** @type {Entry | undefined} */
+let lastChosen;
+
+/**
+ * @param {View} view
+ * @param {Search | null} search
+ * @param {State} order
+ * @param {Entry | undefined} chosen
+ * @param {(site: number) => void} onChoose
+ */
+export function drawFunctions(view, search, { sort, reverse, first }, chosen, onChoose) {
+  drawFunctionRows(view, search, sort, reverse, first, onChoose);
+  markChosenRow(byId("function-rows"), functionRowId(chosen), chosen !== lastChosen);
+  lastChosen = chosen;
+}

@@ -1,74 +1,135 @@
-// What the reader has chosen, and what each control changes.
+// Draws the whole page from the state. Each part works again only if something that it depends on has changed.
 
-const state = { view: null, root: null, zoomed: null, chosen: null, matches: null, order: { key: "flat", descending: true } };
+import { bringGraphIntoView, buildControls, showChoices, showSearch } from "./controls.js";
+import { columnsOf, data } from "./data.js";
+import { byId, element, notice, whenChanged } from "./elements.js";
+import { drawFlame, listenToFlame, zoomThatShows } from "./flame.js";
+import { drawFunctions } from "./functions.js";
+import { drawGrowth } from "./growth.js";
+import { drawNeighbours } from "./neighbours.js";
+import { buildProcessTable, markChosenProcess } from "./processes.js";
+import { Search } from "./search.js";
+import { change, followState, state } from "./state.js";
+import { Tree } from "./tree.js";
+import { View } from "./view.js";
 
-function showFlame() {
-  return drawFlame(state, zoom);
+/** @import { Column, Process } from "./data.js" */
+/** @import { TreeNode } from "./tree.js" */
+
+const currentColumns = whenChanged(columnsOf);
+
+const currentView = whenChanged(
+  /** @type {(column: Column, byLine: boolean, namedOnly: boolean, chargesOwn: boolean) => View} */
+  (column, byLine, namedOnly, chargesOwn) => new View(column, byLine, namedOnly, chargesOwn),
+);
+
+const currentTree = whenChanged(
+  /** @type {(view: View, inverted: boolean) => Tree} */
+  (view, inverted) => new Tree(view, inverted),
+);
+
+const currentSearch = whenChanged(
+  /** @type {(view: View, text: string) => Search | null} */
+  (view, text) => (text ? new Search(view, text) : null),
+);
+
+const currentMatches = whenChanged(
+  /** @type {(zoomed: TreeNode, search: Search | null) => TreeNode[]} */
+  (zoomed, search) => (search?.stacks.length ? nodesNearestFirst(zoomed, search.isFound) : []),
+);
+
+/**
+ * Returns the nodes that have one of these sites. Those that the zoom has come first, and then the largest.
+ * @param {TreeNode} zoomed
+ * @param {boolean[]} isFound Indexed by site.
+ */
+function nodesNearestFirst(zoomed, isFound) {
+  const { tree } = zoomed;
+  const inside = tree.find(isFound, zoomed);
+  const outside = zoomed === tree.root ? [] : tree.find(isFound, tree.root).filter((node) => !node.isWithin(zoomed));
+  const callers = outside.filter((node) => zoomed.isWithin(node));
+  return [...new Set([...inside, ...callers, ...outside])];
 }
 
-function showTables() {
-  drawFunctions(state, sortBy, choose);
-  drawNeighbours(state, choose);
+/** Works out what the state stands for. What a link names and this report lacks is taken as not chosen. */
+function resolveState() {
+  const process = data.processes.find(({ key }) => key === state.process);
+  const columns = currentColumns(process);
+  const column = columns.find(({ name }) => name === state.type) ?? columns[data.shownType];
+  const view = currentView(column, state.lines, state.named, state.own);
+  const { node, missing } = currentTree(view, state.inverted).nodeAt(state.zoom);
+  const search = currentSearch(view, state.search.trim());
+  const matches = currentMatches(node, search);
+  /** @type {TreeNode | undefined} */
+  const match = matches[Math.min(state.match, matches.length) - 1];
+  // A search only borrows the graph: the reader's own zoom stays in the state, and comes back when the search ends.
+  const zoomed = match ? zoomThatShows(match, node) : node;
+  return { process, columns, view, search, matches, match, zoomed, missing: match ? undefined : missing };
 }
 
-function zoom(node) {
-  state.zoomed = node;
-  byId("flame-window").scrollTop = showFlame() - 3 * rowHeight;
-  if (node !== state.root) choose(node.entry);
+/**
+ * Chooses a function from a list, and zooms if none of its boxes can be seen.
+ * @param {number} site
+ */
+function chooseFunction(site) {
+  const { view, zoomed } = resolveState();
+  const isOfFunction = view.entryOfSite.map((entry) => entry === view.entryOfSite[site]);
+  const [widest] = nodesNearestFirst(zoomed, isOfFunction);
+  change({ site, match: 0, zoom: widest ? zoomThatShows(widest, zoomed).address : state.zoom });
+  bringGraphIntoView();
+  byId("neighbours").scrollIntoView({ block: "nearest" });
 }
 
-function choose(entry) {
-  state.chosen = entry;
-  showTables();
+/** @param {TreeNode} node */
+function zoomInto(node) {
+  change({ zoom: node.address, match: 0, site: node.entry?.site ?? state.site });
 }
 
-function sortBy(key) {
-  state.order = { key, descending: state.order.key === key ? !state.order.descending : key !== "name" };
-  showTables();
-}
-
-/** Text that is no regular expression, as `operator[` is not, is searched for as it stands. */
-function matcher(text) {
-  const isIn = (entry) => entry.name.toLowerCase().includes(text.toLowerCase());
-  try {
-    const pattern = new RegExp(text, "i");
-    return (entry) => pattern.test(entry.name) || isIn(entry);
-  } catch {
-    return isIn;
+/**
+ * Says why the graph lacks what the reader asked for, or else how to use it.
+ * @param {ReturnType<typeof resolveState>} shown
+ */
+function graphHint({ view, search, matches, missing }) {
+  if (missing) return `The zoomed ${missing.short} has nothing under ${view.column.name} here.`;
+  if (search?.stacks.length && matches.length === 0 && state.inverted && state.own) {
+    return "This graph begins at own code, and the matches are in what that calls.";
   }
+  return `${data.isChange ? "Red grew and blue shrank. " : ""}Click a box to zoom, or use the arrows and Enter.`;
 }
 
-function search() {
-  const { view } = state;
-  state.matches = byId("search").value ? matcher(byId("search").value) : null;
-  const value = state.matches && view.valueThrough(state.matches);
-  byId("found").textContent = state.matches ? `Found in ${view.show(value)} (${showShare(value, view.whole)})` : "";
-  showFlame();
-  showTables();
+/** @param {Process | undefined} process */
+function describeScope(process) {
+  if (!process) return "";
+  if (!process.part) return "The change below is that of all processes together.";
+  return `Only ${process.title}${process.pid === null ? "" : ` (pid ${process.pid})`}`;
 }
 
-function showType(type) {
-  const view = new View(type, byId("by-line").checked, byId("named-only").checked);
-  const largest = view.functions.reduce((best, entry) => (Math.abs(entry.flat) > Math.abs(best.flat) ? entry : best), view.functions[0]);
-  const root = view.tree(byId("inverted").checked);
-  Object.assign(state, { view, root, zoomed: root, chosen: view.byName.get(state.chosen?.name) ?? largest });
-  types.forEach((other, at) => byId("types").children[at].setAttribute("aria-pressed", other === type));
-  search();
+function drawPage() {
+  const shown = resolveState();
+  const { process, columns, view, search, matches, match, zoomed, missing } = shown;
+  const chosen = match?.entry ?? view.entryFor(state.site);
+  markChosenProcess(process);
+  drawGrowth(process, chooseFunction);
+  byId("scope").textContent = describeScope(process);
+  showChoices(columns, view.column);
+  showSearch(search, matches.length);
+  drawFunctions(view, search, state, chosen, chooseFunction);
+  drawNeighbours(view, chosen, chooseFunction);
+  // A button that was hidden or disabled would lose the focus.
+  byId("reset").setAttribute("aria-disabled", String(zoomed.depth === 0 && !missing));
+  byId("flame-hint").textContent = graphHint(shown);
+  drawFlame(zoomed, search, match, chosen);
 }
 
 byId("title").textContent = data.title;
-byId("facts").append(...data.facts.map(([name, value]) => element("div", {}, element("dt", {}, name), element("dd", {}, value))));
-byId("warnings").append(...data.warnings.map(notice));
-for (const type of types) {
-  const parts = [element("small", {}, type.name), element("b", {}, showValue(type.total, type.unit))];
-  byId("types").append(element("button", { value: type.name, onclick: () => showType(type) }, ...parts));
+for (const [heading, value] of data.facts) {
+  byId("facts").append(element("div", {}, element("dt", {}, heading), element("dd", {}, value)));
 }
-byId("by-line").checked = data.byLine;
-byId("named-only").parentElement.hidden = sites.every((site) => site.isNamed);
-for (const id of ["by-line", "inverted", "named-only"]) byId(id).onchange = () => showType(state.view.type);
-byId("search").oninput = search;
-byId("reset").onclick = () => zoom(state.root);
-addEventListener("keydown", (event) => event.key === "Escape" && zoom(state.root));
-addEventListener("resize", showFlame);
-if (data.growth) drawSeries(data.growth);
-showType(types[data.shownType]);
+byId("warnings").append(...data.warnings.map(notice));
+buildProcessTable((process) => change({ process }));
+buildControls();
+listenToFlame(zoomInto);
+followState(drawPage);
+addEventListener("resize", drawPage);
+// A browser may put back the old values of controls after the script has run.
+addEventListener("pageshow", drawPage);
