@@ -139,12 +139,22 @@ impl DenseRegions {
 
     #[inline(always)]
     pub fn around(&mut self, address: usize) -> Option<&mut Region> {
-        self.regions.iter_mut().find(|region| region.covers(address))
+        self.find(address).map(|(_, region)| region)
+    }
+
+    /// The region around `address`, with its place in the list.
+    #[inline(always)]
+    fn find(&mut self, address: usize) -> Option<(usize, &mut Region)> {
+        // Most shards have none, and this spares them the instructions that set the search up.
+        if self.regions.is_empty() {
+            return None;
+        }
+        self.regions.iter_mut().enumerate().find(|(_, region)| region.covers(address))
     }
 
     #[inline(always)]
     pub fn remove(&mut self, address: usize) -> Option<Block> {
-        let (place, region) = self.regions.iter_mut().enumerate().find(|(_, region)| region.covers(address))?;
+        let (place, region) = self.find(address)?;
         let removed = region.get(address)?;
         region.slots[slot_index(address)] = 0;
         region.taken -= 1;
