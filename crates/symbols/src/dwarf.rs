@@ -9,8 +9,7 @@ use object::{CompressedData, Object, ObjectSection};
 use typed_arena::Arena;
 
 use crate::Elf;
-use crate::rust_names::AnonymousFunctions;
-use crate::split_dwarf::{SplitFiles, SplitUnits};
+use crate::split_dwarf::SplitUnits;
 
 pub(crate) type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -70,49 +69,18 @@ impl Sections {
     }
 }
 
-/// The frames at each address, innermost first. Where DWARF is missing or broken, there are none.
-pub(crate) fn frames_at(
-    elf: &Elf,
-    split_files: &SplitFiles,
-    addresses: &[u64],
-) -> Vec<Result<Vec<SourceFrame>, DwarfIsElsewhere>> {
-    let sections = Sections::default();
-    let mut dwarf = sections.dwarf(elf, |id| Some(id.name()));
-    if let Some(supplement) = &elf.supplement {
-        dwarf.set_sup(sections.dwarf(supplement, |id| Some(id.name())));
-    }
-    let lacks_supplement = elf.supplement.is_none() && elf.supplement_link().is_some();
-    let split_units = SplitUnits::new(split_files, &sections);
-    let Ok(context) = Context::from_dwarf(dwarf) else { return addresses.iter().map(|_| Ok(Vec::new())).collect() };
-    let lookup = Lookup { context, split_units };
-    let mut anonymous = AnonymousFunctions::new(&lookup);
-
-    let frames_at = |address: u64| {
-        let frames = lookup.frames_at(address);
-        // Without the functions, the line may be that of an inlined one, and would be put down to its caller.
-        let is_incomplete = match frames.as_deref() {
-            Some([only]) if only.symbol.is_empty() && lookup.is_in_split_unit(address) => true,
-            Some([inlined @ .., _]) => lacks_supplement && inlined.iter().any(|frame| frame.symbol.is_empty()),
-            Some([]) => false,
-            None => lacks_supplement,
-        };
-        if is_incomplete {
-            return Err(DwarfIsElsewhere);
-        }
-        let mut frames = frames.unwrap_or_default();
-        anonymous.name_all(&mut frames, address);
-        Ok(frames)
-    };
-    addresses.iter().copied().map(frames_at).collect()
-}
-
 /// One module's DWARF, searched by address.
 pub(crate) struct Lookup<'a, 'files> {
     context: Context<Reader<'a>>,
     split_units: SplitUnits<'a, 'files>,
 }
 
-impl<'a> Lookup<'a, '_> {
+impl<'a, 'files> Lookup<'a, 'files> {
+    /// Returns `None` if the list of units cannot be parsed.
+    pub fn new(dwarf: Dwarf<Reader<'a>>, split_units: SplitUnits<'a, 'files>) -> Option<Self> {
+        Some(Self { context: Context::from_dwarf(dwarf).ok()?, split_units })
+    }
+
     /// Returns `None` if the DWARF cannot be parsed.
     pub fn frames_at(&self, address: u64) -> Option<Vec<SourceFrame>> {
         let mut frames = self.complete(self.context.find_frames(address)).ok()?;
@@ -135,7 +103,7 @@ impl<'a> Lookup<'a, '_> {
         self.complete(self.context.find_dwarf_and_unit(address))
     }
 
-    fn is_in_split_unit(&self, address: u64) -> bool {
+    pub fn is_in_split_unit(&self, address: u64) -> bool {
         self.context.find_dwarf_and_unit(address).skip_all_loads().is_some_and(|unit| unit.dwo_id.is_some())
     }
 

@@ -20,6 +20,7 @@ mod naming;
 mod profiler_frames;
 mod runtime_blocks;
 mod rust_names;
+mod source_frames;
 mod split_dwarf;
 mod symbol_table;
 

@@ -5,8 +5,8 @@ use rustc_hash::FxHashMap;
 
 use crate::allocator_frames::is_rust_allocator;
 use crate::demangle::is_mangled;
-use crate::dwarf::{self, DwarfIsElsewhere, SourceFrame};
-use crate::{Elf, LoadedModule, SplitFiles, demangle};
+use crate::dwarf::{DwarfIsElsewhere, SourceFrame};
+use crate::{Elf, LoadedModule, SplitFiles, demangle, source_frames};
 
 /// Groups `locations` by mapping, without repeats. The result has one entry for each of the profile's mappings.
 pub fn locations_by_mapping(profile: &Profile, locations: impl Iterator<Item = LocationId>) -> Vec<Vec<LocationId>> {
@@ -86,7 +86,7 @@ impl<'a> Namer<'a> {
         }
         let (addresses, locations) = self.addresses_in(code, locations.iter().copied());
         let mut names = FxHashMap::<String, String>::default();
-        for (id, frames) in locations.into_iter().zip(dwarf::frames_at(source, split_files, &addresses)) {
+        for (id, frames) in locations.into_iter().zip(source_frames::frames_at(source, split_files, &addresses)) {
             let mut frames = frames.map_err(|error| outcome = Err(error)).unwrap_or_default();
             if let (Some(outermost), Some(function)) = (frames.last_mut(), self.profile.outer_function(id)) {
                 prefer_fuller_symbol(outermost, &function.system_name);
