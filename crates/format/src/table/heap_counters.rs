@@ -40,7 +40,9 @@ impl HeapCounters {
             let sum = column.get(stack_index).checked_add(count).filter(|&sum| sum < 1 << 63);
             column.set(stack_index, sum.ok_or("a counter is impossibly large")?);
         }
-        if let Ok(variances) = payload.take() {
+        if keeps_variances(header)
+            && let Ok(variances) = payload.take()
+        {
             self.variances.add(stack_index, variances);
         }
         Ok(())
@@ -82,7 +84,7 @@ impl HeapCounters {
             ],
             default_type: Some(types::INUSE_SPACE.into()),
             period: Some((SampleType::new("space", "bytes"), header.get(Field::SamplePeriod) as i64)),
-            has_variances: header.get(Field::OptionalCounters) & heap::KEEPS_VARIANCES != 0,
+            has_variances: keeps_variances(header),
             coverage: Coverage {
                 estimated: header.get(Field::Estimated) != 0,
                 partial: header.get(Field::Partial) != 0,
@@ -93,6 +95,10 @@ impl HeapCounters {
         };
         (profile, HeapSamples::new(stacks, locations, columns.into(), variances))
     }
+}
+
+fn keeps_variances(header: &Header) -> bool {
+    header.get(Field::OptionalCounters) & heap::KEEPS_VARIANCES != 0
 }
 
 /// The whole number nearest to a count of objects, which the table keeps in fixed point.

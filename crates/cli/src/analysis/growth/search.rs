@@ -47,13 +47,14 @@ impl<'a> Search<'a> {
             by_site.entry(stacks[stack][lead_depth(stacks, stack)]).or_default().push(member);
         }
         let by_caller = by_caller(&curves, stacks);
-        let of_stacks = Family::of(curves.iter().map(|(_, curve)| curve), processes);
+        let whole = curves.iter().map(|(_, curve)| curve.values[curve.end()] as f64).sum();
+        let of_stacks = Family::of(curves.iter().map(|(_, curve)| curve), processes, whole);
         Self {
             trends: curves.iter().map(|(_, curve)| of_stacks.judge(curve)).collect(),
             is_claimed: vec![false; curves.len()],
             of_stacks,
-            of_sites: Family::of(by_site.values().map(|members| sum(&curves, members)), processes),
-            of_callers: Family::of(by_caller.iter().map(|(_, members)| sum(&curves, members)), processes),
+            of_sites: Family::of(by_site.values().map(|members| sum(&curves, members)), processes, whole),
+            of_callers: Family::of(by_caller.iter().map(|(_, members)| sum(&curves, members)), processes, whole),
             stacks,
             curves,
             by_site,

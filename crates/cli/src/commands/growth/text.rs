@@ -96,7 +96,9 @@ fn figures(Report { subject, measure, .. }: &Report, row: &Row) -> String {
 /// The leading frame, then the frames inside it, and then its callers as far as `main`.
 fn stack_lines(row: &Row, stacks: &Stacks) -> Vec<String> {
     let mut frames = row.shared_frames(stacks);
-    if frames.iter().any(|frame| stacks[frame.site].is_scripted) {
+    if let Some(outermost) = frames.iter().rposition(|frame| stacks[frame.site].is_scripted) {
+        // What lies outside the script is only the start of a process or a thread.
+        frames.truncate(outermost + 1);
         frames.retain(|frame| !stacks[frame.site].is_interpreter);
     }
     let lead = row.lead(stacks);

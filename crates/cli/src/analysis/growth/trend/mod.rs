@@ -21,6 +21,11 @@ const LARGE_SHARE: f64 = 0.25;
 /// An irregular rise below this share is only drift.
 const DRIFT_SHARE: f64 = 0.05;
 
+/// In a large program many stacks take a few steps as it warms up. Among more than so many, an irregular rise counts
+/// only once it is this share of all that the process holds.
+const CROWD: f64 = 20.0;
+const SHARE_IN_A_CROWD: f64 = 0.05;
+
 /// A series has stopped once its rate falls below this share of what it was.
 const STOPPED_RATE: f64 = 0.25;
 /// What follows a stop is a leak only if it has this many dumps, and keeps half of its own rate.
@@ -80,11 +85,13 @@ pub struct Family {
     pub tested: f64,
     /// How many have fallen. As many could have risen by chance.
     pub wandering: f64,
+    /// What the whole process holds at the end.
+    pub whole: f64,
 }
 
 impl Family {
-    /// The family of these curves, in each of so many processes.
-    pub fn of(curves: impl Iterator<Item = impl std::borrow::Borrow<Curve>>, processes: usize) -> Self {
+    /// The family of these curves, in each of so many processes, which hold `whole`.
+    pub fn of(curves: impl Iterator<Item = impl std::borrow::Borrow<Curve>>, processes: usize, whole: f64) -> Self {
         let (mut tested, mut wandering) = (0, 0);
         for curve in curves {
             let curve = curve.borrow();
@@ -92,7 +99,7 @@ impl Family {
             tested += usize::from(moves && highest >= 2.5 * curve.error_from(0).max(f64::MIN_POSITIVE));
             wandering += usize::from(curve.wander_from(0) > 0.0);
         }
-        Self { tested: (tested.max(1) * processes) as f64, wandering: (wandering * processes) as f64 }
+        Self { tested: (tested.max(1) * processes) as f64, wandering: (wandering * processes) as f64, whole }
     }
 
     /// How many standard deviations of noise a rise needs to count.
@@ -147,12 +154,16 @@ impl Family {
         Some(Trend::Undecided(Doubt::Noise { samples_needed }))
     }
 
-    /// The chance that some curve of the family wanders into such a rise. What frees nothing does not wander.
+    /// The chance that some curve of the family wanders into such a rise.
     fn chance_of_wander(self, curve: &Curve, since: usize) -> f64 {
-        if !curve.frees {
+        let steps = curve.steps_from(since);
+        let by_steps = chance::of_walking(&steps) * self.tested;
+        let is_uneven = steps.iter().population_variance() * steps.len() as f64 > 3.0 * curve.step_noise;
+        if is_uneven && self.tested > CROWD && curve.rise_from(since) < SHARE_IN_A_CROWD * self.whole {
+            return by_steps;
+        } else if !curve.frees {
             return 0.0;
         }
-        let by_steps = chance::of_walking(&curve.steps_from(since)) * self.tested;
         let least_rise = (LARGE_SHARE * curve.values[since] as f64).max(FALLS_IN_A_RISE * curve.wander_from(since));
         if curve.rise_from(since) < least_rise {
             return by_steps;
@@ -199,10 +210,13 @@ fn highest(values: &[i64]) -> f64 {
 
 /// The dump at which the rise from `start` on came to an end: after it, the rate is below `rate_share` of what it was.
 fn stop_of(curve: &Curve, start: usize, rate_share: f64) -> Option<usize> {
-    let (steps, rise) = (curve.steps_from(start), curve.rise_from(start));
-    if steps.len() < 2 || rise <= 0.0 {
+    if curve.end() - start < 2 || curve.rise_from(start) <= 0.0 {
         return None;
     }
+    // A wait before the rise began is no pause in it.
+    let has_not_begun = |&at: &usize| curve.rise_from(at) >= 0.99 * curve.rise_from(start);
+    let start = (start..curve.end()).take_while(has_not_begun).last()?;
+    let (steps, rise) = (curve.steps_from(start), curve.rise_from(start));
     let largest_step = (0..steps.len()).max_by(|&left, &right| steps[left].total_cmp(&steps[right]))?;
     if steps[largest_step] > 0.8 * rise {
         // One step is no trend.

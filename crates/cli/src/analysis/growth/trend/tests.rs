@@ -2,8 +2,8 @@ use heapprof_format::Estimate;
 
 use super::{Curve, Doubt, Family, Trend};
 
-const ALONE: Family = Family { tested: 1.0, wandering: 0.0 };
-const CROWD: Family = Family { tested: 200.0, wandering: 50.0 };
+const ALONE: Family = Family { tested: 1.0, wandering: 0.0, whole: 0.0 };
+const CROWD: Family = Family { tested: 200.0, wandering: 50.0, whole: 0.0 };
 
 /// Exact values from a file that does not say what was freed.
 fn exact(values: &[i64]) -> Curve {
@@ -51,6 +51,7 @@ fn caches_level_off() {
         &[9, 18, 27, 36, 45, 54, 63, 72, 81, 90, 90, 90],
         &[0, 0, 0, 0, 0, 0, 0, 0, 0, 90, 90, 90],
         &[300, 600, 900, 897, 903, 899, 901, 896, 904, 900, 898, 905],
+        &[0, 0, 0, 0, 0, 0, 30, 45, 70, 90, 90, 90, 90, 90, 90, 90],
         &[0, 393, 632, 777, 865, 918, 950, 970, 982, 989, 993, 996],
     ] {
         assert_eq!(ALONE.judge(&exact(values)), Trend::Levelled, "{values:?}");
@@ -87,7 +88,7 @@ fn a_small_drift_of_a_large_pool_is_no_leak() {
 fn it_takes_more_samples_to_stand_out_among_more_stacks() {
     let few = sampled(&[0, 1, 2, 3, 4, 5, 6, 8, 9, 11, 12, 13], 0);
     assert!(ALONE.judge(&few).is_growing());
-    let among_many = Family { tested: 100.0, wandering: 0.0 }.judge(&few);
+    let among_many = Family { tested: 100.0, wandering: 0.0, whole: 0.0 }.judge(&few);
     assert!(matches!(among_many, Trend::Undecided(Doubt::Noise { samples_needed: 2.0..3.0 })), "{among_many:?}");
     assert_eq!(ALONE.judge(&sampled(&[0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 3, 3], 0)), Trend::Flat);
 }
@@ -101,4 +102,11 @@ fn an_old_leak_shows_beside_short_lived_blocks_on_its_stack() {
 #[test]
 fn a_rise_between_two_dumps_is_chance_if_other_stacks_fell() {
     assert!(!CROWD.judge(&exact(&[100, 200])).is_growing());
+}
+
+#[test]
+fn small_irregular_stairs_count_only_where_few_stacks_move() {
+    let stairs = exact(&[0, 40, 40, 50, 50, 50, 70, 70, 75, 75, 100, 100]);
+    assert!(Family { whole: 1e6, ..ALONE }.judge(&stairs).is_growing());
+    assert_eq!(Family { whole: 1e6, ..CROWD }.judge(&stairs), Trend::Undecided(Doubt::Wander));
 }
