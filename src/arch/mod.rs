@@ -16,6 +16,7 @@ pub(crate) use processor::{
     // Facts of the ABI.
     abi::{AUDIT_ARCH, Caller, KeptRegisters, PAGE, RED_ZONE, Stub},
     // What only single instructions can do.
+    floats::with_default_floats,
     machine::{
         abandon_stack, clone_onto, personality_word, resolve_ifunc, return_from_signal, run_on_stack, syscall,
         thread_control_block, thread_state, with_registers,

@@ -77,7 +77,7 @@ fn run_after<T>(turn: fn() -> Result<(), Failure>, job: impl FnOnce() -> T) -> R
         let outcome = job.take().and_then(|job| catch_unwind(AssertUnwindSafe(job)).ok());
         result = outcome.ok_or(Failure::Panicked);
     };
-    sys::keeping_errno(|| thread::current().own_work(|| on_own_stack(&mut contained)));
+    sys::keeping_errno(|| thread::current().own_work(|| arch::with_default_floats(|| on_own_stack(&mut contained))));
     RUNNER.store(0, Release);
     result
 }

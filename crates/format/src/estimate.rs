@@ -146,7 +146,7 @@ impl Column {
                 let mean_size = |(objects, bytes)| magnitude(bytes) / magnitude(objects).max(1.0);
                 // Small blocks have the largest variance, so that is the safe guess.
                 let size = mean_size_from.map_or(1.0, mean_size).max(1.0);
-                let odds_against = 1.0 / (size / period).exp_m1();
+                let odds_against = 1.0 / exp_minus_one(size / period);
                 magnitude(self.index) * odds_against * if counts_bytes { size } else { 1.0 }
             }
         }
@@ -173,12 +173,27 @@ impl Sampling {
     }
 }
 
+/// e^x - 1, for a positive x. The standard library's would make the library import it from libm.
+fn exp_minus_one(x: f64) -> f64 {
+    const HALVINGS: u32 = 20;
+    // The cap changes no variance that can be seen, and keeps the result finite.
+    let small = x.min(64.0) / f64::from(1 << HALVINGS);
+    (0..HALVINGS).fold(small + small * small / 2.0, |half, _| half * (half + 2.0))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn live(variance: f64, added: Option<f64>) -> Estimate {
         Estimate { value: 0, variance, cumulative: added.map(|variance| (0, variance)) }
+    }
+
+    #[test]
+    fn our_exponential_agrees_with_the_standard_library() {
+        for x in [1e-12, 1e-3, 0.7, 5.0, 40.0_f64] {
+            assert!((exp_minus_one(x) / x.exp_m1() - 1.0).abs() < 1e-6, "{x}");
+        }
     }
 
     #[test]

@@ -18,7 +18,7 @@ pub fn counted(count: i64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// A size, as in `512 B` and `1.5 MiB`. It is worked out in integers, to leave a host's floating-point flags alone.
+/// A size, as in `512 B` and `1.5 MiB`.
 pub fn bytes(count: i64) -> String {
     const UNITS: [&str; 6] = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
     let (sign, size) = (if count < 0 { "-" } else { "" }, u128::from(count.unsigned_abs()));

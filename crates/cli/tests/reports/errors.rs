@@ -80,3 +80,11 @@ fn samples_that_two_dumps_share_add_no_error_to_their_difference() {
     let of_new_samples = (change.flat("leak_here") as f64 * 131072.0).sqrt();
     assert!((error_of(&change, "leak_here").unwrap() / of_new_samples - 1.0).abs() < 0.02, "{change:?}");
 }
+
+#[test]
+fn the_summary_gives_its_margin_where_that_matters() {
+    let scratch = Scratch::new();
+    compile(&scratch, "mixes.c", &[]);
+    let has_margin = |conf| scratch.profiled("./mixes", conf).run().expect_success().stderr.contains("good to ± ");
+    assert!(has_margin("lg_prof_sample:20,seed:1") && !has_margin("lg_prof_sample:12,seed:1"));
+}

@@ -5,8 +5,8 @@ use super::peak::{self, peak_stacks, shows_peak};
 use super::resident::resident_note;
 use super::stacks::{StackPrinter, StackUsage, has_leak_check_result, largest, leaks};
 use super::wording::{process_name, shell_word};
-use crate::units::{counted, printable, tilde};
-use crate::{LeakCheckShortfall, Profile, Samples};
+use crate::units::{bytes, counted, printable, tilde};
+use crate::{Estimator, LeakCheckShortfall, MARGIN_DEVIATIONS, Profile, Samples, types};
 
 /// What the summary says besides the profile's own figures.
 pub struct Options<'a> {
@@ -77,5 +77,14 @@ fn still_allocated_lines(profile: &Profile, samples: &impl Samples, options: &Op
     }
     let (shown, printer) = (largest(leaks(profile, samples), options.top), StackPrinter::new(profile, samples));
     lines.extend(shown.iter().flat_map(|stack| printer.lines(stack, "")));
+    lines.extend(margin_note(profile, samples));
     lines
+}
+
+/// Says how far off the total may be, if that is more than a tenth of it.
+fn margin_note(profile: &Profile, samples: &impl Samples) -> Option<String> {
+    let column = profile.column(types::INUSE_SPACE).filter(|_| profile.coverage.estimated)?;
+    let margin = (MARGIN_DEVIATIONS * Estimator::new(profile, column).total_variance(samples).sqrt()) as i64;
+    let note = || format!("The total is an estimate, good to ± {}; a lower lg_prof_sample narrows that", bytes(margin));
+    (margin > samples.total(column) / 10).then(note)
 }
