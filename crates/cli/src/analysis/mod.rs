@@ -7,6 +7,7 @@ pub mod call_graph;
 mod column;
 pub mod functions;
 pub mod growth;
+mod holders;
 mod interner;
 mod measure;
 mod options;
@@ -54,7 +55,8 @@ impl Figures {
         let stacks = pool.into_stacks(&mut subject.warnings);
         subject.warnings.extend(stacks.note_on_own_code(options).map(String::from));
         let Column { values, variances } = Column::of(&columns[0], &stacks);
-        let figures = Self { measure: subject.measure(&shown.sample_type), values, variances, subject, stacks };
+        let mut figures = Self { measure: subject.measure(&shown.sample_type), values, variances, subject, stacks };
+        figures.find_holders();
         figures.subject.warn();
         if figures.stacks.is_filtered_to_nothing() {
             warn("--focus and --ignore leave no stack");

@@ -19,6 +19,8 @@ pub struct ProcessRow {
     pub resident: Option<i64>,
     /// How much `size` has changed since the process's dump in the base, or without a base since its first dump.
     pub change: Option<i64>,
+    /// The report's largest functions, where it has such, each with how much of its flat value is in this process.
+    pub parts_of_largest: Vec<(String, u64)>,
 }
 
 impl ProcessRow {
@@ -46,6 +48,7 @@ impl ProcessRow {
             is_estimated: latest.is_estimated,
             resident: latest.origin.resident_bytes.and_then(|bytes| bytes.try_into().ok()),
             change: size.zip(earlier_size).map(|(now, then)| now.saturating_sub(then)),
+            parts_of_largest: Vec::new(),
         })
     }
 

@@ -8,6 +8,7 @@ use heapprof_format::units::{self, MILLIONTHS, counted};
 use heapprof_format::{Origin, Profile, SampleType, types};
 
 use super::column::{PoolColumn, check_fractions_fit};
+use super::holders::Contribution;
 use super::pool::Pool;
 use super::{Measure, Options, ProcessRow, sum};
 use crate::profiles::coverage_remarks::{CoverageRemarks, Whose};
@@ -44,6 +45,8 @@ pub struct Subject {
     pub estimated: bool,
     pub warnings: Vec<String>,
     coverage_remarks: CoverageRemarks,
+    /// If there are several processes, each one's part of the first sample type.
+    pub(super) contributions: Vec<Contribution>,
 }
 
 impl Subject {
@@ -154,6 +157,13 @@ impl Selection {
             check_fractions_fit(kind, column.values()).map(|()| column)
         };
         let by_type = types.iter().enumerate().map(column_of).collect::<Result<_>>()?;
+        if latest.len() > 1 && !types.is_empty() {
+            let contributions = latest.iter().map(|(process, readings)| {
+                let in_base = base.iter().find(|(earlier, _)| earlier.is_some() && earlier == process);
+                Contribution::new(&readings[0], in_base.map(|(_, readings)| &readings[0]))
+            });
+            subject.contributions = contributions.collect();
+        }
         subject.resident = self.describe_resident_size();
         subject.base = match &self.base[..] {
             [] => None,

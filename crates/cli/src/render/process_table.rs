@@ -7,7 +7,7 @@ use heapprof_format::base_name;
 use heapprof_format::units::{bytes, shortened};
 
 use super::terminal::{Colour, Painter};
-use crate::analysis::{Measure, ProcessRow, sum};
+use crate::analysis::{Measure, ProcessRow};
 use crate::profiles::source::ProcessState;
 use crate::util::remarks::join_with_and;
 
@@ -15,12 +15,36 @@ use crate::util::remarks::join_with_and;
 const ROWS: usize = 12;
 const TITLE_WIDTH: usize = 64;
 
-/// Prints the table and an empty line. For one process it prints nothing.
+/// How many processes are named as the holders of one function.
+const HOLDERS_NAMED: usize = 3;
+
+/// Prints the table, where the largest functions are, and an empty line. For one process it prints nothing.
 pub fn print(out: &mut impl Write, rows: &[ProcessRow], measure: &Measure) -> io::Result<()> {
     let lines = lines(rows, measure, ROWS);
     let Some((heading, body)) = lines.split_first() else { return Ok(()) };
     writeln!(out, "{}", Painter::for_stdout().paint(Colour::Dim, heading))?;
-    writeln!(out, "{}\n", body.join("\n"))
+    for line in body.iter().chain(&holder_lines(rows)) {
+        writeln!(out, "{line}")?;
+    }
+    writeln!(out)
+}
+
+/// Says where each of the largest functions is, as in `parse is in pid 7 (80%) and pid 9 (20%)`.
+fn holder_lines(rows: &[ProcessRow]) -> Vec<String> {
+    let line = |(rank, (function, _)): (usize, &(String, u64))| {
+        let parts = rows.iter().map(|row| (row.parts_of_largest[rank].1, row.pid)).filter(|&(part, _)| part > 0);
+        let mut parts: Vec<_> = parts.map(|(part, pid)| Some((Reverse(part), pid?))).collect::<Option<_>>()?;
+        parts.sort_unstable();
+        let whole: f64 = parts.iter().map(|&(Reverse(part), _)| part as f64).sum();
+        let word = |&(Reverse(part), pid): &(Reverse<u64>, u32)| match parts.len() {
+            1 => format!("pid {pid}"),
+            _ => format!("pid {pid} ({:.0}%)", 100.0 * part as f64 / whole),
+        };
+        let mut words: Vec<_> = parts.iter().take(HOLDERS_NAMED).map(word).collect();
+        words.extend((parts.len() > HOLDERS_NAMED).then(|| format!("{} more", parts.len() - HOLDERS_NAMED)));
+        (!words.is_empty()).then(|| format!("{} is in {}", shortened(function, TITLE_WIDTH), join_with_and(&words)))
+    };
+    rows[0].parts_of_largest.iter().enumerate().filter_map(line).collect()
 }
 
 /// Returns the heading and at most `limit` rows, or nothing for one process. The processes that grew most come first,
@@ -61,14 +85,15 @@ pub fn brief(title: &str, width: usize) -> String {
 fn summed_figures(rows: &[&ProcessRow], measure: &Measure) -> [String; 3] {
     let estimated = rows.iter().any(|row| row.is_estimated);
     let measure = Measure { name: String::new(), unit: measure.unit.clone(), estimated, is_change: false };
-    let known_sum = |figure: fn(&ProcessRow) -> Option<i64>| {
-        let mut figures = rows.iter().filter_map(|row| figure(row)).peekable();
-        figures.peek().is_some().then(|| sum(figures))
+    let sum_of_all = |figure: fn(&ProcessRow) -> Option<i64>| {
+        rows.iter().try_fold(0_i64, |sum, row| Some(sum.saturating_add(figure(row)?)))
     };
+    // A process with a single dump has not been seen to change.
+    let change = rows.iter().filter_map(|row| row.change).reduce(i64::saturating_add);
     [
-        known_sum(|row| row.size).map_or("?".into(), |size| measure.show(size)),
-        known_sum(|row| row.change).map_or("-".into(), |change| measure.show_change(change)),
-        known_sum(|row| row.resident).map_or("?".into(), bytes),
+        sum_of_all(|row| row.size).map_or("?".into(), |size| measure.show(size)),
+        change.map_or("-".into(), |change| measure.show_change(change)),
+        sum_of_all(|row| row.resident).map_or("?".into(), bytes),
     ]
 }
 

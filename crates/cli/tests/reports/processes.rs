@@ -18,11 +18,12 @@ fn a_hundred_processes_fit_in_a_short_table_with_the_growing_one_first() {
     let text = succeeds(&scratch, &["top", "."]).stdout;
     let words = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
     let table: Vec<_> = text.lines().skip(1).take_while(|line| !line.is_empty()).map(words).collect();
-    assert_eq!(table.len(), 13, "{text}");
+    assert_eq!(table.len(), 14, "{text}");
     assert_eq!(table[0], "pid state size growth resident title");
     assert_eq!(table[1], "110 ended 150 B +40 B ? p.110.1.f.heap");
     assert_eq!(table[2], "200 unknown 200 B - ? p.200.0.i0.heap");
     assert_eq!(table[12], "12.7 KiB - ? 89 others: 89 unknown");
+    assert_eq!(table[13], "0xfff is in pid 200 (1%), pid 199 (1%), pid 198 (1%) and 97 more");
     assert_eq!(top(&scratch, &["."]).json["processes"].as_array().unwrap().len(), 100);
     assert!(!succeeds(&scratch, &["top", "p.110.1.f.heap"]).stdout.contains("title"));
 }

@@ -28,6 +28,9 @@ fn a_tree_is_summed_and_what_is_not_profiled_gets_one_line() {
         [format!("Left out pids {} and {} (exe), which are not profiled", helpers[0], helpers[1])]
     );
 
+    let text = scratch.heapprof(&["top", &service.pid, "--tree"]).run().expect_success();
+    text.expect_stdout(&format!("\nhold_in_worker is in pid {first} (50%) and pid {second} (50%)\n"));
+
     let overlapping = Top::of(&scratch, &[&first.to_string(), &service.pid, "--tree"]);
     assert_eq!(overlapping.0["total"], tree.0["total"]);
     assert_eq!(Top::of(&scratch, &[&first.to_string(), &second.to_string()]).0["total"], 500_000);
@@ -56,6 +59,8 @@ fn a_base_gives_each_worker_its_growth_and_names_those_on_one_side_only() {
     let text = scratch.heapprof(&["top"]).args(arguments).run().expect_success().stdout;
     let top_row = line_with(text.lines().nth(2).unwrap(), "worker");
     assert!(top_row.starts_with(&format!("{first} running 390.6 KiB +293.0 KiB ")), "{text}");
+
+    assert!(text.contains(&format!("\nleak_in_worker is in pid {first}\n\n")), "{text}");
 
     let reversed = Top::of(&scratch, &["before", "--base", &service.pid, "--tree"]);
     assert_eq!(reversed.flat("leak_in_worker"), -300_000);

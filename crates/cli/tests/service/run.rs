@@ -2,7 +2,7 @@
 
 use heapprof_testkit::{Scratch, wait_until};
 
-use crate::subjects::{compile, files_in};
+use crate::subjects::{compile, files_in, finals_in};
 use crate::{OFF_AND_EXACT, Service, line_with};
 
 fn run_service(scratch: &Scratch, conf: &str) -> Service {
@@ -15,15 +15,21 @@ fn the_closing_table_has_titles_and_growth_even_for_a_killed_worker() {
     let service = run_service(&scratch, "lg_prof_sample:0,dump_every:500ms");
     let [leaking, killed] = service.workers;
     let has_dump = |pid| {
-        files_in(&scratch.join("out"), ".pb.gz").iter().any(|path| path.to_string_lossy().contains(&format!(".{pid}.")))
+        files_in(&scratch.join("out"), ".pb.gz")
+            .iter()
+            .any(|path| path.to_string_lossy().contains(&format!(".{pid}.2.")))
     };
-    wait_until("a dump of each worker", || has_dump(leaking) && has_dump(killed));
+    // By its third dump, a worker has long had its title.
+    wait_until("dumps of each worker", || has_dump(leaking) && has_dump(killed));
     service.leak_in(leaking);
     service.kill(killed);
     let stderr = service.master.running.finish().expect_success().stderr;
     let row = line_with(&stderr, &format!("worker {leaking}"));
     assert!(row.contains(&format!("{leaking} 390.6 KiB +293.0 KiB ")) && row.contains(" exited "), "{stderr}");
     assert!(line_with(&stderr, &format!("worker {killed}")).contains(" killed "), "{stderr}");
+    let finals = finals_in(&scratch.join("out"));
+    let of_killed = finals.iter().find(|profile| profile.origin.pid == Some(killed)).unwrap();
+    assert_eq!(of_killed.origin.title, Some(format!("worker {killed}")));
 }
 
 #[test]

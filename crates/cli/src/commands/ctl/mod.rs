@@ -3,7 +3,7 @@
 mod switcher;
 
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use clap::error::ErrorKind;
@@ -68,6 +68,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         (Switch::On, None) => Sampling::On,
         (Switch::On, Some(window)) => Sampling::Until(deadline_after(window)),
     };
+    let start = Instant::now();
     let mut switcher = Switcher::to(wanted);
     let before = switcher.switch_all(&mut group)?;
     let length = window.map(humantime::format_duration);
@@ -81,7 +82,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     warn_of_unswitched_workers(&group, &format!("{}{for_option}", on_or_off(wanted)));
     let Some(window) = window else { return Ok(ExitCode::SUCCESS) };
 
-    let wake = group.wait(window, &signals, |group| switcher.keep_up(group))?;
+    let wake = group.wait(window.saturating_sub(start.elapsed()), &signals, |group| switcher.keep_up(group))?;
     if matches!(wake, Wake::GroupEnded) && !group.is_one_process() {
         bail!(group.ending());
     }

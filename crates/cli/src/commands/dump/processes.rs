@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use heapprof_format::table::Snapshot;
 use heapprof_format::{Coverage, ProfileKind, write};
 
@@ -67,6 +67,7 @@ impl NumberedDumps {
         let mut last_round = Instant::now();
         self.write_round()?;
         self.say_remarks();
+        ensure!(!self.dumped.is_empty(), "nothing was dumped");
         let mut wake = Wake::TimeIsUp;
         for _ in 1..rounds {
             wake = self.group.wait(interval.saturating_sub(last_round.elapsed()), &signals, |_| Ok(()))?;

@@ -18,11 +18,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::absence::Remains;
 use super::destination::Destination;
+use super::keeper::Kept;
 use super::profiled::{EndState, ProfiledProcess};
 use crate::process::live::Process;
 use crate::profiles::dump_files::DumpFiles;
 use crate::profiles::source::{DumpName, Source};
-use crate::profiles::symbolize::{Detail, SeenModule, Symbolizer};
+use crate::profiles::symbolize::{Detail, Symbolizer};
 use crate::util::output::say;
 use crate::util::progress::Progress;
 use crate::util::time::now;
@@ -50,6 +51,8 @@ struct Collector<'a> {
     outcome: &'a WaitOutcome,
     dump_files: DumpFiles,
     symbolizer: Symbolizer,
+    /// What `ps` last showed for each process, by the file name of its table.
+    titles: FxHashMap<PathBuf, String>,
     /// The pid of each final profile so far, with the process's start time if the format records it.
     finished: FxHashSet<(u32, Option<u64>)>,
     /// The lines to print. They are held back while the progress bar is up.
@@ -63,7 +66,7 @@ pub fn collect(
     destination: &Destination,
     settings: &Settings,
     outcome: &WaitOutcome,
-    modules: Vec<SeenModule>,
+    Kept { modules, titles }: Kept,
 ) -> Result<(Vec<ProfiledProcess>, Remains)> {
     let mut files = destination.new_files()?;
     // Tables come last, so that it is known by then which processes wrote their own final profiles.
@@ -74,7 +77,7 @@ pub fn collect(
     symbolizer.look_among(modules);
     let (finished, messages, remains) = Default::default();
     let mut collector =
-        Collector { destination, settings, outcome, dump_files, symbolizer, finished, messages, remains };
+        Collector { destination, settings, outcome, dump_files, symbolizer, titles, finished, messages, remains };
     let progress = Progress::start("Collecting profiles", files.len());
     let mut processes = Vec::new();
     for path in &files {
@@ -122,6 +125,8 @@ impl Collector<'_> {
             _ = fs::remove_file(path);
             return Ok(None);
         }
+        let title = path.file_name().and_then(|name| self.titles.remove(Path::new(name)));
+        snapshot.profiles_mut().for_each(|profile| profile.origin.title.clone_from(&title));
         let end = self.end_state(pid, &mut snapshot);
         if end != EndState::Running && self.is_small_child(pid, snapshot.heap()) {
             if state == State::Exited || self.has_surely_ended(pid, snapshot.heap()) {

@@ -1,5 +1,6 @@
 //! Keeps the files of a run's processes open while those run. A process that is killed cannot name its own frames, and
-//! by then its program or a library may have been replaced or removed.
+//! by then its program or a library may have been replaced or removed. Nor can it note its title, so that is
+//! kept too.
 //!
 //! A thread learns of each process from the table that appears in the destination, and then watches its code.
 
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
+use heapprof_format::Origin;
 use heapprof_format::file_name::LIVE;
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -51,8 +53,16 @@ struct OpenFiles {
     mounts_at_start: Mounts,
 }
 
+/// What was kept of the processes that left their tables.
+pub struct Kept {
+    pub modules: Vec<SeenModule>,
+    /// What `ps` last showed for each, by the file name of its table.
+    pub titles: FxHashMap<PathBuf, String>,
+}
+
 struct Watched {
     pid: u32,
+    title: Option<String>,
     /// The segments at the last look.
     segments: FxHashSet<Segment>,
     modules: Vec<SeenModule>,
@@ -83,10 +93,14 @@ impl Keeper {
         _ = std::thread::Builder::new().spawn(move || watch(&events, &state));
     }
 
-    /// Stops watching, and returns the modules of the processes that left their tables.
-    pub fn finish(self) -> Vec<SeenModule> {
+    /// Stops watching.
+    pub fn finish(self) -> Kept {
         let state = std::mem::take(&mut *self.state.lock().unwrap_or_else(PoisonError::into_inner));
-        state.processes.into_values().flat_map(|process| process.modules).chain(self.program).collect()
+        let titles =
+            state.processes.iter().filter_map(|(table, process)| Some((table.clone(), process.title.clone()?)));
+        let titles = titles.collect();
+        let modules = state.processes.into_values().flat_map(|process| process.modules).chain(self.program).collect();
+        Kept { modules, titles }
     }
 }
 
@@ -123,6 +137,7 @@ impl Watched {
         let now = Instant::now();
         Self {
             pid,
+            title: None,
             segments: FxHashSet::default(),
             modules: Vec::new(),
             code_size: None,
@@ -143,6 +158,8 @@ impl Watched {
                 return;
             }
         }
+        let cmdline = fs::read(format!("/proc/{}/cmdline", self.pid)).unwrap_or_default();
+        self.title = Origin::title_in(&cmdline).or(self.title.take());
         self.next_look = Some(Instant::now() + (self.last_change.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
     }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use heapprof_format::file_name::PPROF;
 use heapprof_format::units::{bytes, tilde};
-use heapprof_format::{Coverage, Profile, types};
+use heapprof_format::{Coverage, types};
 
 use super::profiled::{EndState, ProfiledProcess};
 use crate::profiles::coverage_remarks::{CoverageRemarks, Whose};
@@ -18,7 +18,6 @@ const TITLE_WIDTH: usize = 48;
 
 struct Row<'a> {
     process: &'a ProfiledProcess,
-    title: String,
     /// The change in live bytes since the process's first dump, if it wrote one while it ran.
     growth: Option<i64>,
 }
@@ -61,27 +60,22 @@ pub fn remarks(processes: &[ProfiledProcess], first: u32) -> Vec<String> {
 
 impl<'a> Row<'a> {
     fn of(process: &'a ProfiledProcess, dumps: &[(DumpName, &PathBuf)]) -> Self {
-        let own_dumps = || {
-            let with_pid = dumps.iter().filter(|(name, _)| name.pid == Some(process.pid));
-            let earlier = with_pid.filter(|&&(_, path)| Some(path) != process.file.as_ref());
-            let profiles = earlier.filter_map(|(_, path)| Source::File(path.into()).load().ok()?.profiles.pop());
-            // The program before an `exec` had the same pid.
-            profiles.filter(|profile| profile.origin.started == process.started)
-        };
-        let in_use = |profile: Profile| Some(profile.total(profile.column(types::INUSE_SPACE)?));
-        let growth = process.in_use.and_then(|left| Some(left.saturating_sub(in_use(own_dumps().next()?)?)));
-        let earlier_title = if process.is_title_final { None } else { own_dumps().next_back() };
-        let title = earlier_title.and_then(|profile| profile.origin.title).unwrap_or_else(|| process.title.clone());
-        Self { process, title, growth }
+        let with_pid = dumps.iter().filter(|(name, _)| name.pid == Some(process.pid));
+        let earlier = with_pid.filter(|&&(_, path)| Some(path) != process.file.as_ref());
+        let mut profiles = earlier.filter_map(|(_, path)| Source::File(path.into()).load().ok()?.profiles.pop());
+        // The program before an `exec` had the same pid.
+        let first = profiles.find(|profile| profile.origin.started == process.started);
+        let in_use_at_first = first.and_then(|profile| Some(profile.total(profile.column(types::INUSE_SPACE)?)));
+        Self { process, growth: process.in_use.zip(in_use_at_first).map(|(left, first)| left.saturating_sub(first)) }
     }
 
     fn cells(&self) -> [String; 8] {
-        let Self { process, title, growth } = self;
+        let Self { process, growth } = self;
         let about = tilde(process.coverage.estimated);
         let [lost, in_use, peak, allocated] = [process.lost, process.in_use, process.peak, process.allocated]
             .map(|figure| figure.map_or("?".into(), |figure| format!("{about}{}", bytes(figure))));
         let signed = |change: i64| format!("{about}{}{}", if change > 0 { "+" } else { "" }, bytes(change));
-        let (growth, title) = (growth.map_or("-".into(), signed), brief(title, TITLE_WIDTH));
+        let (growth, title) = (growth.map_or("-".into(), signed), brief(&process.title, TITLE_WIDTH));
         [process.pid.to_string(), lost, in_use, growth, peak, allocated, end_word(process.end), title]
     }
 }

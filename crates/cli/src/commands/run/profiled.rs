@@ -34,8 +34,6 @@ pub struct ProfiledProcess {
     pub pid: u32,
     /// What `ps` showed, or failing that the command.
     pub title: String,
-    /// Whether `title` is from the process's end. A table has only the command that the program began with.
-    pub is_title_final: bool,
     /// When the profile began, which tells the process from another with its pid.
     pub started: Option<u64>,
     pub end: EndState,
@@ -60,7 +58,6 @@ impl ProfiledProcess {
         Self {
             pid,
             title: title.clone().or_else(|| command.clone()).or_else(program).unwrap_or_default(),
-            is_title_final: title.is_some(),
             started: *started,
             end,
             file,

@@ -103,6 +103,7 @@ impl Tracker {
             is_estimated: coverage.estimated,
             resident: origin.resident_bytes.and_then(|bytes| bytes.try_into().ok()),
             change: is_followed.then_some(total.growth),
+            parts_of_largest: Vec::new(),
         }
     }
 
