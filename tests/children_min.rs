@@ -130,17 +130,22 @@ fn other_keys_override_the_preset_and_bad_values_are_named() {
 fn a_small_child_can_be_read_and_switched_from_outside() {
     for conf in ["preset:service", "preset:service,persist:true"] {
         let scratch = Scratch::new();
-        let mut program = scratch.profiled(scratch.compile(CHILDREN, &[]), conf).arg("wait").start();
+        let mut program =
+            scratch.profiled(scratch.compile(CHILDREN, &[]), &format!("{conf},seed:1")).arg("branch,wait").start();
         program.wait_for_output("\n");
         let pid = children(&program.stdout())[0].1.to_owned();
-        scratch.heapprof(&["top", &pid]).run().expect_success();
+        scratch.heapprof(&["top", &pid, "--type", "alloc_space"]).run().expect_success().expect_stdout("branch_out");
         for (switch, byte) in [("off", "a"), ("on", "b"), ("off", "c"), ("on", "d")] {
             scratch.heapprof(&["ctl", &pid, switch]).run().expect_success();
             program.child.stdin.as_ref().unwrap().write_all(byte.as_bytes()).unwrap();
             program.wait_for_output(&format!("grew {byte}"));
         }
         scratch.heapprof(&["dump", &pid, "-o", "now.pb.gz"]).run().expect_success();
-        assert_eq!(held_under(&read_profile(&scratch.join("now.pb.gz")), "hold").0 >> 23, 2, "{conf}");
+        let profile = read_profile(&scratch.join("now.pb.gz"));
+        assert_eq!(held_under(&profile, "hold").0 >> 23, 2, "{conf}");
+        // These stacks have outgrown the room that the table began with.
+        let branches = total_under(&profile, types::ALLOC_OBJECTS, "branch_out");
+        assert!((500..524).contains(&branches), "{branches}");
         program.finish().expect_success();
     }
 }

@@ -15,7 +15,6 @@ use crate::allocator::Pace;
 use crate::base::{exclusive, thread};
 use crate::dumps::Reason;
 use crate::loader::{glibc, libc_imports};
-use crate::output::Log;
 use crate::sys::{self, Errno, process, sandbox, setxid, signals};
 
 /// The size of the thread's stack. It is mostly for the program's thread-local storage, since dumps run on the stack of
@@ -24,8 +23,8 @@ const STACK_BYTES: usize = 256 << 10;
 
 /// glibc's count of threads. The one that takes it to zero calls `exit`, so ours is taken out of it.
 static PROGRAM_THREADS: Once<&AtomicU32> = Once::new();
-/// This is set once the thread has made all the system calls of its start.
-static HAS_SETTLED: AtomicBool = AtomicBool::new(false);
+/// This is false while the thread has yet to make the system calls of its start.
+static HAS_SETTLED: AtomicBool = AtomicBool::new(true);
 
 /// Starts the dump thread, if the settings need it. It runs in the constructor's exclusive task.
 pub fn start(session: &Session) {
@@ -38,7 +37,7 @@ pub fn start(session: &Session) {
         return log.remark("There will be no timed or signalled dumps: they need glibc 2.34 or later");
     };
     PROGRAM_THREADS.call_once(|| count);
-    spawn_or_say(log);
+    spawn_or_say(session);
     // Starting a thread has woken the allocator, so its fork handlers come before this one, which may allocate.
     // SAFETY: the handler stays loaded.
     unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
@@ -46,7 +45,7 @@ pub fn start(session: &Session) {
 
 extern "C" fn in_child() {
     if let Some(session) = own() {
-        _ = exclusive::run(|| spawn_or_say(&session.output.log));
+        _ = exclusive::run(|| spawn_or_say(session));
     }
 }
 
@@ -57,19 +56,28 @@ fn permit_spawning() -> sys::Result<()> {
     process::permit_clone(process::THREAD_FLAGS)
 }
 
-fn spawn_or_say(log: &Log) {
+fn spawn_or_say(Session { recorder, output, .. }: &Session) {
     sandbox::expect_own_thread();
     HAS_SETTLED.store(false, Relaxed);
     // libc refuses a stack that the program's thread-local storage does not fit in, but not its default one.
     match permit_spawning().and_then(|()| spawn(Some(STACK_BYTES)).or_else(|_| spawn(None))) {
         Ok(()) => {
             _ = PROGRAM_THREADS.get().map(|count| count.fetch_sub(1, Relaxed));
-            // The program's next step may be a seccomp filter for every thread, which would punish the calls of this
-            // one's start.
-            (0..10_000).take_while(|_| !HAS_SETTLED.load(Relaxed)).for_each(|_| process::sleep(100_000));
+            // A child that may be one of thousands waits only when it is seen to install a filter.
+            if !recorder.tables.is_small_child() {
+                wait_until_settled();
+            }
         }
-        Err(error) => log.remark(&format!("There will be no timed or signalled dumps: cannot start a thread: {error}")),
+        Err(error) => {
+            HAS_SETTLED.store(true, Relaxed);
+            output.log.remark(&format!("There will be no timed or signalled dumps: cannot start a thread: {error}"));
+        }
     }
+}
+
+/// Waits for the thread to make the system calls of its start, which a seccomp filter for every thread might punish.
+pub fn wait_until_settled() {
+    (0..10_000).take_while(|_| !HAS_SETTLED.load(Relaxed)).for_each(|_| process::sleep(100_000));
 }
 
 /// Creates the thread. It inherits the exclusive task's mask, and so takes no signal from its first instruction on.

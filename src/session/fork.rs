@@ -16,7 +16,10 @@ use crate::output::{Log, Output};
 use crate::process::{Process, phase};
 use crate::stacks::modules;
 use crate::sys::process;
-use crate::tables::policy;
+use crate::tables::{filter, policy};
+
+/// A process that has forked this often is likely to go on, so it takes the page faults that each child would.
+const FORKS_OF_A_SERVER: u64 = 8;
 
 /// Registers the fork handlers. The process must have a session.
 pub fn register() {
@@ -28,7 +31,9 @@ extern "C" fn before_fork() {
     // Without a gap, the child's first allocation takes the slow path, even if it is made by a handler ahead of ours.
     thread::current().gap.discard();
     if let Some(session) = current() {
-        session.forks.fetch_add(1, Relaxed);
+        if session.forks.fetch_add(1, Relaxed) == FORKS_OF_A_SERVER {
+            filter::map_for_children();
+        }
         arch::with_registers(&mut |caller, _| session.recorder.check_thread(caller));
     }
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use heapprof_format::table::layout::{Field, State};
 
 use super::current::own;
+use super::dump_thread;
 use super::state::Session;
 use crate::base::{exclusive, thread};
 
@@ -31,8 +32,9 @@ pub(super) fn end_without_report(session: &Session) -> bool {
     true
 }
 
-/// Makes the `.live` file that was put off, because the program is about to install a seccomp filter that may forbid it.
+/// Does what was put off, because the program is about to install a seccomp filter that may forbid it.
 pub fn before_sandbox() {
+    dump_thread::wait_until_settled();
     if let Some(Session { recorder, output, .. }) = own()
         && recorder.settings.persists
         && recorder.tables.is_small_child()

@@ -1,6 +1,9 @@
 //! The frame word and the rule of each code address seen so far. Readers and writers take no lock.
+//!
+//! The whole cache has 128 pages, and the first touch of each costs a process far more than finding a rule does: a page
+//! fault, and in a fork child a copy. So a process uses only two of them until it has seen enough addresses.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use heapprof_format::table::layout::{Frame, FrameContent};
 
@@ -8,6 +11,9 @@ use crate::arch::rule::Rule;
 use crate::tables::probe_table::spread;
 
 const SET_BITS: u32 = 14;
+const FIRST_SETS: usize = 256;
+/// The first sets are three quarters full after this many entries.
+const PUTS_IN_FIRST_SETS: u32 = 384;
 const ADDRESS_MASK: u64 = (1 << Frame::ADDRESS_BITS) - 1;
 
 /// One entry of a set. The frame is stored XORed with the rule, so halves from two different writers match no address
@@ -22,6 +28,11 @@ struct Set([Way; 2]);
 
 static SETS: [Set; 1 << SET_BITS] =
     [const { Set([const { Way { mixed_frame: AtomicU64::new(0), rule: AtomicU64::new(0) } }; 2]) }; 1 << SET_BITS];
+
+/// One less than the number of sets in use. An entry names its address, so it stays true when this changes, though it may
+/// no longer be found.
+static INDEX_MASK: AtomicUsize = AtomicUsize::new(FIRST_SETS - 1);
+static PUTS: AtomicU32 = AtomicU32::new(0);
 
 impl Way {
     #[inline(always)]
@@ -38,7 +49,7 @@ impl Way {
 
 #[inline(always)]
 fn set(address: u64) -> &'static [Way; 2] {
-    &SETS[(spread(address) >> (u64::BITS - SET_BITS)) as usize].0
+    &SETS[(spread(address) >> (u64::BITS - SET_BITS)) as usize & INDEX_MASK.load(Relaxed)].0
 }
 
 #[inline(always)]
@@ -47,9 +58,18 @@ pub fn get(address: usize) -> Option<(Frame, Rule)> {
 }
 
 pub fn put(frame: Frame, rule: Rule) {
+    if PUTS.load(Relaxed) < PUTS_IN_FIRST_SETS && PUTS.fetch_add(1, Relaxed) + 1 == PUTS_IN_FIRST_SETS {
+        INDEX_MASK.store(SETS.len() - 1, Relaxed);
+    }
     let [newer, older] = set(frame.0 & ADDRESS_MASK);
     older.store(newer.load());
     newer.store((frame, rule));
+}
+
+/// Goes back to the first sets, in a fork child. It finds its parent's other entries again if it comes to need them all.
+pub fn shrink() {
+    INDEX_MASK.store(FIRST_SETS - 1, Relaxed);
+    PUTS.store(0, Relaxed);
 }
 
 /// Forgets the addresses in the mappings that `is_gone` picks by number.

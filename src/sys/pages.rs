@@ -32,6 +32,11 @@ impl<T: Zeroable> Pages<T> {
         sandbox::permit(libc::SYS_mmap, [0, bytes, READ_WRITE, ANONYMOUS, usize::MAX, 0]).ok()?;
         let mut mapping = keeping_errno(|| MmapMut::map_anon(bytes)).ok()?;
         own_memory::note(mapping.as_ptr() as usize, bytes);
+        if (1..=PAGE).contains(&bytes) {
+            // A table is read before it is written, which would take one fault for each.
+            // SAFETY: the byte is the mapping's first.
+            unsafe { mapping.as_mut_ptr().write_volatile(0) };
+        }
         Some(Self { start: mapping.as_mut_ptr().cast(), mapping: Some(mapping), length, element: PhantomData })
     }
 }
@@ -175,6 +180,16 @@ fn grow_unlocked(mut mapping: Mmap, bytes: usize) -> Option<Mmap> {
         mapping.remap(bytes, RemapOptions::new().may_move(true)).ok()?;
     }
     Some(mapping)
+}
+
+/// Has the kernel map all of a static that has not been touched yet to its page of zeros. That takes no memory, and fork
+/// children inherit it, so they can read there without a fault. Kernels before 5.14 refuse.
+pub fn map_for_reading<T>(zeroed: &'static T) {
+    let start = std::ptr::from_ref(zeroed) as usize;
+    // SAFETY: this changes no contents, and the pages are those of a static.
+    _ = unsafe {
+        call(libc::SYS_madvise, [start & !(PAGE - 1), start % PAGE + size_of::<T>(), libc::MADV_POPULATE_READ as usize])
+    };
 }
 
 /// Asks the kernel whether the page at `address` can be read.

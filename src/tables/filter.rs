@@ -6,6 +6,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
 use crate::arch::{FILTER_INDEX_BITS, PAGE, filter_index};
+use crate::sys;
 
 /// A count that reaches this stays there, and so never wraps.
 const SATURATED: u8 = 0x7f;
@@ -31,6 +32,11 @@ pub fn make_resident() {
     if !IS_RESIDENT.swap(true, Relaxed) {
         FILTER.iter().step_by(PAGE).for_each(|byte| _ = byte.compare_exchange(0, 0, Relaxed, Relaxed));
     }
+}
+
+/// Readies the filter for being read by many fork children.
+pub fn map_for_children() {
+    sys::map_for_reading(&FILTER);
 }
 
 /// What the filter says about an address.

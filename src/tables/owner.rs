@@ -134,9 +134,11 @@ impl Tables {
 
 /// Makes the shared table. The second result stays unset if the `.live` file is put off until `children_min` is reached.
 fn place_table(settings: &Settings, process: Process, log: &Log) -> (SharedTable, Once<Option<LiveFile>>) {
-    let in_memory = || Backing::in_memory(Threads::One).and_then(SharedTable::in_file).ok();
+    let starts_small = process.minimum_peak(settings) > 0;
+    let in_file = if starts_small { SharedTable::in_small_file } else { SharedTable::in_file };
+    let in_memory = || Backing::in_memory(Threads::One).and_then(in_file).ok();
     // A gate has to learn of every descendant that is killed, and one in a sandbox may have no later chance.
-    let can_wait = process.minimum_peak(settings) > 0 && !settings.requires_verdict && sandbox::count() == 0;
+    let can_wait = starts_small && !settings.requires_verdict && sandbox::count() == 0;
     if settings.persists
         && can_wait
         && let Some(table) = in_memory()

@@ -70,8 +70,8 @@ fn pad(gap: &[AtomicU64]) {
 }
 
 impl Appender {
-    pub fn new(backing: Option<Backing>) -> Self {
-        Self { backing, has_spilled: false, usable: layout::FIRST_CHUNK_BYTES, unused: &[] }
+    pub fn new(backing: Option<Backing>, usable: u64) -> Self {
+        Self { backing, has_spilled: false, usable, unused: &[] }
     }
 
     /// The offset and the words for the next record, after any padding.

@@ -11,6 +11,9 @@ use crate::base::thread::Guard;
 use crate::sys;
 use crate::tables::backing::Backing;
 
+/// This is room for some fifty modules and as many stacks.
+const SMALL_FILE_BYTES: u64 = 24 << 10;
+
 const FIRST_WORDS: usize = layout::FIRST_CHUNK_BYTES as usize / WORD;
 
 #[repr(align(4096))]
@@ -22,25 +25,34 @@ const SPARE_ADDRESS: *mut AtomicU64 = SPARE.0.as_ptr().cast_mut();
 
 impl SharedTable {
     /// An empty table that other processes can read through `backing`.
-    pub fn in_file(mut backing: Backing) -> sys::Result<Self> {
-        let first = layout::chunk_range(0);
-        backing.reserve(first.end)?;
-        Ok(Self::at(backing.map(first)? as *mut AtomicU64, Some(backing)))
+    pub fn in_file(backing: Backing) -> sys::Result<Self> {
+        Self::with_room(backing, layout::FIRST_CHUNK_BYTES)
+    }
+
+    /// Like [`Self::in_file`], for a process that will probably record little, and should not pay for more.
+    pub fn in_small_file(backing: Backing) -> sys::Result<Self> {
+        Self::with_room(backing, SMALL_FILE_BYTES)
+    }
+
+    fn with_room(mut backing: Backing, usable: u64) -> sys::Result<Self> {
+        backing.reserve(usable)?;
+        let first_chunk = backing.map(layout::chunk_range(0))? as *mut AtomicU64;
+        Ok(Self::at(first_chunk, Appender::new(Some(backing), usable)))
     }
 
     /// An empty table that works like any other, but that no other process can find. Only one may be in use at a time.
     pub fn unshared() -> Self {
         SPARE.0[..HEADER_BYTES / WORD].iter().for_each(|word| word.store(0, Relaxed));
-        Self::at(SPARE_ADDRESS, None)
+        Self::at(SPARE_ADDRESS, Appender::new(None, layout::FIRST_CHUNK_BYTES))
     }
 
-    fn at(first_chunk: *mut AtomicU64, backing: Option<Backing>) -> Self {
+    fn at(first_chunk: *mut AtomicU64, appender: Appender) -> Self {
         let table = Self {
             chunks: std::array::from_fn(|chunk| {
                 AtomicPtr::new(if chunk == 0 { first_chunk } else { std::ptr::null_mut() })
             }),
             used: AtomicU64::new(HEADER_BYTES as u64),
-            appender: Lock::new(Appender::new(backing)),
+            appender: Lock::new(appender),
         };
         table.note_address(0);
         for (field, value) in EMPTY_HEADER {
@@ -59,7 +71,8 @@ impl SharedTable {
     ) -> sys::Result<()> {
         let busy = sys::Errno(libc::EBUSY);
         let mut appender = self.appender.lock(guard).ok_or(busy)?;
-        backing.reserve(appender.usable)?;
+        // The file may be unable to grow later, as in a sandbox, so it gets no less room than a new table has.
+        backing.reserve(appender.usable.max(layout::FIRST_CHUNK_BYTES))?;
         let frozen = freeze().ok_or(busy)?;
         backing.with_file(|file| self.copy_and_remap(file, appender.usable))?;
         drop(frozen);

@@ -38,6 +38,7 @@ static void live(const char *name) {
     if (strstr(name, "sandbox")) forbid_files();
     hold(100, 1000);
     if (strstr(name, "churn")) for (int i = 0; i < 200; i++) free(keep(malloc(100000)));
+    if (strstr(name, "branch")) branch_out(9);
     if (strstr(name, "spike")) free(keep(malloc(16 << 20)));
     if (strstr(name, "large")) hold(16000, 1000);
     if (strstr(name, "lose")) lose();
