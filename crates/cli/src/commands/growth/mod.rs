@@ -59,6 +59,7 @@ pub fn run(Arguments { rows, json, options }: Arguments) -> Result<ExitCode> {
     let (stacks, measure) = (pool.into_stacks(&mut subject.warnings), subject.measure(&selection.sample_type));
     let growth =
         Growth::of(histories, &stacks, &measure).with_context(|| too_few_dumps(&selection, &subject.processes))?;
+    subject.warnings.extend(stacks.note_on_own_code(&options).map(String::from));
     subject.warn();
     let report = Report { subject, growth, stacks, measure };
     if json {
