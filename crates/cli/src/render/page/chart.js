@@ -4,7 +4,7 @@ import { data } from "./data.js";
 import { byId, element, shape } from "./elements.js";
 import { showBytes, showTime } from "./format.js";
 
-/** @import { History } from "./data.js" */
+/** @import { History, Process } from "./data.js" */
 
 /** @typedef {{name: string, colour: string, points: [time: number, bytes: number][]}} Curve */
 
@@ -20,10 +20,11 @@ const OTHER_PROCESS_COLOUR = "#b8b2aa";
 
 /**
  * Returns the colour of a process's curve among those of the others.
- * @param {number} rank Its position in the table of processes.
+ * @param {Process} process
  */
-export function processColour(rank) {
-  return PROCESS_COLOURS[rank] ?? OTHER_PROCESS_COLOUR;
+export function processColour(process) {
+  const charted = data.processes.filter(({ history }) => history !== null);
+  return PROCESS_COLOURS[charted.indexOf(process)] ?? OTHER_PROCESS_COLOUR;
 }
 
 /**
@@ -125,10 +126,11 @@ export function chartOneProcess(history) {
  * @param {History[]} histories
  */
 export function chartAllProcesses(histories) {
-  const curves = data.processes.flatMap(({ title, pid, history }, rank) => {
+  const curves = data.processes.flatMap((process) => {
+    const { title, pid, history } = process;
     if (history === null) return [];
     const name = pid === null ? title : `${title} (pid ${pid})`;
-    return [{ name, colour: processColour(rank), points: knownPoints(histories[history], 1) }];
+    return [{ name, colour: processColour(process), points: knownPoints(histories[history], 1) }];
   });
   drawCurves(curves, ["Live blocks of each process, since its first dump"]);
 }

@@ -90,5 +90,5 @@ export function showNotableMargin(value, variance, unit) {
  * @param {number} whole
  */
 export function showShare(value, whole) {
-  return `${(whole ? (100 * value) / whole : 0).toFixed(1)}%`;
+  return `${(whole ? (100 * value) / whole : 0).toFixed(1)}%`.replace("-0.0", "0.0");
 }

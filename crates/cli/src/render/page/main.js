@@ -130,6 +130,9 @@ buildProcessTable((process) => change({ process }));
 buildControls();
 listenToFlame(zoomInto);
 followState(drawPage);
+// A link to a zoom, a function or a search opens there. After Back or a reload, the browser restores its own position.
+const [arrival] = /** @type {PerformanceNavigationTiming[]} */ (performance.getEntriesByType("navigation"));
+if (arrival?.type === "navigate" && (state.zoom || state.search || state.site >= 0)) bringGraphIntoView();
 addEventListener("resize", drawPage);
 // A browser may put back the old values of controls after the script has run.
 addEventListener("pageshow", drawPage);

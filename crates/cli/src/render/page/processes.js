@@ -25,22 +25,18 @@ function verdictCell(verdict) {
   return processCell(`verdict ${verdict ?? ""}`, verdict ?? "");
 }
 
-/**
- * @param {Process} process
- * @param {number} rank
- */
-function processCells({ pid, title, state, size, growth, resident, history }, rank) {
+/** @param {Process} process */
+function processCells(process) {
+  const { pid, title, state, size, growth, resident, history } = process;
   const facts = [pid === null ? "" : `pid ${pid}`, state].filter(Boolean).join(", ");
-  const name = element(
-    "div",
-    {},
-    history === null ? "" : swatch(processColour(rank)),
-    element("span", { className: "name" }, title),
-    " ",
-    element("span", { className: "place" }, facts),
-  );
+  const dot = history === null ? "" : swatch(processColour(process));
+  const name = element("span", { className: "name" }, dot, title);
   return [
-    element("td", { className: "code", title }, name),
+    element(
+      "td",
+      { className: "code", title },
+      element("p", {}, name, " ", element("span", { className: "place" }, facts)),
+    ),
     processCell("amount", size),
     processCell("amount change", growth),
     processCell("amount resident", resident),
@@ -56,8 +52,8 @@ export function buildProcessTable(onChoose) {
   const allCells = [processCell("", `All ${processes.length} processes`), ...blanks, verdictCell(growth?.verdict)];
   replaceRows(byId("process-rows"), [
     choosableRow(processRowId(""), allCells, () => onChoose("")),
-    ...processes.map((process, rank) =>
-      choosableRow(processRowId(process.key), processCells(process, rank), () => onChoose(process.key)),
+    ...processes.map((process) =>
+      choosableRow(processRowId(process.key), processCells(process), () => onChoose(process.key)),
     ),
   ]);
   byId("process-size").textContent = data.types[data.shownType].name;

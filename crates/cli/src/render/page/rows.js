@@ -6,7 +6,7 @@ import { showNotableMargin, showShare } from "./format.js";
 
 /** @import { Figure, View } from "./view.js" */
 
-/** More rows would make the page slow. Searching and sorting reach the rest. */
+/** A list of callers, lines or frames ends after this many. More would make the page slow. */
 export const ROWS_SHOWN = 200;
 
 const TAB_STOP = "tr[tabindex='0']";

@@ -51,7 +51,7 @@ export class Search {
       if (sum) view.addStack(sum > 0 ? growth : shrinkage, stack);
     }
     return [
-      { text: "Found in ", className: "" },
+      { text: "Found ", className: "" },
       { text: growth.value ? `growth of ${view.showFigure(growth)}` : "no growth", className: "grew" },
       { text: " and ", className: "" },
       { text: shrinkage.value ? `shrinkage of ${view.showFigure(shrinkage)}` : "no shrinkage", className: "shrank" },

@@ -39,6 +39,15 @@ export const contentTests = {
     assert.equal((await functions()).at(-1), "leak");
   },
 
+  async scrolling_reaches_every_function() {
+    await page.open("large.html");
+    const count = Number(await page.text("#function-count"));
+    assert.ok(count > 300 && (await functions()).length < 100);
+    await page.click("#functions tbody tr");
+    for (let presses = 0; presses < 10 && (await functions()).length < count; presses++) await page.press("End");
+    assert.equal(new Set(await functions()).size, count);
+  },
+
   async the_page_leads_with_own_code_and_still_shows_the_rest() {
     await page.open("service.html");
     assert.equal(await page.text("#functions tbody td"), "shop::remember_order shop_service.cpp:15");

@@ -43,6 +43,7 @@ export const navigationTests = {
     await page.visit("about:blank");
     await page.visit(link);
     assert.deepEqual(await seen(), before);
+    assert.ok(await page.isInSight(`${BOX}.current`));
   },
 
   async a_link_that_does_not_fit_the_report_opens_its_first_view() {

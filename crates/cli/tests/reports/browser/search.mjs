@@ -113,7 +113,7 @@ export const searchTests = {
 
   async a_search_in_a_change_keeps_growth_and_shrinkage_apart() {
     await page.open("change.html");
-    assert.equal(await found("cache"), "Found in growth of +350 and shrinkage of -600");
+    assert.equal(await found("cache"), "Found growth of +350 and shrinkage of -600");
     assert.deepEqual(
       [await hueOf(`${BOX}.found`, "cache_new"), await hueOf(`${BOX}.found`, "cache_old")],
       ["red", "blue"],
