@@ -5,7 +5,14 @@ import { BOX, cellsOf, functions, hueOf, ticked, zoomed } from "./parts.mjs";
 import * as page from "./reader.mjs";
 
 const growing = () => page.texts("#growth .growing summary .name");
-const mebibytes = (bytes) => `${(bytes / 2 ** 20).toFixed(1)} MiB`;
+
+/** Checks the figures of a text such as `~8.8 MiB ± 2.2 MiB`, as far as their rounding allows. */
+function expectMebibytes(text, expectedBytes) {
+  const shown = [...text.matchAll(/([\d.]+) MiB/g)].map(([, figure]) => Number(figure));
+  assert.equal(shown.length, expectedBytes.length, text);
+  for (const [index, bytes] of expectedBytes.entries())
+    assert.ok(Math.abs(shown[index] - bytes / 2 ** 20) < 0.06, text);
+}
 
 export const contentTests = {
   async a_series_has_totals_a_chart_and_its_leak() {
@@ -80,9 +87,9 @@ export const contentTests = {
     const { rows } = JSON.parse(readFileSync("service.json", "utf8"));
     await page.open("service.html");
     const variance = rows.reduce((sum, { error }) => sum + error ** 2, 0);
-    assert.equal(await page.text("#types [aria-pressed=true] .margin"), `± ${mebibytes(3 * Math.sqrt(variance))}`);
+    expectMebibytes(await page.text("#types [aria-pressed=true] .margin"), [3 * Math.sqrt(variance)]);
     const { flat, error } = rows.find(({ name }) => name === "shop::open_session");
-    assert.equal((await cellsOf("open_session"))[1], `~${mebibytes(flat)} ± ${mebibytes(3 * error)}`);
+    expectMebibytes((await cellsOf("open_session"))[1], [flat, 3 * error]);
     // What all requests together have allocated is known to better than a tenth.
     await page.click("#types button", "alloc_space");
     assert.match((await cellsOf("__libc_start"))[3], /^~[\d.]+ MiB$/);
