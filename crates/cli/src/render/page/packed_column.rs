@@ -9,7 +9,7 @@ pub fn joined(numbers: impl Iterator<Item = impl ToString>) -> String {
 /// Writes one sample type's value and variance for each of a list of stacks.
 pub fn packed_column(figures: &[(i64, f64)]) -> Value {
     let has_variances = figures.iter().any(|&(_, variance)| variance > 0.0);
-    // Four digits of a variance are more than its margin shows.
+    // A variance is itself an estimate, so more digits would only make the page larger.
     let rounded = |&(_, variance): &(_, f64)| if variance > 0.0 { format!("{variance:.3e}") } else { "0".into() };
     json!({
         "values": joined(figures.iter().map(|(value, _)| value)),
