@@ -34,12 +34,11 @@ pub fn summarize(
         exclude_runtime_blocks(profile, samples, &[types::PEAK_SPACE]);
     }
     let printed = summary::PrintedStacks::of(profile, samples, options.top);
-    let inner = printed.inner_locations();
-    if !inner.is_empty() {
-        let mut unusable = add_lines(profile, inner.clone());
+    let likely = printed.likely_locations(profile);
+    if !likely.is_empty() {
+        let mut unusable = add_lines(profile, likely.clone());
         // Only the lines tell whether a stack's own frame lies further out.
-        let (has_lines, mut further) = (FxHashSet::from_iter(inner), printed.further_locations(profile));
-        further.retain(|location| !has_lines.contains(location));
+        let further = printed.further_locations(profile, &FxHashSet::from_iter(likely));
         unusable.extend(add_lines(profile, further));
         // The profile has been written by now, without these notes: its reader may well find the names.
         let notes = missing_names::explain(profile, &printed.leading_locations(profile), &unusable);
