@@ -183,6 +183,14 @@ fn a_specialisation_in_the_project_is_own_code() {
 }
 
 #[test]
+fn the_rest_of_the_profile_tells_whose_a_doubtful_name_is() {
+    assert!(is_last_own(&[(APP, "rb_insert", "")]));
+    assert!(!is_last_own(&[("", "ruby_run_node", ""), ("", "rb_ary_push", "")]));
+    let beside_main = |name| is_last_own(&[(APP, "tower_defense::main", ""), (APP, name, "")]);
+    assert!(beside_main("<tower_defense::Wave as core::clone::Clone>::clone") && !beside_main("tower_http::serve"));
+}
+
+#[test]
 fn a_name_alone_is_known_by_its_namespace() {
     let cases = "
         - std::vector<shop::Order>::push_back

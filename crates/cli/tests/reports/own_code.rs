@@ -66,6 +66,19 @@ fn without_debug_information_the_namespaces_tell() {
 }
 
 #[test]
+fn without_debug_information_a_name_like_a_librarys_is_still_own_code() {
+    let scratch = Scratch::new();
+    scratch.profiled(scratch.compile(&source("lookalikes.cpp"), &["-g0", "-O0"]), EXACT).run().expect_success();
+    assert_eq!(top(&scratch, &[".", "--own"]).names()[..3], ["rb_insert", "tracing::note", "fmt_utils::pad"]);
+
+    let scratch = Scratch::new();
+    scratch.command("rustc").arg(repository(&source("tower_defense.rs"))).run().expect_success();
+    let outcome = scratch.profiled("./tower_defense", EXACT).run().expect_success();
+    assert!(first_stack(&outcome)[0].starts_with("tower_defense::spawn_wave in "), "{outcome:?}");
+    assert_eq!(top(&scratch, &[".", "--own"]).names()[0], "tower_defense::spawn_wave");
+}
+
+#[test]
 fn a_stripped_program_is_charged_to_its_own_offset() {
     let scratch = Scratch::new();
     let outcome = scratch.profiled(scratch.compile(&source("copies.c"), &["-s"]), EXACT).run().expect_success();

@@ -11,6 +11,7 @@ mod packages;
 use rustc_hash::FxHashSet;
 
 use self::modules::ModuleKind;
+use self::names::WellKnownNames;
 pub(crate) use self::names::is_entry_point;
 use self::packages::Landmarks;
 use crate::{Function, Line, LocationId, Profile};
@@ -18,6 +19,7 @@ use crate::{Function, Line, LocationId, Profile};
 /// Tells the user's own frames in one profile from the others.
 pub struct OwnCode {
     landmarks: Landmarks,
+    well_known: WellKnownNames,
     /// Whether each of the profile's mappings may hold own code.
     is_own_mapping: Vec<bool>,
     /// The profile's source files that lie in packages. Each has many functions, and is looked at only once.
@@ -42,7 +44,8 @@ impl OwnCode {
         let has_scripts = (0..profile.locations.len() as u32).any(|id| profile.is_script_line(LocationId(id)));
         let files: FxHashSet<_> = profile.functions.iter().map(|function| function.file.as_str()).collect();
         let package_files = files.into_iter().filter(|file| landmarks.is_in_package(file)).map(String::from).collect();
-        Self { landmarks, is_own_mapping, package_files, has_scripts }
+        let well_known = WellKnownNames::among(&profile.functions);
+        Self { landmarks, well_known, is_own_mapping, package_files, has_scripts }
     }
 
     /// Whether a frame is own code. `line` is one of the location's lines, or `None` if it has none.
@@ -66,7 +69,7 @@ impl OwnCode {
         }
         match names::split_off_file(&function.name) {
             Some((name, file)) => self.landmarks.is_in_package(file) || is_of_toolchain(name, file),
-            None => names::is_well_known(&function.name) || go::is_standard(&function.name),
+            None => self.well_known.has(function) || go::is_standard(&function.name),
         }
     }
 }
