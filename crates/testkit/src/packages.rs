@@ -99,6 +99,22 @@ pub fn conda_prefix(name: &str) -> Option<PathBuf> {
     None
 }
 
+/// Downloads the crates that a program in this folder of the repository needs. If they are neither cached nor in reach, this
+/// says so, and under CI it fails the test.
+pub fn has_crates_for(folder: &str) -> bool {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["fetch", "--locked"]).current_dir(crate::repository(folder));
+    let fetched = cargo.output().expect("cargo starts");
+    if fetched.status.success() {
+        return true;
+    }
+    let complaint = String::from_utf8_lossy(&fetched.stderr);
+    let reason = format!("it needs crates from cargo's registry, and `cargo fetch` in {folder} failed:\n{complaint}");
+    assert!(std::env::var_os("CI").is_none(), "{reason}");
+    crate::say_skipped(&reason);
+    false
+}
+
 /// [`has_package`] for whatever these flags or file names use, so that a test can leave out one case of several.
 pub fn has_packages_for(words: &[&str]) -> bool {
     words.iter().flat_map(|word| packages_used_by(word)).all(|package| has_package(package.name))

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use heapprof_testkit::{Outcome, Run, Scratch, repository, require, target_folder};
+use heapprof_testkit::{Outcome, Run, Scratch, has_crates_for, repository, require, target_folder};
 
 use crate::{Table, succeeds, top};
 
@@ -122,6 +122,9 @@ fn a_leak_check_and_the_summary_after_a_crash_lead_with_the_own_frame() {
 
 #[test]
 fn a_tokio_service_is_charged_to_its_line_and_its_async_functions_keep_their_names() {
+    if !has_crates_for(&source("service")) {
+        return;
+    }
     // The folder outlives the test, so that tokio is compiled once.
     let target = target_folder().join("own-code-service");
     let mut cargo = Command::new(env!("CARGO"));
