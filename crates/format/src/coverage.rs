@@ -111,6 +111,11 @@ impl Coverage {
         }
     }
 
+    /// Whether every block was recorded, so that a total of zero means that there is none.
+    pub fn has_every_block(&self) -> bool {
+        !self.estimated && !self.partial && self.dropped_samples == 0
+    }
+
     /// What to say of a profile that is [`Self::partial`]. The user asked for that, so it is not among the warnings.
     pub fn partial_note(&self) -> Option<String> {
         let note = "Only part of the heap was recorded: sampling was off for a time, or the scope was explicit";

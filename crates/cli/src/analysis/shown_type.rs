@@ -40,7 +40,7 @@ impl ShownType {
         if !may_be_peak || !has_peak || program_holds_memory(&latest, &usual, options)? {
             return Ok(Self { sample_type: usual, note: None });
         }
-        let nothing = if latest.iter().any(|dump| dump.is_estimated) { "No sampled block" } else { "Nothing" };
+        let nothing = if latest.iter().all(|dump| dump.has_every_block) { "Nothing" } else { "No sampled block" };
         let has_leftovers = latest.iter().any(|dump| dump.total_of(&usual) > Some(0));
         let but = if has_leftovers { " but the runtime's own blocks" } else { "" };
         let note = format!("{nothing} is in use{but}, so this shows the peak; --type inuse_space shows what is in use");

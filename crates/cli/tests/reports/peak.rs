@@ -42,6 +42,15 @@ fn people_get_the_peak_and_programs_their_zero() {
 }
 
 #[test]
+fn a_heap_that_was_recorded_in_part_is_not_said_to_be_empty() {
+    let scratch = Scratch::new();
+    let program = scratch.compile("tests/programs/own_code/paused.c", &[]);
+    let outcome = scratch.profiled(program, "lg_prof_sample:0").run().expect_success();
+    outcome.expect_stderr("No sampled block was left").expect_stderr("Only part of the heap was recorded");
+    succeeds(&scratch, &["top", "."]).expect_stderr("No sampled block is in use");
+}
+
+#[test]
 fn the_blocks_of_the_runtime_in_a_table_do_not_hide_the_peak() {
     let scratch = with_program();
     scratch.profiled("./tidy", "lg_prof_sample:0,persist:true").arg("kill").run();

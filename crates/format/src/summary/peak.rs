@@ -26,7 +26,7 @@ pub(super) fn peak_stacks(profile: &Profile, samples: &impl Samples) -> impl Ite
 /// No line says "in N objects", so that a program that collects the leaked stacks takes none of these for one.
 pub(super) fn lines(profile: &Profile, samples: &impl Samples, shown: &[StackUsage], ending: &str) -> Vec<String> {
     let amount = |bytes| format!("{}{}", tilde(profile.coverage.estimated), counted(bytes, "byte"));
-    let nothing = if profile.coverage.estimated { "No sampled block" } else { "Nothing" };
+    let nothing = if profile.coverage.has_every_block() { "Nothing" } else { "No sampled block" };
     let (process, peak) = (process_name(profile), amount(peak(profile, samples)));
     let mut lines = vec![format!("{nothing} was left when {process} {ending}; its peak was {peak}")];
     let printer = StackPrinter::new(profile, samples);

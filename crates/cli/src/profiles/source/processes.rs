@@ -28,6 +28,7 @@ pub struct Dump {
     /// The sum of all samples under each type, in the file's own unit. It is empty if the heap was not followed.
     totals: Vec<(SampleType, i64)>,
     pub is_estimated: bool,
+    pub has_every_block: bool,
     pub is_heap: bool,
     /// The process as reports name it, such as `app (pid 7693)`.
     pub process: String,
@@ -163,6 +164,7 @@ impl DumpLoader {
                 total: default_column.map_or(0, |column| profile.total(column)),
                 totals: totals(&profile),
                 is_estimated: profile.coverage.estimated,
+                has_every_block: profile.coverage.has_every_block(),
                 is_heap: profile.kind == ProfileKind::Heap,
                 process: if profile.mappings.is_empty() { source.to_string() } else { process_name(&profile) },
                 name: name.clone(),
