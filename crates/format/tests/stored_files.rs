@@ -72,8 +72,10 @@ fn every_final_profile_gives_the_summary_that_its_release_printed() {
         let file = file_of(recording, ".f.pb.gz");
         let ending = if recording == "unchecked" { "was killed by SIGKILL" } else { "exited" };
         let profile = &profiles(&file)[0];
-        let lines =
+        let mut lines =
             summary::lines(profile, &profile.samples, &summary::Options { top: 5, ending, detail: Some(&file) });
+        // That release gave no margin for its total.
+        lines.retain(|line| !line.starts_with("The total is an estimate, good to"));
         let printed = fs::read_to_string(stored(&format!("{recording}.txt"))).unwrap();
         // That release printed a built-in method before the script's own frame.
         let own_first = "      keep at keep.rb:3\n<heapprof>:         calls String#*";
