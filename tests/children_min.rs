@@ -144,8 +144,9 @@ fn a_small_child_can_be_read_and_switched_from_outside() {
         let profile = read_profile(&scratch.join("now.pb.gz"));
         assert_eq!(held_under(&profile, "hold").0 >> 23, 2, "{conf}");
         // These stacks have outgrown the room that the table began with.
-        let branches = total_under(&profile, types::ALLOC_OBJECTS, "branch_out");
-        assert!((500..524).contains(&branches), "{branches}");
+        let branches = total_under(&profile, types::ALLOC_SPACE, "branch_out") / 600_000;
+        // There are 512, and the standard deviation is 8.
+        assert!((488..536).contains(&branches), "{branches}");
         program.finish().expect_success();
     }
 }
@@ -160,6 +161,6 @@ fn putting_off_the_exact_allocations_biases_no_figure() {
         total_under(&profile, types::ALLOC_SPACE, "hold")
     };
     let mean = children(&outcome.stdout).iter().map(allocated).sum::<i64>() / COUNT as i64;
-    // One child's standard deviation is 2.2 MB, so the mean's is 0.18 MB.
+    // One child's standard deviation is 2.3 MB, so the mean's is 0.19 MB.
     assert!((mean - 16_100_000).abs() < 600_000, "{mean}");
 }

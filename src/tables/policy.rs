@@ -18,8 +18,8 @@ const EXACT_ALLOCATIONS: i32 = 4096;
 const LONG_RUN_GAPS: u32 = 256;
 
 /// While its exact allocations are put off, a descendant takes about this many samples for `children_min` bytes. Its peak
-/// then decides whether it is reported, and near that size the estimate has a standard deviation of 18% or less.
-const SAMPLES_TO_MINIMUM: u64 = 32;
+/// then decides whether it is reported, and near that size the estimate has a standard deviation of 25% or less.
+const SAMPLES_TO_MINIMUM: u64 = 16;
 /// At denser rates than this, putting the exact allocations off would save little.
 const DENSEST_EARLY_RATE: u8 = 12;
 

@@ -11,8 +11,8 @@ use crate::base::thread::Guard;
 use crate::sys;
 use crate::tables::backing::Backing;
 
-/// This is room for some fifty modules and as many stacks.
-const SMALL_FILE_BYTES: u64 = 24 << 10;
+/// This is room for some fifty modules and twenty deep stacks.
+const SMALL_FILE_BYTES: u64 = 16 << 10;
 
 const FIRST_WORDS: usize = layout::FIRST_CHUNK_BYTES as usize / WORD;
 
