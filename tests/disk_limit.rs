@@ -197,3 +197,20 @@ fn files_with_the_names_of_gperftools_are_thinned_too() {
     command.env("HEAPPROFILE", "out/old").args(["100", "fork"]).run().expect_success();
     assert!((30 << 10..=40 << 10).contains(&bytes(&scratch)), "{}", bytes(&scratch));
 }
+
+#[test]
+fn entries_of_the_index_that_somebody_else_wrote_remove_nothing() {
+    let scratch = prepared();
+    let program = start(&scratch, "disk_limit:30K", 10, &[]);
+    let pid = wait_for_workers(&program, 1)[0];
+    // Each entry still names its file, and now claims another size.
+    let index = files(&scratch).into_iter().find(|path| path.extension().unwrap() == "index").unwrap();
+    let mut entries = fs::read(&index).unwrap();
+    entries.chunks_mut(104).skip(2).for_each(|entry| entry[20] ^= 1);
+    fs::write(&index, [&entries[..], b"and half an entry"].concat()).unwrap();
+
+    (0..30).for_each(|_| repeat_rounds(&program));
+    assert_eq!(program.finish().expect_success().stderr, "");
+    let kept = numbers(&scratch, pid, ".pb.gz");
+    assert!(kept.starts_with(&Vec::from_iter(0..=10)) && kept.len() < 70, "{kept:?}");
+}
