@@ -34,6 +34,8 @@ pub use self::sites::{Name, Site, SiteId};
 pub use self::stacks::{StackId, Stacks};
 use crate::util::output::warn;
 
+pub const NO_STACK_LEFT: &str = "--focus and --ignore leave no stack";
+
 /// One sample type's value for each stack: each process's latest dump, less the base.
 pub struct Figures {
     pub subject: Subject,
@@ -59,7 +61,7 @@ impl Figures {
         figures.find_holders();
         figures.subject.warn();
         if figures.stacks.is_filtered_to_nothing() {
-            warn("--focus and --ignore leave no stack");
+            warn(NO_STACK_LEFT);
         }
         Ok(figures)
     }

@@ -14,6 +14,7 @@ LEAK_SITE void *leak_here(void) { return keep(malloc(4 * KIB)); }
 LEAK_SITE void *open_session(void) { return keep(malloc(2 * KIB + rand() % (4 * KIB))); }
 LEAK_SITE void *checked_malloc(void) { return keep(malloc(4 * KIB)); }
 LEAK_SITE void *leak_through_wrapper(void) { return keep(checked_malloc()); }
+LEAK_SITE void *also_leak_through_wrapper(void) { return keep(checked_malloc()); }
 LEAK_SITE void *cache_through_wrapper(void) { return keep(checked_malloc()); }
 
 // Each bit of the path picks a caller, so there are as many stacks as paths.
@@ -56,6 +57,11 @@ LEAK_SITE void step(int dump) {
     if (is("cache")) serve(dump < 5 ? POOL / 5 : 0, 10, open_session);
     if (is("many_paths")) leak(4 * MIB, 10000, leak_here);
     if (is("wrapper")) serve(filled_at_once, 10, cache_through_wrapper), leak(8 * MIB, 10000, leak_through_wrapper);
+    if (is("two_callers")) {
+        serve(filled_at_once, 10, cache_through_wrapper);
+        leak(8 * MIB, 10000, leak_through_wrapper), leak(4 * MIB, 10000, also_leak_through_wrapper);
+    }
+    if (is("short_child") && dump == 5 && fork() == 0) heapprof_dump(NULL), leak(20 * MIB, 1, leak_here), exit(0);
     if (is("many_lines")) for (volatile int i = 0; i < 5; i++) leaky_handler();
     if (is("one_in_ten")) {
         for (volatile int i = 0; i < 40 * MIB / (4 * KIB); i++) {

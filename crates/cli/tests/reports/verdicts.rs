@@ -152,3 +152,27 @@ fn resident_memory_is_blamed_only_where_the_dumps_account_for_the_heap() {
     // The blocks' headers and our records of them take many times their bytes.
     assert!(!is_blamed("tiny_blocks", "lg_prof_sample:0"));
 }
+
+#[test]
+fn each_guilty_caller_of_a_wrapper_gets_a_row() {
+    let servers = Servers::new();
+    let report = servers.judge(&servers.record("two_callers", "lg_prof_sample:18,seed:1"));
+    let caller = |row: &Value| row["stack"][1].as_str().unwrap().split(' ').next().unwrap().to_owned();
+    let callers = Vec::from_iter(report["rows"].as_array().unwrap().iter().map(caller));
+    assert_eq!(callers, ["leak_through_wrapper", "also_leak_through_wrapper"]);
+    assert!(report["rows"][0]["callers"][0]["flat"].as_f64().unwrap() > 20.0 * MIB, "{report:#}");
+}
+
+#[test]
+fn a_short_lived_child_does_not_make_its_service_grow() {
+    let servers = Servers::new();
+    let report = servers.judge(&servers.record("short_child", "seed:1"));
+    assert_eq!((&report["verdict"], &report["undecided"][0]["name"]), (&"undecided".into(), &"leak_here".into()));
+}
+
+#[test]
+fn a_filter_that_leaves_no_stack_is_pointed_out() {
+    let servers = Servers::new();
+    let folder = servers.record("leak", "seed:1");
+    succeeds(&servers.0, &["growth", &folder, "--focus", "misspelt"]).expect_stderr("leave no stack");
+}

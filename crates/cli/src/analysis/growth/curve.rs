@@ -13,6 +13,15 @@ pub struct Noise {
     pub most: f32,
 }
 
+/// What was freed during a series. Of a sum, the variant that is listed last holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Frees {
+    Nothing,
+    /// The value never fell, and the files do not say what was allocated.
+    Unknown,
+    Blocks,
+}
+
 #[derive(Clone, Debug)]
 pub struct Curve {
     /// The value at each dump while the process ran.
@@ -23,8 +32,7 @@ pub struct Curve {
     pub step_noise: f64,
     /// The value at the very last dump, which may be of the process's exit, and the variance of the change up to it.
     pub ending: (i64, f64),
-    /// Whether anything was freed meanwhile, or might have been.
-    pub frees: bool,
+    pub frees: Frees,
 }
 
 impl Curve {
@@ -62,8 +70,14 @@ impl Curve {
         // Scaled values are rounded, which alone can move a difference by one.
         let is_unchanged =
             |now: Option<i64>| now.zip(first_released).is_some_and(|(now, first)| now.abs_diff(first) <= 1);
+        let frees = match first_released {
+            _ if !values.is_sorted() => Frees::Blocks,
+            None if last.value != 0 => Frees::Unknown,
+            _ if released.all(is_unchanged) => Frees::Nothing,
+            _ => Frees::Blocks,
+        };
         Self {
-            frees: !values.is_sorted() || last.value != 0 && first_released.is_none() || !released.all(is_unchanged),
+            frees,
             values,
             noise: while_running.iter().map(noise).collect(),
             step_noise: while_running.windows(2).map(|pair| pair[1].variance_since(&pair[0])).sum(),
@@ -73,7 +87,7 @@ impl Curve {
 
     pub fn zero(length: usize) -> Self {
         let (values, noise) = (vec![0; length], vec![Noise::default(); length]);
-        Self { values, noise, step_noise: 0.0, ending: (0, 0.0), frees: false }
+        Self { values, noise, step_noise: 0.0, ending: (0, 0.0), frees: Frees::Nothing }
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -84,7 +98,7 @@ impl Curve {
         self.step_noise += other.step_noise;
         add(&mut self.ending.0, other.ending.0);
         self.ending.1 += other.ending.1;
-        self.frees |= other.frees;
+        self.frees = self.frees.max(other.frees);
     }
 
     /// The same curve at so many of its dumps, evenly spread from the first to the last.
@@ -92,6 +106,21 @@ impl Curve {
         let kept = || (0..dumps).map(|step| step * self.end() / (dumps - 1));
         let (values, noise) = (kept().map(|at| self.values[at]).collect(), kept().map(|at| self.noise[at]).collect());
         Self { values, noise, step_noise: self.step_noise * dumps as f64 / self.values.len() as f64, ..*self }
+    }
+
+    /// The curve as if the step after the dump at `step` had come before the first.
+    pub fn without_step(&self, step: usize) -> Self {
+        let mut others = self.clone();
+        let height = self.values[step + 1].saturating_sub(self.values[step]);
+        let variance = (self.noise[step].least - self.noise[step + 1].least).max(0.0);
+        for (value, noise) in others.values.iter_mut().zip(&mut others.noise).take(step) {
+            add(value, height);
+            (noise.least, noise.most) = ((noise.least - variance).max(0.0), (noise.most - variance).max(0.0));
+        }
+        others.values.remove(step);
+        others.noise.remove(step);
+        others.step_noise = (self.step_noise - f64::from(variance)).max(0.0);
+        others
     }
 
     /// The index of the last dump while the process ran.

@@ -36,6 +36,8 @@ pub struct History {
     pub dumps: usize,
     /// Whether the dumps' times can be trusted.
     pub is_timed: bool,
+    /// The time of the first dump in seconds since 1970, or zero if the times cannot be trusted.
+    pub(super) start: f64,
     /// The dumps that were read. There are at least two.
     pub points: Vec<Point>,
     /// The mean number of bytes between samples at the last dump, if the figures are estimates.
@@ -63,7 +65,9 @@ impl History {
         for series in series() {
             let (dumps, read, latest) = (series.len(), series.len().min(MAX_DUMPS), &series[series.len() - 1]);
             let (process, pid) = (latest.process.clone(), latest.pid());
-            let mut history = Self { process, pid, dumps, is_timed, points: Vec::new(), period: None, has_gaps: false };
+            let start = series[0].origin.time.filter(|_| is_timed).unwrap_or(0) as f64 / 1e9;
+            let mut history =
+                Self { process, pid, dumps, is_timed, start, points: Vec::new(), period: None, has_gaps: false };
             for index in (0..read).map(|step| step * (dumps - 1) / (read - 1)) {
                 let (dump, profile) = (&series[index], series[index].profile()?);
                 if index == dumps - 1 {

@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 
 use heapprof_format::types;
 
-use self::curve::Curve;
+use self::curve::{Curve, Frees};
 pub use self::history::{History, Point};
 use self::resident::Unexplained;
 pub use self::row::{Row, SCATTERED, SharedFrame};
@@ -64,8 +64,19 @@ impl Growth {
         for (own, shared) in growing.iter_mut().zip(workers::claim_shared(&mut searches, stacks)) {
             own.extend(shared);
         }
+        let has_long_series = histories.iter().any(|history| history.dumps >= LEAST_DUMPS);
         let mut processes = Vec::new();
-        for (((history, search), growing), rise) in histories.into_iter().zip(searches).zip(growing).zip(&unexplained) {
+        for (((history, search), mut growing), rise) in
+            histories.into_iter().zip(searches).zip(growing).zip(&unexplained)
+        {
+            for finding in &mut growing {
+                if has_long_series && history.dumps < LEAST_DUMPS {
+                    // A short-lived child has only warmed up, and must not speak for a service that was watched longer.
+                    finding.trend = Trend::Undecided(Doubt::FewDumps);
+                } else if may_replace_unseen_blocks(finding, &history) {
+                    finding.trend = Trend::Undecided(Doubt::Gaps);
+                }
+            }
             let mut ranking = Ranking::of(&history, growing, search, measure);
             ranking.findings.extend(rise.as_ref().map(|rise| rise.describe(&history.process)));
             ranking.findings.extend(caveats(&[&history]));
@@ -73,7 +84,7 @@ impl Growth {
         }
         let histories: Vec<_> = processes.iter().map(|(history, _)| history).collect();
         let all = |rows: fn(&Ranking) -> &Vec<Row>| {
-            Row::merge_all(processes.iter().flat_map(|(_, ranking)| rows(ranking)).cloned().collect())
+            Row::merge_all(processes.iter().flat_map(|(_, ranking)| rows(ranking)).cloned().collect(), stacks)
         };
         let mut whole = Ranking {
             verdict: overall_verdict(&processes)?,
@@ -89,7 +100,7 @@ impl Growth {
 }
 
 impl Ranking {
-    /// `growing` has been claimed from the search already.
+    /// `growing` has been claimed from the search already, and some of it may have been found to be in doubt since.
     fn of(history: &History, mut growing: Vec<Finding>, mut search: Search, measure: &Measure) -> Self {
         // One sample stands for a period's worth of bytes, or for at most as many objects.
         let per_sample = history.knows_variances().then(|| history.period.unwrap_or(0) as f64);
@@ -97,10 +108,11 @@ impl Ranking {
             alone: per_sample.map(|amount| amount * search.samples_to_be_found()),
             in_company: search.most_concealed(),
         };
-        let mut undecided = search.claim(Trend::is_undecided);
-        for replaced in growing.extract_if(.., |finding| may_replace_unseen_blocks(finding, history)) {
-            undecided.push(Finding { trend: Trend::Undecided(Doubt::Gaps), ..replaced });
-        }
+        // Each stack of a cache may have too few samples to show that it is full, while their sum leaves no doubt.
+        let is_open =
+            if search.has_rest_levelled() { Trend::is_undecided_unless_levelled } else { Trend::is_undecided };
+        let mut undecided = search.claim(is_open);
+        undecided.extend(growing.extract_if(.., |finding| finding.trend.is_undecided()));
         // Scaled values are rounded, which alone can move them by one.
         growing.retain(|finding| !measure.estimated || finding.curve.rise_from(0) > 1.0);
         let rows = |findings: Vec<Finding>| findings.into_iter().filter_map(|it| Row::of(it, history)).collect();
@@ -131,14 +143,14 @@ fn may_replace_unseen_blocks(finding: &Finding, history: &History) -> bool {
     let resident_rise = resident().next_back().zip(resident().next()).map_or(0, |(last, first)| last - first);
     let live_rise =
         points[points.len() - 1].live.zip(points[0].live).map_or(0, |(last, first)| last.saturating_sub(first));
-    history.has_gaps && finding.curve.frees && resident_rise < live_rise / 2
+    history.has_gaps && finding.curve.frees != Frees::Nothing && resident_rise < live_rise / 2
 }
 
 /// A process that ended after a dump or two does not keep a service that was watched for longer from being steady.
 fn overall_verdict(processes: &[(History, Ranking)]) -> Option<Verdict> {
     let has_long_series = processes.iter().any(|(history, _)| history.dumps >= LEAST_DUMPS);
     let counts = |(history, ranking): &&(History, Ranking)| {
-        !has_long_series || history.dumps >= LEAST_DUMPS || !ranking.growing.is_empty() || !ranking.undecided.is_empty()
+        !has_long_series || history.dumps >= LEAST_DUMPS || !ranking.undecided.is_empty()
     };
     processes.iter().filter(counts).map(|(_, ranking)| ranking.verdict).reduce(Verdict::with)
 }

@@ -1,5 +1,7 @@
 //! A finding as reports show it, summed over the processes that have it.
 
+use std::ops::Range;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::history::History;
@@ -23,6 +25,8 @@ pub struct Row {
     pub variance: Option<f64>,
     /// The growth per second, or per dump if the dumps are not timed. It is zero for what levelled off or swings.
     pub rate: f64,
+    /// When the rate held, on the clock of [`History::start`].
+    during: Range<f64>,
     pub latest: i64,
     /// The value at each dump, in the process where it reaches highest.
     pub values: Vec<i64>,
@@ -63,6 +67,7 @@ impl Row {
             rise: latest.saturating_sub(values[0]),
             variance: history.knows_variances().then_some(variance),
             rate,
+            during: history.start..history.start + history.span(),
             latest,
             values,
             processes: 1,
@@ -93,6 +98,35 @@ impl Row {
         frames
     }
 
+    /// A stack from the row's site outwards.
+    fn outwards<'a>(&self, stack: StackId, stacks: &'a Stacks) -> &'a [SiteId] {
+        let depth = stacks[stack].iter().position(|&site| Some(site) == self.site);
+        &stacks[stack][depth.unwrap_or_else(|| lead_depth(stacks, stack))..]
+    }
+
+    /// The frames from the row's site outwards, as far as all paths run together.
+    fn trunk<'a>(&self, stacks: &'a Stacks) -> &'a [SiteId] {
+        let largest = self.outwards(self.paths[0].0, stacks);
+        let shared = |&(stack, _): &(StackId, i64)| {
+            self.outwards(stack, stacks).iter().zip(largest).take_while(|(own, other)| own == other).count()
+        };
+        &largest[..self.paths.iter().map(shared).min().unwrap_or(0)]
+    }
+
+    /// The frames at which the paths first part, each with its rise, the largest first.
+    pub fn callers(&self, stacks: &Stacks) -> Vec<(SiteId, i64)> {
+        let shared = self.trunk(stacks).len();
+        let mut rises = FxHashMap::<SiteId, i64>::default();
+        for &(stack, rise) in &self.paths {
+            if let Some(&caller) = self.outwards(stack, stacks).get(shared) {
+                add(rises.entry(caller).or_default(), rise);
+            }
+        }
+        let mut callers = Vec::from_iter(rises);
+        callers.sort_by_key(|&(site, rise)| (std::cmp::Reverse(rise), site));
+        callers
+    }
+
     /// The frame to name the row by: the site that its paths grow through, or the innermost of own code.
     pub fn lead(&self, stacks: &Stacks) -> Option<SiteId> {
         let (stack, _) = self.paths[0];
@@ -108,12 +142,17 @@ impl Row {
         }
     }
 
-    /// Sums the rows of several processes. Those of one stack become one, and so do all of a site with many paths.
-    pub(super) fn merge_all(rows: Vec<Self>) -> Vec<Self> {
-        let with_many_paths: FxHashSet<_> = rows.iter().filter(|row| row.paths.len() > 1).map(|row| row.site).collect();
+    /// Sums the rows of several processes. Those of one stack become one, and so do all that branch from the trunk of a
+    /// row with many paths.
+    pub(super) fn merge_all(rows: Vec<Self>, stacks: &Stacks) -> Vec<Self> {
+        let with_many_paths = rows.iter().filter(|row| row.paths.len() > 1);
+        let trunks: FxHashSet<_> = with_many_paths.map(|row| (row.site, row.trunk(stacks))).collect();
         let mut merged = FxHashMap::default();
         for row in rows {
-            let key = (row.site, (!with_many_paths.contains(&row.site)).then_some(row.paths[0].0));
+            let trunk = row.trunk(stacks);
+            let shortest =
+                (0..=trunk.len()).map(|length| (row.site, &trunk[..length])).find(|key| trunks.contains(key));
+            let key = shortest.ok_or(row.paths[0].0);
             let row = match merged.remove(&key) {
                 Some(other) => row.merge(other),
                 None => row,
@@ -129,7 +168,10 @@ impl Row {
         add(&mut larger.rise, smaller.rise);
         add(&mut larger.latest, smaller.latest);
         larger.variance = larger.variance.zip(smaller.variance).map(|(one, other)| one + other);
-        larger.rate += smaller.rate;
+        // The rates of workers add up only as far as they ran at the same time.
+        let gain = |row: &Self| row.rate * (row.during.end - row.during.start);
+        let during = larger.during.start.min(smaller.during.start)..larger.during.end.max(smaller.during.end);
+        (larger.rate, larger.during) = ((gain(&larger) + gain(&smaller)) / (during.end - during.start), during);
         // One process may have had two rows of this site.
         let (new, known): (Vec<_>, Vec<_>) = smaller.pids.iter().partition(|pid| !larger.pids.contains(pid));
         larger.processes += smaller.processes - known.len();

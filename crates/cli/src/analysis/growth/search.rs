@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::curve::Curve;
+use super::curve::{Curve, Frees};
 use super::trend::{Family, Trend};
 use crate::analysis::{SiteId, StackId, Stacks};
 
@@ -73,6 +73,7 @@ impl<'a> Search<'a> {
         for index in 0..self.by_caller.len() {
             let (site, members) = (self.by_caller[index].0, self.unclaimed(&self.by_caller[index].1));
             if let Some(trend) = self.judge_sum(&members, self.of_callers).filter(|&trend| is_wanted(trend)) {
+                let members = self.nearly_all_of(&members).map_or(members, |member| vec![member]);
                 findings.push(self.finding(site, &members, trend));
             }
         }
@@ -101,6 +102,11 @@ impl<'a> Search<'a> {
         let is_other = |&member: &usize| matches!(self.trends[member], Trend::Levelled | Trend::Swinging);
         let members = self.unclaimed(&Vec::from_iter((0..self.curves.len()).filter(is_other)));
         members.into_iter().map(|member| self.finding(None, &[member], self.trends[member])).collect()
+    }
+
+    /// Whether the sum of all remaining stacks has risen and stopped.
+    pub fn has_rest_levelled(&self) -> bool {
+        self.judge_sum(&self.unclaimed(&Vec::from_iter(0..self.curves.len())), self.of_sites) == Some(Trend::Levelled)
     }
 
     /// The largest rise that the noise and the wander of any site could conceal.
@@ -138,40 +144,70 @@ impl<'a> Search<'a> {
         if !alone.is_empty() && are_few && self.adds_nothing(&rest, members) {
             return each_alone();
         }
-        // A wrapper around the allocator is one site for the whole program, so follow the caller that the growth is in.
-        let mut found = (members.to_vec(), trend);
-        for outwards in 1.. {
-            let Some((inside, outside)) = self.split_by_caller(&found.0, outwards) else { break };
-            match wanted_sum(&inside, self.of_sites) {
-                _ if outside.is_empty() => {}
-                Some(trend) if self.adds_nothing(&outside, &found.0) => found = (inside, trend),
-                _ => break,
-            }
-        }
-        vec![found]
+        self.narrow(members.to_vec(), trend, 1, is_wanted)
     }
 
-    /// Divides stacks by their frame so far out from the site: the frame with the largest rise, and all others. Returns
-    /// `None` if those stacks end before that.
-    fn split_by_caller(&self, members: &[usize], outwards: usize) -> Option<(Members, Members)> {
-        let caller = |member: usize| {
-            let stack = self.curves[member].0;
-            self.stacks[stack].get(lead_depth(self.stacks, stack) + outwards).copied()
+    /// A wrapper around the allocator is one site for the whole program, so this follows the callers that the growth is
+    /// in, from so many frames outside the site on. It stops where the paths part and all of them have a share.
+    fn narrow(
+        &self,
+        members: Members,
+        trend: Trend,
+        from: usize,
+        is_wanted: fn(Trend) -> bool,
+    ) -> Vec<(Members, Trend)> {
+        let depth = |&member: &usize| self.stacks[self.curves[member].0].len();
+        let callers_at = |outwards| (outwards, self.by_frame(&members, outwards));
+        let mut levels = (from..members.iter().map(depth).max().unwrap_or(0)).map(callers_at);
+        let Some((outwards, callers)) = levels.find(|(_, callers)| callers.len() > 1) else {
+            return vec![(members, trend)];
         };
-        let mut rises = BTreeMap::<Option<SiteId>, f64>::new();
-        for &member in members {
-            let curve = &self.curves[member].1;
-            *rises.entry(caller(member)).or_default() += curve.rise_from(curve.end() / 2);
+
+        let (mut guilty, mut rest) = (Vec::new(), Vec::new());
+        for of_caller in callers {
+            match self.judge_sum(&of_caller, self.of_sites).filter(|&trend| is_wanted(trend)) {
+                Some(trend) => guilty.push((of_caller, trend)),
+                None => rest.extend(of_caller),
+            }
         }
-        let largest = rises.into_iter().max_by(|left, right| left.1.total_cmp(&right.1))?.0?;
-        Some(members.iter().partition(|&&member| caller(member) == Some(largest)))
+        // A site that leaks for all of its callers alike is itself the guilty line.
+        let (innocent, all) = (sum(&self.curves, &rest), sum(&self.curves, &members));
+        let has_weight = innocent.frees == Frees::Blocks || innocent.values[all.end()] > all.values[all.end()] / 20;
+        let dwarfs_others =
+            |(some, _): &(Members, Trend)| sum(&self.curves, some).rise_from(0) > 0.95 * all.rise_from(0);
+        let is_wrapper = has_weight || guilty.iter().any(dwarfs_others);
+        if guilty.is_empty() || guilty.len() > 1 && !is_wrapper || !self.adds_nothing(&rest, &members) {
+            return vec![(members, trend)];
+        }
+        guilty.into_iter().flat_map(|(members, trend)| self.narrow(members, trend, outwards + 1, is_wanted)).collect()
+    }
+
+    /// Groups stacks by their frame so far out from the site.
+    fn by_frame(&self, members: &[usize], outwards: usize) -> Vec<Members> {
+        let mut groups = BTreeMap::<Option<SiteId>, Members>::new();
+        for &member in members {
+            let stack = self.curves[member].0;
+            groups
+                .entry(self.stacks[stack].get(lead_depth(self.stacks, stack) + outwards).copied())
+                .or_default()
+                .push(member);
+        }
+        groups.into_values().collect()
+    }
+
+    /// The one stack that has nearly all of the rise of these, if there is one.
+    fn nearly_all_of(&self, members: &[usize]) -> Option<usize> {
+        let rise = |member: usize| self.curves[member].1.rise_from(0);
+        let largest = members.iter().copied().max_by(|&left, &right| rise(left).total_cmp(&rise(right)))?;
+        (rise(largest) >= 0.8 * members.iter().copied().map(rise).sum::<f64>()).then_some(largest)
     }
 
     /// Whether some of the stacks have no real part in the recent rise of all.
     fn adds_nothing(&self, some: &[usize], all: &[usize]) -> bool {
         let (some, all) = (sum(&self.curves, some), sum(&self.curves, all));
         let half = all.end() / 2;
-        let by_chance = if some.frees { 2.0 * some.error_from(half) + some.wander_from(0) } else { 0.0 };
+        let by_chance =
+            if some.frees != Frees::Nothing { 2.0 * some.error_from(half) + some.wander_from(0) } else { 0.0 };
         some.rise_from(half) <= by_chance.max(all.rise_from(half) / 50.0)
     }
 

@@ -1,6 +1,6 @@
 //! The answer to whether a process grows, and the sentence that says how far it can be trusted.
 
-use heapprof_format::units::counted;
+use heapprof_format::units::{bytes, counted};
 
 use super::history::History;
 use super::row::Row;
@@ -24,17 +24,16 @@ pub enum Verdict {
 /// How far a leak could have risen over the whole series, and not have been seen.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Hidden {
-    /// This is for a leak at a site that does nothing else. It is `None` if the dumps do not tell their sampling.
+    /// This is in bytes, for a leak at a site that does nothing else. It is `None` if the dumps do not tell their sampling.
     pub alone: Option<f64>,
-    /// This is for one that shares the site with the most noise and wander.
+    /// This is in the report's unit, for one that shares the site with the most noise and wander.
     pub in_company: f64,
 }
 
 /// What would settle an undecided verdict.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Advice {
-    /// It is `None` if there are too few dumps.
-    doubt: Option<Doubt>,
+    doubt: Doubt,
     /// How many more seconds to watch for, or how many more dumps to take if they are not timed.
     pub watch_for: f64,
     /// A rate at which a series as long as this one would do.
@@ -42,6 +41,7 @@ pub struct Advice {
 }
 
 impl Hidden {
+    /// The larger of the two, in the report's unit. No sampled block counts as less than a byte.
     pub fn most(self) -> Option<f64> {
         Some(self.alone?.max(self.in_company))
     }
@@ -52,13 +52,13 @@ impl Verdict {
     pub(super) fn of(history: &History, growing: &[Row], undecided: &[Row], hidden: Hidden) -> Self {
         let doubt = match undecided.first().map(|row| row.trend) {
             _ if !growing.is_empty() => return Self::Growing,
-            Some(Trend::Undecided(doubt)) => Some(doubt),
-            _ if history.has_gaps => Some(Doubt::Gaps),
-            _ if history.dumps < LEAST_DUMPS => None,
+            Some(Trend::Undecided(doubt)) => doubt,
+            _ if history.has_gaps => Doubt::Gaps,
+            _ if history.dumps < LEAST_DUMPS => Doubt::FewDumps,
             _ => return Self::Steady(hidden),
         };
         let (times_as_long, period) = match doubt {
-            Some(Doubt::Noise { samples_needed }) => {
+            Doubt::Noise { samples_needed } | Doubt::MayHaveStopped { samples_needed } => {
                 (samples_needed, history.period.map(|it| it as f64 / samples_needed))
             }
             _ => (2.0, None),
@@ -73,7 +73,7 @@ impl Verdict {
         match (self, other) {
             (Self::Growing, _) | (_, Self::Growing) => Self::Growing,
             (Self::Undecided(one), Self::Undecided(other)) => {
-                let weight = |advice: Advice| (advice.doubt.is_some(), advice.watch_for);
+                let weight = |advice: Advice| (advice.doubt != Doubt::FewDumps, advice.watch_for);
                 Self::Undecided(if weight(one) >= weight(other) { one } else { other })
             }
             (Self::Undecided(advice), _) | (_, Self::Undecided(advice)) => Self::Undecided(advice),
@@ -112,14 +112,15 @@ impl Verdict {
 }
 
 fn describe_hidden(hidden: Hidden, measure: &Measure) -> String {
-    let show = |amount: f64| measure.show_amount(amount as i64);
-    let in_company = show(hidden.in_company);
+    let show = |amount: f64| bytes(amount as i64);
+    let noun = if measure.unit == "bytes" { "" } else { " in number" };
+    let in_company = measure.show_amount(hidden.in_company as i64) + noun;
     match hidden.alone {
         None => "The files do not say how they were sampled, so a leak of any size below their rate could have hidden"
             .into(),
-        Some(0.0) if hidden.in_company == 0.0 => "The figures are exact, so no lasting leak could have hidden".into(),
+        Some(0.0) if hidden.in_company == 0.0 => "The figures are exact, and no line rose in the later half".into(),
         Some(0.0) => format!("A leak of up to {in_company} in this time could have hidden, at a line whose use varies"),
-        Some(alone) if hidden.in_company <= alone => {
+        Some(alone) if hidden.in_company <= alone && noun.is_empty() => {
             format!("A leak of up to {} in this time could have hidden", show(alone))
         }
         Some(alone) => format!(
@@ -131,17 +132,18 @@ fn describe_hidden(hidden: Hidden, measure: &Measure) -> String {
 
 fn describe_advice(Advice { doubt, watch_for, lg_prof_sample }: Advice, is_timed: bool) -> String {
     let reason = match doubt {
-        None => "there are too few dumps",
-        Some(Doubt::Noise { .. }) => "what rises does not stand clear of sampling noise",
-        Some(Doubt::Wander) => "what rises does not stand clear of the program's own ups and downs",
-        Some(Doubt::Slowing) => "what rises is slowing down, as a cache does that is nearly full",
-        Some(Doubt::Gaps) => "part of the heap was not recorded",
+        Doubt::FewDumps => "there are too few dumps to tell a rise from a single step",
+        Doubt::MayHaveStopped { .. } => "something has risen, but sampling noise hides whether it still does",
+        Doubt::Noise { .. } => "what rises does not stand clear of sampling noise",
+        Doubt::Wander => "what rises does not stand clear of the program's own ups and downs",
+        Doubt::Slowing => "what rises is slowing down, as a cache does that is nearly full",
+        Doubt::Gaps => "part of the heap was not recorded",
     };
     let longer = match is_timed {
         true => format!("for another {}", duration(watch_for * 1e9)),
         false => format!("for {} more", counted(watch_for.ceil() as i64, "dump")),
     };
-    let throughout = if doubt == Some(Doubt::Gaps) { ", with sampling on" } else { "" };
+    let throughout = if doubt == Doubt::Gaps { ", and record all of it" } else { "" };
     let or_rate = lg_prof_sample.map(|rate| format!(", or run again with lg_prof_sample:{rate}")).unwrap_or_default();
     format!("{reason}. Watch {longer}{throughout}{or_rate}")
 }

@@ -51,9 +51,16 @@ fn row(Report { growth, stacks, .. }: &Report, row: &Row) -> Value {
         "paths": row.paths.len(),
         "stack": Vec::from_iter(frames.iter().map(|frame| stacks.describe(frame.site))),
     });
-    if let Some(innermost) = frames.first() {
-        add_place(&mut data, innermost.site, stacks);
+    match frames.first() {
+        Some(innermost) => add_place(&mut data, innermost.site, stacks),
+        None => data["stack"] = json!([SCATTERED]),
     }
+    let caller = |(site, rise): (SiteId, i64)| {
+        let mut caller = json!({"flat": rise});
+        add_place(&mut caller, site, stacks);
+        caller
+    };
+    data["callers"] = row.callers(stacks).into_iter().map(caller).collect();
     if let Some(own) = row.lead(stacks).filter(|&site| stacks[site].is_own) {
         add_place(&mut data["own"], own, stacks);
     }

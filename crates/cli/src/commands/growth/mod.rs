@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use heapprof_format::types;
 
 use crate::analysis::growth::{Growth, History};
-use crate::analysis::{Measure, Options, Pool, Selection, Stacks, Subject};
+use crate::analysis::{Measure, NO_STACK_LEFT, Options, Pool, Selection, Stacks, Subject};
 use crate::profiles::source::{self, Grouping, Source};
 use crate::render::terminal;
 
@@ -60,6 +60,7 @@ pub fn run(Arguments { rows, json, options }: Arguments) -> Result<ExitCode> {
     let growth =
         Growth::of(histories, &stacks, &measure).with_context(|| too_few_dumps(&selection, &subject.processes))?;
     subject.warnings.extend(stacks.note_on_own_code(&options).map(String::from));
+    subject.warnings.extend(stacks.is_filtered_to_nothing().then(|| NO_STACK_LEFT.into()));
     subject.warn();
     let report = Report { subject, growth, stacks, measure };
     if json {

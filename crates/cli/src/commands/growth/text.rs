@@ -16,6 +16,9 @@ use crate::util::remarks::name_pids;
 const OTHERS_SHOWN: usize = 5;
 const UNDECIDED_SHOWN: usize = 3;
 
+/// How many of the callers are named at which the paths of a row part.
+const CALLERS_SHOWN: usize = 5;
+
 /// How many of the frames inside the leading one are shown.
 const INNER_FRAMES_SHOWN: usize = 4;
 
@@ -31,6 +34,9 @@ pub(super) fn print(report: &Report, limit: usize) -> io::Result<()> {
         writeln!(out, "\n{rank:>3}. {}  {}", painter.paint(Colour::Red, &rate), figures(report, row))?;
         for line in stack_lines(row, stacks) {
             writeln!(out, "       {}", printable(&line))?;
+        }
+        for (caller, rise) in row.callers(stacks).into_iter().take(CALLERS_SHOWN) {
+            writeln!(out, "     {} through {}", measure.show_change(rise), printable(&stacks.describe(caller)))?;
         }
     }
     if ranking.growing.len() > limit {

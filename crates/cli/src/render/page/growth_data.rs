@@ -1,4 +1,4 @@
-//! The verdict on a series of dumps, in the form that series.js reads.
+//! The verdict on a series of dumps, in the form that data.js reads.
 
 use heapprof_format::units::printable;
 use serde_json::{Value, json};

@@ -1,3 +1,5 @@
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use heapprof_format::Estimate;
 
 use super::{Curve, Doubt, Family, Trend};
@@ -109,4 +111,54 @@ fn small_irregular_stairs_count_only_where_few_stacks_move() {
     let stairs = exact(&[0, 40, 40, 50, 50, 50, 70, 70, 75, 75, 100, 100]);
     assert!(Family { whole: 1e6, ..ALONE }.judge(&stairs).is_growing());
     assert_eq!(Family { whole: 1e6, ..CROWD }.judge(&stairs), Trend::Undecided(Doubt::Wander));
+}
+
+#[test]
+fn one_odd_step_hides_no_leak() {
+    for values in [
+        &[100, 120, 140, 160, 180, 200, 220, 240, 260, 280, 300, 230][..],
+        &[0, 5, 10, 15, 20, 25, 30, 35, 40, 345, 350, 355],
+        &[0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 150],
+        &[0, 500, 520, 540, 560],
+    ] {
+        assert!(CROWD.judge(&exact(values)).is_growing(), "{values:?}");
+    }
+}
+
+#[test]
+fn a_rise_that_proves_nothing_yet_is_not_called_steady() {
+    for values in [
+        &[100, 160, 220, 160, 180, 240, 300, 240, 260, 320, 380, 320][..],
+        &[100, 120, 140, 160, 180, 200, 220, 240, 260, 280, 230, 240],
+        &[5, 5, 5, 5, 5, 5, 5, 5, 5, 5, 5, 90],
+    ] {
+        assert!(ALONE.judge(&exact(values)).is_undecided(), "{values:?}");
+    }
+}
+
+#[test]
+fn a_vector_that_doubles_grows_in_whichever_phase_the_series_ends() {
+    for last in 40..80_u64 {
+        let values = Vec::from_iter((8..=last).map(|length| length.next_power_of_two() as i64));
+        assert!(ALONE.judge(&exact(&values)).is_growing(), "{values:?}");
+    }
+}
+
+#[test]
+fn a_random_walk_seldom_raises_an_alarm() {
+    let random =
+        |seed: (usize, usize, usize)| (BuildHasherDefault::<DefaultHasher>::default().hash_one(seed) % 2001) as i64;
+    for dumps in [4, 6, 12, 100] {
+        let is_alarm = |&walk: &usize| {
+            let step = |dump: usize| random((walk, dump, 0)) + random((walk, dump, 1)) - 2000;
+            let mut value = 10_000;
+            let estimate = |dump: usize| {
+                value += step(dump);
+                Estimate { value, variance: 0.0, cumulative: Some((50_000 * (dump as i64 + 1), 0.0)) }
+            };
+            ALONE.judge(&Curve::new(&Vec::from_iter((0..dumps).map(estimate)), dumps)).is_growing()
+        };
+        let alarms = (0..500).filter(is_alarm).count();
+        assert!(alarms <= 5, "{alarms} alarms with {dumps} dumps");
+    }
 }
