@@ -6,7 +6,7 @@ use heapprof_format::table::TableError;
 use super::names;
 use super::recorder::Recorder;
 use crate::output::Log;
-use crate::sys::Fd;
+use crate::sys::{Fd, procfs};
 use crate::tables::shared::Snapshot;
 
 impl Recorder {
@@ -22,7 +22,9 @@ impl Recorder {
         let mut snapshot = self.snapshot().inspect_err(|error| log.say(&format!("No profile: {error}"))).ok()?;
         names::add_symbols(&mut snapshot.heap);
         snapshot.heap.origin.title = title();
+        snapshot.heap.origin.pid_namespace = procfs::pid_namespace_name();
         if let Some(cpu) = &mut snapshot.cpu {
+            cpu.origin.pid_namespace.clone_from(&snapshot.heap.origin.pid_namespace);
             cpu.origin.title.clone_from(&snapshot.heap.origin.title);
         }
         Some(snapshot)

@@ -2,6 +2,8 @@
 
 use std::ffi::CStr;
 
+use heapprof_format::Origin;
+
 use super::{Fd, Result, call, status_at};
 use crate::arch::PAGE;
 
@@ -23,6 +25,13 @@ pub fn thread_count() -> Option<u64> {
 /// The number by which the kernel knows this process's pid namespace.
 pub fn pid_namespace() -> Option<u32> {
     status_at(libc::AT_FDCWD, c"/proc/self/ns/pid".as_ptr(), 0).ok().map(|status| status.st_ino as u32)
+}
+
+/// The name that tells this pid namespace from those of other machines and other boots too.
+pub fn pid_namespace_name() -> Option<String> {
+    let mut boot_id = [0; 64];
+    let length = Fd::open(c"/proc/sys/kernel/random/boot_id", libc::O_RDONLY, 0).ok()?.read(&mut boot_id).ok()?;
+    Origin::name_pid_namespace(&boot_id[..length], pid_namespace()?.into())
 }
 
 /// The lines of a file, each cut to its first 256 bytes.

@@ -52,6 +52,9 @@ impl Tables {
             shared.close_descriptor(&Guard::enter());
         }
         describe_process(&shared, settings, process);
+        if matches!(live_file.get(), Some(Some(_))) {
+            note_pid_namespace(&shared);
+        }
         ledger.describe(&shared);
         Self {
             policy: Policy::new(settings, minimum_peak, &shared),
@@ -75,7 +78,9 @@ impl Tables {
         if !self.live_file.is_completed() {
             // This is not done inside `call_once`, since a task that ran out of memory there would never leave it.
             let file = LiveFile::create_for(&self.shared, &self.ledger, settings, output);
-            self.live_file.call_once(|| file);
+            if self.live_file.call_once(|| file).is_some() {
+                note_pid_namespace(&self.shared);
+            }
         }
     }
 
@@ -159,4 +164,11 @@ fn describe_process(table: &SharedTable, settings: &Settings, process: Process) 
     table.append_text(TextKey::Host, &process::host_name(), guard);
     table.append_text(TextKey::Command, tree::command(), guard);
     table.append_text(TextKey::Prefix, &tree::resolve(&settings.prefix), guard);
+}
+
+/// This lets a reader of a `.live` file tell that its process was killed. Other tables are spared the system calls.
+fn note_pid_namespace(table: &SharedTable) {
+    if let Some(name) = procfs::pid_namespace_name() {
+        table.append_text(TextKey::PidNamespace, name.as_bytes(), &Guard::enter());
+    }
 }

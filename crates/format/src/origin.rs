@@ -8,6 +8,8 @@ pub struct Origin {
     pub host: Option<String>,
     pub pid: Option<u32>,
     pub parent_pid: Option<u32>,
+    /// Where `pid` is valid, as [`Self::name_pid_namespace`] words it. A reader that is there too can look the pid up.
+    pub pid_namespace: Option<String>,
     /// When this profile began, in nanoseconds since 1970. With host and pid, it identifies the process.
     pub started: Option<u64>,
     /// When the dump was taken, in nanoseconds since 1970.
@@ -38,6 +40,13 @@ impl Origin {
         Some(text.trim_end().to_owned()).filter(|title| !title.is_empty())
     }
 
+    /// Names a pid namespace by the text of `/proc/sys/kernel/random/boot_id` and the inode of `/proc/PID/ns/pid`. The
+    /// inode alone would not do, since the first namespace has the same one on every machine.
+    pub fn name_pid_namespace(boot_id: &[u8], inode: u64) -> Option<String> {
+        let boot_id = str::from_utf8(boot_id).ok()?.trim_end();
+        (!boot_id.is_empty()).then(|| format!("{boot_id}/{inode}"))
+    }
+
     /// profile.proto's `duration_nanos`, which is zero if it is unknown.
     pub fn duration_nanos(&self) -> u64 {
         let elapsed = self.time.zip(self.started).map(|(now, start)| now.saturating_sub(start));
@@ -53,6 +62,7 @@ impl Origin {
             line("host", &self.host),
             line("pid", &self.pid),
             line("parent_pid", &self.parent_pid),
+            line("pid_namespace", &self.pid_namespace),
             line("started_nanos", &self.started),
             line("command", &self.command),
             line("title", &self.title),
@@ -70,6 +80,7 @@ impl Origin {
             Some(("host", value)) => self.host = Some(value.into()),
             Some(("pid", value)) => self.pid = value.parse().ok(),
             Some(("parent_pid", value)) => self.parent_pid = value.parse().ok(),
+            Some(("pid_namespace", value)) => self.pid_namespace = Some(value.into()),
             Some(("started_nanos", value)) => self.started = value.parse().ok(),
             Some(("command", value)) => self.command = Some(value.into()),
             Some(("title", value)) => self.title = Some(value.into()),

@@ -70,7 +70,8 @@ impl Service {
 
     fn kill(&self, worker: u32) {
         signal(worker, "KILL");
-        wait_until("the worker's end", || !std::path::Path::new(&format!("/proc/{worker}/exe")).exists());
+        let stat = || std::fs::read_to_string(format!("/proc/{worker}/stat"));
+        wait_until("the worker's end", || stat().ok().is_none_or(|stat| stat.contains(") Z ")));
     }
 
     /// Ends the master alone, which makes orphans of its workers.

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::process::CommandExt;
 
-use heapprof_testkit::{Run, Scratch};
+use heapprof_testkit::{Run, Scratch, read_profile, wait_until};
 
 use crate::machine::{NOBODY, as_nobody, is_root};
 use crate::subjects::compile;
@@ -78,8 +78,41 @@ fn stored_dumps_keep_titles_and_claim_only_the_states_that_are_known() {
 
     let top = Top::of(&scratch, &["out"]);
     let states = [service.pid.parse().unwrap(), running, killed, replaced].map(|pid| &top.process(pid)["state"]);
-    assert_eq!(states, ["ended", "running", "unknown", "unknown"]);
+    assert_eq!(states, ["ended", "running", "ended", "ended"]);
     assert_eq!(top.process(killed)["title"], format!("worker {killed}"));
+
+    // In another container, after a reboot or where the file does not say, a missing pid proves nothing.
+    let mut profile = read_profile(&scratch.join(format!("out/heapprof.{killed}.0.m0.pb.gz")));
+    let here = profile.origin.pid_namespace.clone().unwrap();
+    for elsewhere in [Some(format!("{here}0")), Some(format!("0{here}")), None] {
+        profile.origin.pid_namespace = elsewhere;
+        fs::write(scratch.join("moved.pb.gz"), heapprof_format::write::pprof(&profile)).unwrap();
+        assert_eq!(Top::of(&scratch, &["moved.pb.gz"]).process(killed)["state"], "unknown");
+    }
+}
+
+#[test]
+fn what_the_library_wrote_shows_that_a_killed_worker_has_ended() {
+    for (conf, suffix) in [
+        ("dump_every:100ms", ".pb.gz"),
+        ("persist:true", ".live"),
+        ("persist:true,children_min:200K,lg_prof_sample:0", ".live"),
+    ] {
+        let scratch = Scratch::new();
+        let service = Service::start(&scratch, conf);
+        let file_of = |worker: u32| {
+            let mut names = scratch.files(suffix).into_iter().map(|path| path.display().to_string());
+            names.find(|name| name.contains(&format!(".{worker}.")))
+        };
+        for worker in service.workers {
+            service.leak_in(worker);
+            wait_until("the worker's file", || file_of(worker).is_some());
+        }
+        service.kill(service.workers[0]);
+        let states =
+            service.workers.map(|pid| Top::of(&scratch, &[&file_of(pid).unwrap()]).process(pid)["state"].clone());
+        assert_eq!(states, ["ended", "running"], "{conf}");
+    }
 }
 
 #[test]
@@ -89,8 +122,8 @@ fn the_librarys_own_dump_has_the_new_title_and_the_old_command() {
     let worker = service.workers[0];
     service.master.running.finish();
     let suffix = format!(".{worker}.0.f.pb.gz");
-    heapprof_testkit::wait_until("the worker's profile", || !scratch.files(&suffix).is_empty());
-    let origin = heapprof_testkit::read_profile(&scratch.file(&suffix)).origin;
+    wait_until("the worker's profile", || !scratch.files(&suffix).is_empty());
+    let origin = read_profile(&scratch.file(&suffix)).origin;
     assert_eq!(origin.title, Some(format!("worker {worker}")));
     assert_eq!(origin.command.as_deref(), scratch.join("prefork").to_str());
 }

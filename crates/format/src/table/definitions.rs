@@ -46,6 +46,7 @@ impl Definitions {
         match key {
             _ if key == TextKey::Host as u64 => self.origin.host = Some(payload.take_text()?),
             _ if key == TextKey::Command as u64 => self.origin.command = Some(payload.take_text()?),
+            _ if key == TextKey::PidNamespace as u64 => self.origin.pid_namespace = Some(payload.take_text()?),
             _ if key == TextKey::Unfollowed as u64 => self.coverage.unfollowed = Some(payload.take_text()?),
             _ if key == TextKey::Note as u64 => self.coverage.notes.push(payload.take_text()?),
             _ if key == TextKey::CpuNote as u64 => self.cpu_notes.push(payload.take_text()?),

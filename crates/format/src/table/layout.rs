@@ -153,6 +153,8 @@ pub enum TextKey {
     Prefix = 5,
     /// A sentence for whoever reads the CPU profile.
     CpuNote = 6,
+    /// Where the pid is valid. Only a table that outlives its process has this.
+    PidNamespace = 7,
 }
 
 /// The first word of a record: 8 bits of kind, 24 of payload length in words, and 32 of checksum.

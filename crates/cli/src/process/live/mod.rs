@@ -11,7 +11,7 @@ mod wait;
 pub use choice::{ChosenProcesses, TreeFlag};
 pub use group::{Group, Visit};
 pub use left_out::{Cause, LeftOut};
-pub use process::Process;
+pub use process::{Process, pid_namespace_of};
 pub use sampling::{Sampling, deadline_after};
 pub use wait::Wake;
 

@@ -3,7 +3,8 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -57,7 +58,7 @@ impl Process {
     }
 
     /// Opens a process, whether or not it is profiled.
-    pub(super) fn open(pid: u32) -> Result<Self> {
+    pub fn open(pid: u32) -> Result<Self> {
         let folder = File::open(format!("/proc/{pid}")).map_err(|error| match error.kind() {
             ErrorKind::NotFound => anyhow!("there is no process {pid}"),
             _ => failure(pid, error),
@@ -86,9 +87,10 @@ impl Process {
         let view = self.view()?;
         let table = Table::find(self.pid, &view)?;
         let mut snapshot = table.read().with_context(|| format!("cannot read process {}", self.pid))?;
-        let title = view.title();
+        let (title, pid_namespace) = (view.title(), pid_namespace_of(&view.folder));
         for profile in snapshot.profiles_mut() {
             profile.origin.title.clone_from(&title);
+            profile.origin.pid_namespace.clone_from(&pid_namespace);
             profile.origin.time = Some(now());
             profile.origin.resident_bytes = view.resident_bytes();
             // Only the program can ask its allocator, and its last answer may be hours old.
@@ -199,6 +201,12 @@ impl ThreadView {
     fn resident_bytes(&self) -> Option<u64> {
         Some(self.field("VmRSS")?.strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
     }
+}
+
+/// Names the pid namespace of the process that has this folder in `/proc`.
+pub fn pid_namespace_of(folder: &Path) -> Option<String> {
+    let boot_id = fs::read("/proc/sys/kernel/random/boot_id").ok()?;
+    Origin::name_pid_namespace(&boot_id, folder.join("ns/pid").metadata().ok()?.ino())
 }
 
 /// How long ago a process with this start time started.
