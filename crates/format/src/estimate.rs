@@ -120,6 +120,13 @@ impl Estimator {
         Estimate { value, variance, cumulative: self.cumulative.as_ref().map(read) }
     }
 
+    /// The estimate of the sum of all samples.
+    pub fn total(&self, profile: &Profile) -> Estimate {
+        let mut total = Estimate::default();
+        profile.samples.iter().for_each(|sample| total.add(self.estimate(sample)));
+        total
+    }
+
     /// The variance of the sum of all samples.
     pub fn total_variance(&self, samples: &impl Samples) -> f64 {
         let variance = |index| self.value.variance(|column| samples.value(index, column), samples.variances(index));

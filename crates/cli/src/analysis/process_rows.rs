@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::Measure;
 use crate::profiles::source::{Dump, ProcessState, Series, state_and_title};
+use crate::profiles::total::Total;
 
 /// One process at its latest dump. The figures are of the whole process: filters do not apply to them.
 #[derive(Clone, Debug)]
@@ -15,10 +16,12 @@ pub struct ProcessRow {
     pub state: ProcessState,
     /// The total of the report's sample type, or `None` if the heap could not be followed.
     pub size: Option<i64>,
+    pub size_variance: Option<f64>,
     pub is_estimated: bool,
     pub resident: Option<i64>,
     /// How much `size` has changed since the process's dump in the base, or without a base since its first dump.
     pub change: Option<i64>,
+    pub change_variance: Option<f64>,
     /// The report's largest functions, where it has such, each with how much of its flat value is in this process.
     pub parts_of_largest: Vec<(String, u64)>,
 }
@@ -39,15 +42,18 @@ impl ProcessRow {
             _ => base.iter().filter_map(|series| series.last()).find(is_same_process),
         };
         let (size, earlier_size) = (latest.total_of(kind), earlier.and_then(|dump| dump.total_of(kind)));
+        let (estimate, earlier_estimate) = (latest.estimate_of(kind), earlier.and_then(|dump| dump.estimate_of(kind)));
         let (state, title) = state_and_title(latest, before);
         Some(Self {
             pid: latest.pid(),
             title,
             state,
             size,
+            size_variance: estimate.and_then(Total::variance),
             is_estimated: latest.is_estimated,
             resident: latest.origin.resident_bytes.and_then(|bytes| bytes.try_into().ok()),
             change: size.zip(earlier_size).map(|(now, then)| now.saturating_sub(then)),
+            change_variance: estimate.zip(earlier_estimate).and_then(|(now, then)| now.variance_since(then)),
             parts_of_largest: Vec::new(),
         })
     }
@@ -59,7 +65,9 @@ impl ProcessRow {
             "title": self.title,
             "state": self.state.name(),
             "size": self.size.map(|size| measure.number(size)),
+            "error": measure.error(self.size_variance),
             "change": self.change.map(|change| measure.number(change)),
+            "change_error": measure.error(self.change_variance),
             "resident": self.resident,
         })
     }

@@ -7,3 +7,4 @@ pub mod merge;
 pub mod name_cache;
 pub mod source;
 pub mod symbolize;
+pub mod total;

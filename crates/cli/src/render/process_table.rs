@@ -57,22 +57,25 @@ pub fn lines(rows: &[ProcessRow], measure: &Measure, limit: usize) -> Vec<String
     ranked.sort_by_key(|row| (Reverse((row.change.unwrap_or(0).max(0), row.size)), row.pid));
     let (shown, rest) = ranked.split_at(if rows.len() > limit { limit.saturating_sub(1) } else { rows.len() });
 
-    let has_growth = rows.iter().any(|row| row.change.is_some());
-    let line = |[pid, state, size, growth, resident, title]: [&str; 6]| {
-        let growth = if has_growth { format!(" {growth:>12}") } else { String::new() };
-        format!("{pid:>8}  {state:<7} {size:>12}{growth} {resident:>11}  {title}")
-    };
-    let mut lines = vec![line(["pid", "state", "size", "growth", "resident", "title"])];
+    let mut cells = vec![["pid", "state", "size", "growth", "margin", "resident", "title"].map(String::from)];
     for row in shown {
         let pid = row.pid.map_or("?".into(), |pid| pid.to_string());
-        let [size, growth, resident] = summed_figures(&[row], measure);
-        lines.push(line([&pid, row.state.name(), &size, &growth, &resident, &brief(&row.title, TITLE_WIDTH)]));
+        let [size, growth, margin, resident] = summed_figures(&[row], measure);
+        cells.push([pid, row.state.name().into(), size, growth, margin, resident, brief(&row.title, TITLE_WIDTH)]);
     }
     if !rest.is_empty() {
-        let [size, growth, resident] = summed_figures(rest, measure);
-        lines.push(line(["", "", &size, &growth, &resident, &count_by_state(rest)]));
+        let [size, growth, margin, resident] = summed_figures(rest, measure);
+        cells.push([String::new(), String::new(), size, growth, margin, resident, count_by_state(rest)]);
     }
-    lines
+
+    let has_growth = rows.iter().any(|row| row.change.is_some());
+    let has_margin = cells[1..].iter().any(|[_, _, _, _, margin, ..]| !margin.is_empty());
+    let line = |[pid, state, size, growth, margin, resident, title]: [String; 7]| {
+        let growth = if has_growth { format!(" {growth:>12}") } else { String::new() };
+        let margin = if has_margin { format!(" {margin:>11}") } else { String::new() };
+        format!("{pid:>8}  {state:<7} {size:>12}{growth}{margin} {resident:>11}  {title}")
+    };
+    cells.into_iter().map(line).collect()
 }
 
 /// Shortens a title or a command line: a program loses its folder, and the rest is cut to fit.
@@ -81,8 +84,8 @@ pub fn brief(title: &str, width: usize) -> String {
     shortened(&title[program.len() - base_name(program).len()..], width)
 }
 
-/// Formats the size, the growth and the resident size of the rows together.
-fn summed_figures(rows: &[&ProcessRow], measure: &Measure) -> [String; 3] {
+/// Formats the size, the growth, its margin if that is notable, and the resident size of the rows together.
+fn summed_figures(rows: &[&ProcessRow], measure: &Measure) -> [String; 4] {
     let estimated = rows.iter().any(|row| row.is_estimated);
     let measure = Measure { name: String::new(), unit: measure.unit.clone(), estimated, is_change: false };
     let sum_of_all = |figure: fn(&ProcessRow) -> Option<i64>| {
@@ -90,9 +93,11 @@ fn summed_figures(rows: &[&ProcessRow], measure: &Measure) -> [String; 3] {
     };
     // A process with a single dump has not been seen to change.
     let change = rows.iter().filter_map(|row| row.change).reduce(i64::saturating_add);
+    let variance = rows.iter().filter(|row| row.change.is_some()).map(|row| row.change_variance).sum();
     [
         sum_of_all(|row| row.size).map_or("?".into(), |size| measure.show(size)),
         change.map_or("-".into(), |change| measure.show_change(change)),
+        change.and_then(|change| measure.notable_margin(change, variance)).unwrap_or_default(),
         sum_of_all(|row| row.resident).map_or("?".into(), bytes),
     ]
 }

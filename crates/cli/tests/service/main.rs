@@ -4,6 +4,7 @@ mod ctl;
 mod dump;
 #[path = "../machine/mod.rs"]
 mod machine;
+mod margins;
 mod real_servers;
 mod reports;
 mod run;

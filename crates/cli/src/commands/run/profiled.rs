@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use heapprof_format::{Coverage, LeakCheckShortfall, Origin, Profile, Verdict, types};
 
+use crate::profiles::total::Total;
 use crate::util::signals;
 
 /// How a process stood when the run ended.
@@ -39,7 +40,7 @@ pub struct ProfiledProcess {
     pub end: EndState,
     /// Where the profile is, or `None` if the settings asked for no file.
     pub file: Option<PathBuf>,
-    pub in_use: Option<i64>,
+    pub in_use: Option<Total>,
     pub peak: Option<i64>,
     pub allocated: Option<i64>,
     /// The bytes that a leak check found lost, or `None` if there was no check.
@@ -61,7 +62,7 @@ impl ProfiledProcess {
             started: *started,
             end,
             file,
-            in_use: total(types::INUSE_SPACE),
+            in_use: Total::named(profile, types::INUSE_SPACE).filter(|_| is_followed),
             peak: total(types::PEAK_SPACE),
             allocated: total(types::ALLOC_SPACE),
             lost: total(types::LOST_SPACE),

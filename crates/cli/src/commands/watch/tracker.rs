@@ -12,6 +12,7 @@ use crate::process::live::{Process, Sampling};
 use crate::profiles::change::{Key, change};
 use crate::profiles::name_cache::NameCache;
 use crate::profiles::source::ProcessState;
+use crate::profiles::total::Total;
 
 /// The figures of one stack, or of the whole process.
 #[derive(Clone, Copy, Default)]
@@ -41,6 +42,8 @@ pub struct Reading {
     /// The CPU time since the previous reading, symbolized, and its rows with the busiest function first.
     pub cpu: Option<(Profile, Vec<CpuRow>)>,
     pub sampling: Sampling,
+    /// The live bytes with their variance.
+    live_total: Option<Total>,
     taken: Instant,
     /// The key of each sample's stack, by which it is found in other readings.
     keys: Vec<Key>,
@@ -55,6 +58,7 @@ pub struct Tracker {
     pub reading: Reading,
     /// The live bytes of each stack at the reading from which growth is counted.
     baseline: FxHashMap<Key, i64>,
+    baseline_total: Option<Total>,
 }
 
 impl HeapFigures {
@@ -70,7 +74,7 @@ impl HeapFigures {
 impl Tracker {
     pub fn new(process: Arc<Process>, snapshot: Snapshot, taken: Instant, names: &mut NameCache) -> Self {
         let reading = Reading::new(snapshot, process.pid(), taken, None, names);
-        let mut tracker = Self { process, reading, baseline: FxHashMap::default() };
+        let mut tracker = Self { process, reading, baseline: FxHashMap::default(), baseline_total: None };
         tracker.reset_growth();
         tracker
     }
@@ -89,20 +93,23 @@ impl Tracker {
     pub fn reset_growth(&mut self) {
         let reading = &self.reading;
         self.baseline = reading.keys.iter().copied().zip(reading.stacks.iter().map(|stack| stack.live)).collect();
+        self.baseline_total = reading.live_total;
         self.measure_growth();
     }
 
     pub fn row(&self, state: ProcessState) -> ProcessRow {
-        let Reading { heap: Profile { origin, coverage, .. }, total, .. } = &self.reading;
+        let Reading { heap: Profile { origin, coverage, .. }, total, live_total, .. } = &self.reading;
         let is_followed = coverage.unfollowed.is_none();
         ProcessRow {
             pid: Some(self.process.pid()),
             title: origin.title.clone().or_else(|| origin.command.clone()).unwrap_or_default(),
             state,
             size: is_followed.then_some(total.live),
+            size_variance: live_total.and_then(Total::variance),
             is_estimated: coverage.estimated,
             resident: origin.resident_bytes.and_then(|bytes| bytes.try_into().ok()),
             change: is_followed.then_some(total.growth),
+            change_variance: live_total.zip(self.baseline_total).and_then(|(now, then)| now.variance_since(then)),
             parts_of_largest: Vec::new(),
         }
     }
@@ -148,7 +155,8 @@ impl Reading {
             }
             _ => None,
         };
-        Self { heap, stacks, total, cpu, sampling: Sampling::of(&header), taken, keys, allocated, raw_cpu }
+        let live_total = Total::named(&heap, types::INUSE_SPACE);
+        Self { heap, stacks, total, live_total, cpu, sampling: Sampling::of(&header), taken, keys, allocated, raw_cpu }
     }
 
     pub fn samples_cpu(&self) -> bool {

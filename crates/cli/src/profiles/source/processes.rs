@@ -12,6 +12,7 @@ use heapprof_format::{Origin, Profile, ProfileKind, SampleType, types};
 
 use super::dump_name::DumpName;
 use super::{Contents, Source};
+use crate::profiles::total::Total;
 
 /// Profiles stay in memory up to this many frames in all. Others are read again if a report turns out to need them.
 const KEPT_FRAMES: usize = 8 << 20;
@@ -26,7 +27,7 @@ pub struct Dump {
     /// The sum of all samples under the default type.
     pub total: i64,
     /// The sum of all samples under each type, in the file's own unit. It is empty if the heap was not followed.
-    totals: Vec<(SampleType, i64)>,
+    totals: Vec<(SampleType, Total)>,
     pub is_estimated: bool,
     pub has_every_block: bool,
     pub is_heap: bool,
@@ -91,7 +92,12 @@ impl Dump {
     pub fn total_of(&self, wanted: &SampleType) -> Option<i64> {
         let (kind, total) = self.totals.iter().find(|(kind, _)| kind.name == wanted.name)?;
         let needs_scaling = wanted.unit == MILLIONTHS && kind.unit != MILLIONTHS;
-        Some(total.saturating_mul(if needs_scaling { MILLION } else { 1 }))
+        Some(total.value().saturating_mul(if needs_scaling { MILLION } else { 1 }))
+    }
+
+    /// That sum with its variance, if the file has the type in this very unit.
+    pub fn estimate_of(&self, wanted: &SampleType) -> Option<Total> {
+        self.totals.iter().find(|(kind, _)| kind == wanted).map(|&(_, total)| total)
     }
 
     /// The process's id. One that was read directly has the number that it has for us, even if it is in a container.
@@ -179,11 +185,11 @@ impl DumpLoader {
     }
 }
 
-fn totals(profile: &Profile) -> Vec<(SampleType, i64)> {
+fn totals(profile: &Profile) -> Vec<(SampleType, Total)> {
     if profile.coverage.unfollowed.is_some() {
         return Vec::new();
     }
-    profile.sample_types.iter().enumerate().map(|(column, kind)| (kind.clone(), profile.total(column))).collect()
+    profile.sample_types.iter().enumerate().map(|(column, kind)| (kind.clone(), Total::of(profile, column))).collect()
 }
 
 /// Groups the dumps into one series for each process.
