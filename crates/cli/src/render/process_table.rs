@@ -80,7 +80,9 @@ pub fn lines(rows: &[ProcessRow], measure: &Measure, limit: usize) -> Vec<String
 
 /// Shortens a title or a command line: a program loses its folder, and the rest is cut to fit.
 pub fn brief(title: &str, width: usize) -> String {
-    let program = title.split(' ').next().unwrap_or(title);
+    // A title such as `worker/3` has a slash too, and needs what is before it.
+    let is_path = |word: &&str| ["/", "./", "../"].iter().any(|start| word.starts_with(start));
+    let program = title.split(' ').next().filter(is_path).unwrap_or_default();
     shortened(&title[program.len() - base_name(program).len()..], width)
 }
 
@@ -110,4 +112,15 @@ fn count_by_state(rows: &[&ProcessRow]) -> String {
     };
     let states = [ProcessState::Running, ProcessState::Ended, ProcessState::Unknown];
     format!("{} others: {}", rows.len(), join_with_and(&Vec::from_iter(states.into_iter().filter_map(count))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_title_loses_only_a_folder_and_stays_text() {
+        let titles = ["/usr/bin/ruby /srv/app.rb", "./app", "worker/3", "w\x1b[2J\n1"];
+        assert_eq!(titles.map(|title| brief(title, 64)), ["ruby /srv/app.rb", "app", "worker/3", r"w\u{1b}[2J\n1"]);
+    }
 }
