@@ -1,5 +1,7 @@
 //! Gathers what the profiles of many processes warn of, so that each warning is given once.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use heapprof_format::Coverage;
 
 use crate::util::remarks::once_each;
@@ -30,8 +32,7 @@ impl CoverageRemarks {
 
     pub fn lines(&self) -> Vec<String> {
         // Processes seldom drop the same number of samples, so they share one warning with the sum.
-        let with_pids = self.noted.iter().filter(|(whose, _)| matches!(whose, Whose::Pid(_)));
-        let dropped_in_all = with_pids.map(|(_, coverage)| coverage.dropped_samples).fold(0, u64::saturating_add);
+        let dropped_in_all = self.dropped_by_pid().into_values().fold(0, u64::saturating_add);
         let mut remarks = Vec::new();
         for (whose, mut coverage) in self.noted.iter().cloned() {
             if matches!(whose, Whose::Pid(_)) && coverage.dropped_samples > 0 {
@@ -43,10 +44,44 @@ impl CoverageRemarks {
                 Whose::Named(name) => (format!("{name}: {remark}"), None),
             }));
         }
-        once_each(remarks)
+        let mut lines = once_each(remarks);
+        // A stored sum has such lines as its notes, and may be compared with the processes that it is of.
+        let mut said = BTreeSet::new();
+        lines.retain(|line| said.insert(line.clone()));
+        lines
+    }
+
+    /// A process's later dump counts the samples that its earlier ones dropped too.
+    fn dropped_by_pid(&self) -> BTreeMap<u32, u64> {
+        let mut dropped = BTreeMap::new();
+        for (whose, coverage) in &self.noted {
+            if let Whose::Pid(pid) = whose {
+                let most = dropped.entry(*pid).or_default();
+                *most = coverage.dropped_samples.max(*most);
+            }
+        }
+        dropped
     }
 }
 
 fn remarks_of(coverage: &Coverage) -> Vec<String> {
     coverage.warnings().into_iter().chain(coverage.partial_note()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_base_adds_neither_its_dropped_samples_nor_its_line_again() {
+        let dropping = |dropped_samples| Coverage { dropped_samples, ..Coverage::default() };
+        let mut remarks = CoverageRemarks::default();
+        for (pid, dropped) in [(7, 50), (9, 3), (7, 20)] {
+            remarks.note(Whose::Pid(pid), &dropping(dropped));
+        }
+        let expected = vec![format!("pids 7 and 9: {}", dropping(53).warnings()[0])];
+        assert_eq!(remarks.lines(), expected);
+        remarks.note(Whose::TheOnlyProcess, &Coverage { notes: expected.clone(), ..Coverage::default() });
+        assert_eq!(remarks.lines(), expected);
+    }
 }
