@@ -53,7 +53,7 @@ pub struct Options {
     pub all_frames: bool,
 
     /// Take the sources as dumps of a single process, even if their names and contents do not say so
-    #[arg(long, help_heading = "Choosing what to show")]
+    #[arg(long, help_heading = "Choosing what to show", conflicts_with = "tree")]
     pub one_process: bool,
 
     #[command(flatten)]

@@ -118,3 +118,17 @@ fn what_cannot_hold_several_dumps_is_refused() {
     let names = scratch.heapprof(&["dump", &service.pid, "--every", "10ms", "-n", "3"]).run().expect_success().stdout;
     assert_eq!((names.lines().count(), scratch.files(".pb.gz").len()), (3, 3));
 }
+
+#[test]
+fn a_process_that_is_named_by_a_thread_too_counts_once() {
+    let scratch = Scratch::new();
+    // The thread that writes timed dumps is the second.
+    let service = Service::start(&scratch, "lg_prof_sample:0,dump_every:1h");
+    let other_thread = || {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", service.pid)).unwrap();
+        threads.map(|thread| thread.unwrap().file_name().into_string().unwrap()).find(|id| *id != service.pid)
+    };
+    wait_until("a second thread", || other_thread().is_some());
+    scratch.heapprof(&["dump", &service.pid, &other_thread().unwrap(), "-o", "sum.pb.gz"]).run().expect_success();
+    assert_eq!(held_under(&read_profile(&scratch.join("sum.pb.gz")), "hold_in_master"), (50_000, 1));
+}

@@ -178,3 +178,9 @@ fn tree_without_a_profiled_process_gets_the_cause() {
         assert_eq!(outcome.status.code(), Some(1));
     }
 }
+
+#[test]
+fn a_tree_is_not_taken_for_one_process() {
+    let outcome = Scratch::new().heapprof(&["top", "4194305", "--tree", "--one-process"]).run();
+    assert_eq!(outcome.expect_stderr("cannot be used with").status.code(), Some(2));
+}

@@ -44,7 +44,9 @@ impl Group {
     /// since the pid at hand is often a launcher's.
     pub fn attach(pids: &[u32], tree: TreeFlag) -> Result<Self> {
         if !tree.is_set {
-            return Ok(Self::of(pids.iter().map(|&pid| Process::attach(pid)).collect::<Result<_>>()?, tree));
+            raise_descriptor_limit();
+            let attach = |&pid: &u32| Process::attach(Process::of_thread(pid));
+            return Ok(Self::of(pids.iter().map(attach).collect::<Result<_>>()?, tree));
         }
         let mut group = Self::open(pids, tree)?;
         group.wait_for_start_up();
