@@ -2,7 +2,7 @@
 
 use heapprof_testkit::{Run, Scratch, wait_until};
 
-use crate::subjects::Holder;
+use crate::subjects::{Holder, compile};
 use crate::{EXACT, OFF_AND_EXACT, Service, Top, is_sampling};
 
 #[test]
@@ -69,4 +69,32 @@ fn a_worker_that_is_born_in_a_pause_samples_after_it() {
     ctl.signal(libc::SIGINT);
     ctl.finish().expect_stderr(&format!("sampling in pid {stays_off} is off, and in pids "));
     assert_eq!([stays_off, other, late].map(|pid| is_sampling(&scratch, pid)), [false, true, true]);
+}
+
+#[test]
+fn an_orphan_that_is_born_in_a_pause_samples_after_it() {
+    let scratch = Scratch::new();
+    compile(&scratch, "prefork");
+    // Only its session ties the orphan to the tree.
+    let mut service = Service::by(scratch.profiled("sh", EXACT).args(["-c", "setsid ./prefork; true"]));
+    let mut ctl = scratch.heapprof(&["ctl", &service.pid, "off", "--tree", "--for", "10m"]).start();
+    ctl.wait_for_output("was on, and is off for 10m");
+    let orphan = service.add('o');
+    assert!(!is_sampling(&scratch, orphan));
+    ctl.signal(libc::SIGINT);
+    ctl.finish();
+    assert!(is_sampling(&scratch, orphan));
+}
+
+#[test]
+fn a_pause_of_the_master_alone_names_the_worker_that_inherited_it() {
+    let scratch = Scratch::new();
+    let mut service = Service::start(&scratch, EXACT);
+    scratch.heapprof(&["ctl", &service.workers[0].to_string(), "off"]).run().expect_success();
+    let mut ctl = scratch.heapprof(&["ctl", &service.pid, "off", "--for", "10m"]).start();
+    ctl.wait_for_output("was on, and is off for 10m");
+    let late = service.add('w');
+    ctl.signal(libc::SIGINT);
+    ctl.finish()
+        .expect_stderr(&format!("stays off in pid {late}, which began during the pause: `heapprof ctl {late} on`"));
 }

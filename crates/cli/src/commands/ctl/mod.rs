@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use clap::error::ErrorKind;
+use heapprof_format::table::layout::Field;
 
 use self::switcher::Switcher;
 use crate::process::live::{Cause, Group, Sampling, TreeFlag, Visit, Wake, deadline_after};
@@ -68,7 +69,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         (Switch::On, None) => Sampling::On,
         (Switch::On, Some(window)) => Sampling::Until(deadline_after(window)),
     };
-    let start = Instant::now();
+    let (start, start_time) = (Instant::now(), time::now());
     let mut switcher = Switcher::to(wanted);
     let before = switcher.switch_all(&mut group)?;
     let length = window.map(humantime::format_duration);
@@ -91,6 +92,9 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let (states, sources) = (states.join(", and "), group.as_arguments());
     output::warn(format_args!("sampling {states}; `heapprof top {sources}` shows what was recorded"));
     after.left_out.line().filter(|line| Some(line) != left_out.as_ref()).iter().for_each(output::warn);
+    if wanted == Sampling::Off {
+        warn_of_workers_left_off(&group, &after, start_time);
+    }
     if let Wake::Signal(signal) = wake {
         signals.deliver(signal);
     }
@@ -122,6 +126,28 @@ fn warn_of_unswitched_workers(switched: &Group, switch_words: &str) {
         output::warn(format_args!(
             "the workers of {named} are not switched ({workers}): `heapprof ctl {sources} {switch_words} --tree` \
              switches them too"
+        ));
+    }
+}
+
+/// A child that was forked during a pause inherited it, and without `--tree` nothing ends it there.
+fn warn_of_workers_left_off(switched: &Group, after: &Visit<Sampling>, pause_start: u64) {
+    let resumed = after.done.iter().filter(|&&(_, sampling)| sampling != Sampling::Off);
+    let resumed: Vec<_> = resumed.map(|(process, _)| process.pid()).collect();
+    if switched.is_tree() || resumed.is_empty() {
+        return;
+    }
+    let Ok(tree) = Group::open(&resumed, TreeFlag { is_set: true }) else { return };
+    let headers = tree.visit(|process| Ok(process.table()?.header()?)).done;
+    let left_off = headers
+        .iter()
+        .filter(|(_, header)| header.get(Field::Started) >= pause_start && Sampling::of(header) == Sampling::Off);
+    let pids: Vec<_> = left_off.map(|(process, _)| process.pid()).collect();
+    if !pids.is_empty() {
+        let arguments = Vec::from_iter(pids.iter().map(u32::to_string)).join(" ");
+        output::warn(format_args!(
+            "sampling stays off in {}, which began during the pause: `heapprof ctl {arguments} on` starts it",
+            name_pids(pids)
         ));
     }
 }

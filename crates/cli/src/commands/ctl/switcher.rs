@@ -110,6 +110,8 @@ impl Switcher {
         let parent_pid = process.parent_pid();
         let holders_of_pid = self.switched.iter().filter(|(key, _)| Some(key.pid) == parent_pid);
         let parent = holders_of_pid.max_by_key(|&(key, _)| key);
+        // An orphan's parent may have ended before we saw it. The oldest process then stands in for it.
+        let parent = parent.or_else(|| self.switched.iter().min_by_key(|&(key, _)| key));
         if parent.is_some_and(|(_, parent)| parent.before == Sampling::On) { Sampling::On } else { found }
     }
 }
