@@ -1,6 +1,7 @@
 //! `heapprof dump` on many processes, once and at an interval.
 
 use std::collections::BTreeSet;
+use std::os::unix::process::ExitStatusExt;
 
 use heapprof_format::LabelValue;
 use heapprof_testkit::{Run, Scratch, held_under, read_profile, require, wait_until};
@@ -131,4 +132,17 @@ fn a_process_that_is_named_by_a_thread_too_counts_once() {
     wait_until("a second thread", || other_thread().is_some());
     scratch.heapprof(&["dump", &service.pid, &other_thread().unwrap(), "-o", "sum.pb.gz"]).run().expect_success();
     assert_eq!(held_under(&read_profile(&scratch.join("sum.pb.gz")), "hold_in_master"), (50_000, 1));
+}
+
+#[test]
+fn ctrl_c_ends_a_round_of_dumps() {
+    let scratch = Scratch::new();
+    let service = Service::start(&scratch, EXACT);
+    // The signal is pending from the start, so it cannot come too early or too late.
+    let interrupted =
+        "sigprocmask(SIG_BLOCK, POSIX::SigSet->new(SIGINT)); $SIG{INT} = 'DEFAULT'; kill INT => $$; exec @ARGV";
+    let mut perl = scratch.command("perl");
+    perl.args(["-MPOSIX", "-e", interrupted]).arg(scratch.heapprof(&[]).get_program());
+    let outcome = perl.args(["dump", &service.pid, "--tree"]).run();
+    assert_eq!((outcome.status.signal(), scratch.files(".pb.gz").len()), (Some(libc::SIGINT), 1));
 }

@@ -65,18 +65,17 @@ impl NumberedDumps {
     pub fn write(mut self, rounds: usize, interval: Duration) -> Result<()> {
         let signals = BlockedSignals::block(signals::TERMINATION);
         let mut last_round = Instant::now();
-        self.write_round()?;
+        let mut wake = self.write_round(&signals)?;
         self.say_remarks();
         ensure!(!self.dumped.is_empty(), "nothing was dumped");
-        let mut wake = Wake::TimeIsUp;
-        for _ in 1..rounds {
+        let mut rounds_left = rounds - 1;
+        while rounds_left > 0 && matches!(wake, Wake::TimeIsUp) {
             wake = self.group.wait(interval.saturating_sub(last_round.elapsed()), &signals, |_| Ok(()))?;
-            if !matches!(wake, Wake::TimeIsUp) {
-                break;
+            if matches!(wake, Wake::TimeIsUp) {
+                (last_round, rounds_left) = (Instant::now(), rounds_left - 1);
+                self.group.search();
+                wake = self.write_round(&signals)?;
             }
-            last_round = Instant::now();
-            self.group.search();
-            self.write_round()?;
         }
         self.say_remarks();
         match wake {
@@ -87,12 +86,19 @@ impl NumberedDumps {
         Ok(())
     }
 
-    fn write_round(&mut self) -> Result<()> {
+    /// Naming the frames of many processes can take long, so a signal ends the round after the present file.
+    fn write_round(&mut self, signals: &BlockedSignals) -> Result<Wake> {
         // All tables are read before any is written, so that the dumps are of nearly the same moment.
         let visit = self.group.visit(|process| process.snapshot());
         self.left_out.absorb(visit.left_out);
         self.dumped.keys().filter(|&&key| !self.group.contains(key)).for_each(|key| self.left_out.add_ended(key.pid));
-        visit.done.into_iter().try_for_each(|(process, snapshot)| self.write_dump(process.key(), snapshot))
+        for (process, snapshot) in visit.done {
+            self.write_dump(process.key(), snapshot)?;
+            if let Some(signal) = signals.next(Duration::ZERO) {
+                return Ok(Wake::Signal(signal.number));
+            }
+        }
+        Ok(Wake::TimeIsUp)
     }
 
     fn write_dump(&mut self, process: ProcessKey, snapshot: Snapshot) -> Result<()> {
