@@ -14,7 +14,10 @@ fn a_row_names_its_worker_and_the_table_follows_the_tree() {
     assert!(line_with(&watch.stdout(), "hold_in_worker").starts_with("195.3 KiB 0 B"));
     assert!(line_with(&watch.stdout(), "hold_in_worker").contains(&format!(" {first} +1 hold_in_worker")));
 
+    // Growth counts from the first reading, which must not fall before the new worker's first block.
+    watch.signal(libc::SIGSTOP);
     let late = service.add('w');
+    watch.signal(libc::SIGCONT);
     watch.wait_for_output(&format!("worker {late}"));
     service.kill(second);
     service.end_master();
