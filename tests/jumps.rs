@@ -48,6 +48,12 @@ fn a_thread_that_jumps_out_and_then_ends_leaves_no_lock_behind() {
 }
 
 #[test]
+fn listening_for_the_end_of_threads_leaves_key_zero_to_the_program() {
+    let scratch = Scratch::new();
+    scratch.profiled(scratch.compile("tests/programs/jumps/unmade_key.c", &[]), EXACT).run().expect_success();
+}
+
+#[test]
 fn a_coroutine_that_is_preempted_in_a_hook_can_go_on() {
     leave_at_every_instruction("preemption", 5, EXACT);
 }

@@ -36,14 +36,28 @@ pub fn listen() {
 fn key() -> Option<libc::pthread_key_t> {
     let handler = *HANDLER.get().filter(|_| process::has_made_threads())?;
     if KEY.load(Acquire) == NO_KEY_YET {
-        let mut key = 0;
-        // SAFETY: neither function takes a lock or allocates. A key that is deleted here has never been used.
-        unsafe {
-            (libc::pthread_key_create(&mut key, Some(handler)) == 0).then_some(())?;
-            if KEY.compare_exchange(NO_KEY_YET, key, AcqRel, Acquire).is_err() || key >= KEYS_WITHOUT_ALLOCATION {
-                libc::pthread_key_delete(key);
-            }
+        let key = create_key(handler)?;
+        if KEY.compare_exchange(NO_KEY_YET, key, AcqRel, Acquire).is_err() || key >= KEYS_WITHOUT_ALLOCATION {
+            // SAFETY: the key has never been used, and this takes no lock.
+            unsafe { libc::pthread_key_delete(key) };
         }
     }
     Some(KEY.load(Acquire)).filter(|&key| key < KEYS_WITHOUT_ALLOCATION)
+}
+
+/// Never returns key zero. A program that reads or deletes a key before it has made it would get at ours.
+fn create_key(handler: Handler) -> Option<libc::pthread_key_t> {
+    let create = || {
+        let mut key = 0;
+        // SAFETY: it writes one key, and neither takes a lock nor allocates.
+        (unsafe { libc::pthread_key_create(&mut key, Some(handler)) } == 0).then_some(key)
+    };
+    let first = create()?;
+    if first != 0 {
+        return Some(first);
+    }
+    let second = create();
+    // SAFETY: the key has never been used, and this takes no lock.
+    unsafe { libc::pthread_key_delete(first) };
+    second
 }
