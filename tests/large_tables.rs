@@ -65,6 +65,21 @@ fn two_million_shallow_stacks_peak_within_one_and_a_half_times_their_table() {
     outcome.expect_stderr("32000000 bytes, 2000000 objects, 2000000 contexts");
 }
 
+#[test]
+fn clusters_of_small_blocks_take_no_more_memory_than_a_hash_table_may() {
+    const BLOCKS: i64 = 512 * 2708;
+    const MOST_HASHED_BYTES: i64 = 51;
+    let scratch = Scratch::new();
+    let [meter, program] =
+        ["peak_of", "clustered_blocks"].map(|name| scratch.compile(&format!("tests/programs/core/{name}.c"), &[]));
+    let [bare, profiled] = [scratch.command(&meter), scratch.profiled(&meter, "lg_prof_sample:0")]
+        .map(|mut command| command.arg(&program).run().expect_success());
+    let peak_bytes = |outcome: &Outcome| outcome.stdout.trim().parse::<i64>().unwrap() * 1024;
+    let added_bytes = peak_bytes(&profiled) - peak_bytes(&bare);
+    assert!(added_bytes < BLOCKS * MOST_HASHED_BYTES, "{added_bytes}");
+    profiled.expect_stderr(&format!("{BLOCKS} objects"));
+}
+
 /// The four counts that begin a line of a `.heap` file.
 fn counts(line: &str) -> [i64; 4] {
     let numbers = line.split(|c: char| !c.is_ascii_digit()).filter_map(|word| word.parse().ok());

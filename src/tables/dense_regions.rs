@@ -114,6 +114,14 @@ impl Region {
         (0..if self.last_address == 0 { 0 } else { SLOTS }).filter_map(|index| self.block_in(index))
     }
 
+    /// Writes only the slots that are taken, so that the pages without any stay untouched in the copy too.
+    fn copy_to_blank(&self, copy: &mut Self) {
+        (copy.last_address, copy.taken, copy.may_have_strays) = (self.last_address, self.taken, self.may_have_strays);
+        for (target, &slot) in copy.slots.iter_mut().zip(&self.slots).filter(|(_, slot)| **slot != 0) {
+            *target = slot;
+        }
+    }
+
     /// Gives the memory of an empty region back.
     #[cold]
     fn retire(&mut self) {
@@ -170,7 +178,7 @@ impl DenseRegions {
         let place = self.regions.iter().position(|region| region.taken == 0).unwrap_or(self.regions.len());
         if place == self.regions.len() {
             let mut larger = Some((2 * place).max(1)).filter(|&length| length <= MOST_REGIONS).and_then(Pages::new)?;
-            larger[..place].copy_from_slice(&self.regions);
+            larger.iter_mut().zip(self.regions.iter()).for_each(|(copy, region)| region.copy_to_blank(copy));
             // Showing the value to `black_box` keeps these stores, and their order.
             self.is_torn = true;
             black_box(&mut *self);
