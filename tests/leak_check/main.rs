@@ -2,6 +2,7 @@
 
 mod address_space;
 mod confinement;
+mod dead_frames;
 mod interruption;
 mod jumps;
 mod leak_sanitizer;

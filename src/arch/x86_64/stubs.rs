@@ -79,8 +79,9 @@ macro_rules! wiping_stub {
             ".irp r,edx,esi,edi,r8d,r9d,r10d,r11d; xor \\r, \\r; .endr",
             "add rsp, {bytes} + 8; .cfi_adjust_cfa_offset -{bytes} - 8",
             "ret";
-            // This is more than the slow path and the allocator spill addresses into, and less than the unwinder uses.
-            target = sym $target, bytes = const 768);
+            // A thread's first sample takes more stack than this. Addresses are spilled deepest when the block table grows,
+            // and how deep depends on the compiler, so `tests/leak_check/dead_frames.rs` measures it.
+            target = sym $target, bytes = const 2048);
     };
 }
 
