@@ -5,15 +5,17 @@ use std::fmt::Write;
 use heapprof_format::units::{printable, shortened};
 
 use super::palette::{GROWTH, SHRINKAGE, tint};
-use super::text::without_arguments;
+use super::text::{without_arguments, wrapped};
 use crate::analysis::call_graph::{CallGraph, Edge, Node};
 use crate::analysis::{Figures, percent};
 
 const NAME_WIDTH: usize = 28;
+const HEADLINE_CHARACTERS: usize = 200;
+const NOTE_WIDTH: usize = 120;
 
 pub fn dot(figures: &Figures, graph: &CallGraph) -> String {
     let Figures { stacks, measure, subject, .. } = figures;
-    let mut legend = vec![figures.headline()];
+    let mut legend = vec![shortened(&figures.headline(), HEADLINE_CHARACTERS)];
     if graph.nodes.len() < graph.functions {
         let (drawn, all) = (graph.nodes.len(), graph.functions);
         legend.push(format!("{drawn} of {all} functions, and the larger calls. A dashed call passes through others."));
@@ -21,8 +23,8 @@ pub fn dot(figures: &Figures, graph: &CallGraph) -> String {
     if measure.is_change {
         legend.push("Red grew and blue shrank.".into());
     }
-    legend.extend(subject.warnings.iter().cloned());
-    let legend: String = legend.iter().map(|line| escaped(&shortened(line, 200)) + "\\l").collect();
+    legend.extend(subject.warnings.iter().flat_map(|note| wrapped(note, NOTE_WIDTH)));
+    let legend: String = legend.iter().map(|line| escaped(line) + "\\l").collect();
 
     let mut dot = format!(
         "digraph heapprof {{\n  \
@@ -39,7 +41,7 @@ pub fn dot(figures: &Figures, graph: &CallGraph) -> String {
     };
     let with_percent = |value| format!("{} ({})", measure.show(value), percent(value, graph.whole));
     for Node { name, share } in &graph.nodes {
-        let mut lines = wrapped(&shortened(&without_arguments(&stacks[*name]), 3 * NAME_WIDTH));
+        let mut lines = wrapped_name(&shortened(&without_arguments(&stacks[*name]), 3 * NAME_WIDTH));
         if share.flat != 0 {
             lines.push(with_percent(share.flat));
         }
@@ -82,7 +84,7 @@ fn escaped(text: &str) -> String {
 }
 
 /// Breaks a long name after `::` or a space, and `module+0xoffset` in two.
-fn wrapped(name: &str) -> Vec<String> {
+fn wrapped_name(name: &str) -> Vec<String> {
     if let Some((module, offset)) = name.rsplit_once("+0x") {
         return vec![module.into(), format!("+0x{offset}")];
     }

@@ -108,3 +108,17 @@ fn the_reason_for_unnamed_frames_is_in_pictures_and_json_as_on_stderr() {
         assert!(read(&scratch, file).contains(REASON));
     }
 }
+
+#[test]
+fn a_long_note_keeps_its_end_in_a_call_graph() {
+    let scratch = Scratch::new();
+    let program = format!("./{}", "long_name_".repeat(12));
+    compile(&scratch, "call_sites.cpp", &[]);
+    scratch.command("strip").args(["call_sites", "-o", &program]).run().expect_success();
+    scratch.profiled(&program, "prof_prefix:dumps/p").run().expect_success();
+    let table = top(&scratch, &["dumps"]);
+    let note = table.json["warnings"][0].as_str().unwrap();
+    assert!(note.len() > 200, "{note}");
+    let dot = succeeds(&scratch, &["graph", "dumps", "-o", "-"]).stdout;
+    assert!(dot.replace("\\l", " ").contains(note), "{dot}");
+}
