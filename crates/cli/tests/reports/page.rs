@@ -12,6 +12,7 @@ fn pages_do_what_a_reader_expects_without_errors_or_requests() {
     require!("chromium", "nodejs", "ruby");
     let scratch = Scratch::new();
     report_on_programs(&scratch);
+    report_on_verdicts(&scratch);
     report_on_changes(&scratch);
     report_on_a_large_profile(&scratch);
 
@@ -46,6 +47,16 @@ fn report_on_programs(scratch: &Scratch) {
     scratch.command("strip").arg(compile(scratch, "call_sites.cpp", &[])).run().expect_success();
     scratch.profiled("./call_sites", "prof_prefix:stripped/p").run().expect_success();
     write(scratch, "stripped.stderr", succeeds(scratch, &["report", "stripped", "-o", "stripped.html"]).stderr);
+}
+
+fn report_on_verdicts(scratch: &Scratch) {
+    compile(scratch, "servers.c", &[]);
+    for shape in ["many_paths", "short_child"] {
+        let conf = format!("format:pprof,prof_leak:false,prof_prefix:{shape}/,seed:1");
+        scratch.profiled("./servers", &conf).arg(shape).run().expect_success();
+        succeeds(scratch, &["report", shape, "-o", &format!("{shape}.html")]);
+    }
+    write(scratch, "many_paths.json", succeeds(scratch, &["growth", "many_paths", "--json"]).stdout);
 }
 
 fn report_on_changes(scratch: &Scratch) {

@@ -17,8 +17,10 @@ import { unpackPaths } from "../packed_paths.js";
  * @property {string} margin The margin of the rise, or empty.
  * @property {string} latest
  * @property {number[]} values The bytes held at each dump.
- * @property {number[]} sites The frames, innermost first.
- * @property {number} lead The index in `sites` of the frame of own code.
+ * @property {[site: number, followsGap: boolean][]} frames Those that all its stacks have, innermost first.
+ * @property {number | null} lead The site that names the row. Unrelated stacks have none.
+ * @property {[site: number, rise: string][]} callers The frames at which its stacks part, the largest rise first.
+ * @property {number} callerCount It may be more than `callers` has.
  * @property {number} paths How many stacks the row stands for.
  * @property {number[]} pids
  */
@@ -30,6 +32,7 @@ import { unpackPaths } from "../packed_paths.js";
  * @property {string} conclusion
  * @property {number} growingCount It may be more than `growing` has.
  * @property {GrowthRow[]} growing
+ * @property {GrowthRow[]} undecided
  * @property {GrowthRow[]} others
  * @property {string[]} findings
  */

@@ -26,11 +26,38 @@ function sparkline(values) {
 /**
  * A frame of a stack, as in `load_config at app.c:12`.
  * @param {number} site
+ * @param {string} prefix
  */
-function frameItem(site) {
+function frameItem(site, prefix = "") {
   const { name, short, place, line, isOwn } = sites[site];
   const where = place ? ` ${line ? "at" : "in"} ${place}` : "";
-  return element("li", { className: isOwn ? "own" : "faint", title: name }, short + where);
+  return element("li", { className: isOwn ? "own" : "faint", title: name }, prefix + short + where);
+}
+
+/**
+ * Lists the frames that a row's stacks share. Without a mark at each gap, a frame would seem to call the one above it.
+ * @param {GrowthRow} row
+ */
+function sharedFrames({ frames, paths }) {
+  if (frames.length === 0) return [];
+  const gap = () => element("li", { className: "faint" }, "(the stacks differ here)");
+  const items = frames
+    .slice(0, ROWS_SHOWN)
+    .flatMap(([site, followsGap]) => [...(followsGap ? [gap()] : []), frameItem(site)]);
+  const heading = paths > 1 ? [element("p", {}, "They share these frames:")] : [];
+  return [...heading, element("ol", { className: "code frames" }, ...items)];
+}
+
+/**
+ * Lists the frames at which a row's stacks part, each with its share of the rise.
+ * @param {GrowthRow} row
+ */
+function partingCallers({ callers, callerCount }) {
+  if (callers.length === 0) return [];
+  const items = callers.map(([site, rise]) => frameItem(site, `${rise} through `));
+  const unlisted = callerCount - callers.length;
+  if (unlisted) items.push(element("li", { className: "faint" }, `and ${unlisted} more`));
+  return [element("ol", { className: "code callers" }, ...items)];
 }
 
 /**
@@ -63,14 +90,16 @@ function growthItem(row, isGrowing, onChoose) {
     ),
   );
   const rise = `${row.rise} ${row.margin}`.trim();
-  const paths = row.paths > 1 ? ` in ${row.paths} stacks, which share these frames` : "";
-  const show = element("button", { onclick: () => onChoose(row.sites[row.lead]) }, "Show in the graph");
+  const paths = row.paths > 1 ? ` in ${row.paths} stacks` : "";
+  const { lead } = row;
+  const show = lead === null ? "" : element("button", { onclick: () => onChoose(lead) }, "Show in the graph");
   return element(
     "details",
     { className: isGrowing ? "growing" : "" },
     summary,
     element("p", {}, `${rise}, to ${row.latest}${paths}. `, show),
-    element("ol", { className: "code" }, ...row.sites.slice(0, ROWS_SHOWN).map(frameItem)),
+    ...partingCallers(row),
+    ...sharedFrames(row),
   );
 }
 
@@ -83,15 +112,19 @@ const drawJudgement = whenChanged(
     byId("conclusion").textContent = judgement?.conclusion ?? "This process has only one dump, so it cannot be judged.";
     byId("conclusion").className = `verdict ${judgement?.verdict ?? "undecided"}`;
     byId("findings").replaceChildren(...(judgement?.findings ?? []).map(notice));
-    const { growing = [], others = [], growingCount = 0 } = judgement ?? {};
+    const { growing = [], undecided = [], others = [], growingCount = 0 } = judgement ?? {};
     const count = growing.length < growingCount ? `: the fastest ${growing.length} of ${growingCount}` : "";
+    /** @type {(heading: string, rows: GrowthRow[]) => HTMLElement[]} */
+    const group = (heading, rows) =>
+      rows.length
+        ? [element("h3", {}, heading), ...rows.map((row) => growthItem(row, rows === growing, onChoose))]
+        : [];
     byId("growth").replaceChildren(
-      ...(growing.length ? [element("h3", {}, `Keeps growing${count}`)] : []),
-      ...growing.map((row) => growthItem(row, true, onChoose)),
-      ...(others.length ? [element("h3", {}, "Not counted as leaks")] : []),
-      ...others.map((row) => growthItem(row, false, onChoose)),
+      ...group(`Keeps growing${count}`, growing),
+      ...group("Rising, but perhaps by chance", undecided),
+      ...group("Not counted as leaks", others),
     );
-    byId("growth").hidden = growing.length + others.length === 0;
+    byId("growth").hidden = !byId("growth").hasChildNodes();
   },
 );
 

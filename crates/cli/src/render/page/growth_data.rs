@@ -3,11 +3,12 @@
 use heapprof_format::units::printable;
 use serde_json::{Value, json};
 
-use crate::analysis::growth::{Growth, History, Point, Ranking, Row};
-use crate::analysis::{Measure, Stacks, Subject};
+use crate::analysis::growth::{Growth, History, Point, Ranking, Row, SharedFrame};
+use crate::analysis::{Measure, SiteId, Stacks, Subject};
 
 const GROWING_SHOWN: usize = 50;
 const OTHERS_SHOWN: usize = 10;
+const CALLERS_SHOWN: usize = 10;
 
 pub fn of(growth: &Growth, stacks: &Stacks, subject: &Subject) -> Value {
     let measure = subject.measure(&History::judged_type());
@@ -39,7 +40,8 @@ impl Writer<'_> {
             "conclusion": verdict.conclusion(growing, &self.measure, self.is_timed),
             "growingCount": growing.len(),
             "growing": Vec::from_iter(growing.iter().take(GROWING_SHOWN).map(|row| self.row(row))),
-            "others": Vec::from_iter(undecided.iter().chain(others).take(OTHERS_SHOWN).map(|row| self.row(row))),
+            "undecided": Vec::from_iter(undecided.iter().take(OTHERS_SHOWN).map(|row| self.row(row))),
+            "others": Vec::from_iter(others.iter().take(OTHERS_SHOWN).map(|row| self.row(row))),
             "findings": findings,
         })
     }
@@ -47,8 +49,9 @@ impl Writer<'_> {
     fn row(&self, row: &Row) -> Value {
         let Self { stacks, measure, is_timed } = self;
         let rate = measure.show_rate(row.rate, if *is_timed { "s" } else { "dump" });
-        let frames = row.shared_frames(stacks);
-        let lead = row.lead(stacks);
+        let frame = |frame: &SharedFrame| (frame.site.0, frame.follows_gap);
+        let callers = row.callers(stacks);
+        let caller = |&(site, rise): &(SiteId, i64)| (site.0, measure.show_change(rise));
         json!({
             "verdict": if row.trend.is_growing() { &rate } else { row.trend.name() },
             "summary": printable(&row.summarise(stacks)),
@@ -56,8 +59,10 @@ impl Writer<'_> {
             "margin": measure.margin(row.variance).unwrap_or_default(),
             "latest": measure.show(row.latest),
             "values": row.values,
-            "sites": Vec::from_iter(frames.iter().map(|frame| frame.site.0)),
-            "lead": frames.iter().position(|frame| Some(frame.site) == lead).unwrap_or(0),
+            "frames": Vec::from_iter(row.shared_frames(stacks).iter().map(frame)),
+            "lead": row.lead(stacks).map(|site| site.0),
+            "callers": Vec::from_iter(callers.iter().take(CALLERS_SHOWN).map(caller)),
+            "callerCount": callers.len(),
             "paths": row.paths.len(),
             "pids": row.pids,
         })

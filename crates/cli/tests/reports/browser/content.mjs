@@ -83,6 +83,28 @@ export const contentTests = {
     assert.ok(await page.isInSight(`${BOX}.chosen`, "open_session"));
   },
 
+  async a_row_of_many_stacks_says_where_they_part() {
+    const [{ callers }] = JSON.parse(readFileSync("many_paths.json", "utf8")).rows;
+    await page.open("many_paths.html");
+    await page.click("#growth summary", "leak_here");
+    const shown = await page.texts("#growth [open] .callers li");
+    assert.deepEqual(
+      shown.map((text) => text.split(" through ")[1]),
+      callers.map(({ name, line }) => `${name} at servers.c:${line}`),
+    );
+    expectMebibytes(shown.join(), [callers[0].flat, callers[1].flat]);
+    assert.ok(await page.isInSight("#growth .callers li"));
+    const frames = await page.texts("#growth [open] .frames li");
+    assert.equal(frames[frames.findIndex((frame) => frame.startsWith("leak at ")) - 1], "(the stacks differ here)");
+  },
+
+  async what_is_undecided_is_not_listed_as_harmless() {
+    await page.open("short_child.html");
+    assert.match(await page.text("#conclusion"), /undecided/);
+    assert.equal(await page.text("#growth h3"), "Rising, but perhaps by chance");
+    assert.match(await page.text("#growth summary .name"), /^leak_here/);
+  },
+
   async totals_have_a_margin_and_other_figures_only_where_it_matters() {
     const { rows } = JSON.parse(readFileSync("service.json", "utf8"));
     await page.open("service.html");
