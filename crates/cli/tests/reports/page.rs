@@ -14,6 +14,7 @@ fn pages_do_what_a_reader_expects_without_errors_or_requests() {
     report_on_programs(&scratch);
     report_on_verdicts(&scratch);
     report_on_changes(&scratch);
+    report_on_a_sampled_change(&scratch);
     report_on_a_large_profile(&scratch);
 
     let tests = repository("crates/cli/tests/reports/browser/main.mjs");
@@ -75,6 +76,17 @@ fn report_on_changes(scratch: &Scratch) {
         "main;cache_old 500\nmain;cache_stale 100\nmain;cache_new 10\nmain;other 10\n",
         "main;cache_new 310\nmain;cache_small 50\nmain;other 60\n",
     );
+}
+
+/// One function allocates for two callers, of which the first has as many samples after as before.
+fn report_on_a_sampled_change(scratch: &Scratch) {
+    for (file, samples) in [("before.heap", 4), ("after.heap", 12)] {
+        let stack = |caller: &str, count: u32| format!("@ 0x1000 {caller}\n  t*: {count}: {} [0: 0]\n", count * 1024);
+        let stacks = stack("0x2000", 16) + &stack("0x3000", samples);
+        write(scratch, file, format!("heap_v2/524288\n  t*: 0: 0 [0: 0]\n{stacks}\nMAPPED_LIBRARIES:\n"));
+    }
+    succeeds(scratch, &["report", "after.heap", "--base", "before.heap", "-o", "even.html"]);
+    write(scratch, "even.json", succeeds(scratch, &["top", "after.heap", "--base", "before.heap", "--json"]).stdout);
 }
 
 /// Of a total of 1,000,000, `scattered` has 6.4%: half in boxes that a picture has, and half in boxes too narrow for one.

@@ -15,7 +15,7 @@ export class Search {
     this.view = view;
     /** Indexed by site. */
     this.isFound = findFrames(text, sites);
-    /** @type {Set<Entry>} The entries that have a found site in a stack with a value. */
+    /** @type {Set<Entry>} The entries that have a found site in a stack with a figure. */
     this.entries = new Set();
     /** The stacks that pass through a found site. */
     this.stacks = view.stacks.filter((stack) => {

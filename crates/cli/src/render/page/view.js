@@ -70,9 +70,9 @@ export class View {
    */
   constructor(column, byLine, namedOnly, chargesOwn) {
     this.column = column;
-    const { values } = column;
-    /** The stacks that have a value, the largest first. */
-    this.stacks = [...values.keys()].filter((stack) => values[stack]);
+    const { values, variances } = column;
+    /** The stacks that have a figure, the largest first. A change of zero still adds its variance to each margin. */
+    this.stacks = [...values.keys()].filter((stack) => values[stack] || variances[stack]);
     this.stacks.sort((left, right) => Math.abs(values[right]) - Math.abs(values[left]));
 
     const named = namedOnly ? paths.map((_, stack) => namedPart(stack)) : null;

@@ -117,6 +117,13 @@ export const contentTests = {
     assert.match((await cellsOf("__libc_start"))[3], /^~[\d.]+ MiB$/);
   },
 
+  async the_margin_of_a_change_counts_the_stacks_that_came_out_even() {
+    const { rows, total, error } = JSON.parse(readFileSync("even.json", "utf8"));
+    await page.open("even.html");
+    expectMebibytes((await cellsOf(rows[0].name))[1], [rows[0].flat, 3 * rows[0].error]);
+    expectMebibytes(await page.query(BOX, "all: ", ([box]) => box.title), [total, 3 * error]);
+  },
+
   async the_growth_list_and_the_graph_follow_the_chosen_process() {
     await page.open("service.html");
     assert.ok(await page.isInSight("#processes tr", "orders"));
