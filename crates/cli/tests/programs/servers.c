@@ -48,6 +48,7 @@ LEAK_SITE void leak(int bytes, unsigned paths, Allocate *allocate) {
 }
 
 static const char *shape;
+static int is_busy;
 static int is(const char *name) { return strcmp(shape, name) == 0; }
 
 LEAK_SITE void step(int dump) {
@@ -61,6 +62,7 @@ LEAK_SITE void step(int dump) {
         serve(filled_at_once, 10, cache_through_wrapper);
         leak(8 * MIB, 10000, leak_through_wrapper), leak(4 * MIB, 10000, also_leak_through_wrapper);
     }
+    if (is("uneven_workers")) serve(filled_at_once, 10, open_session), leak(is_busy ? 4 * MIB : 350 * KIB, 1, leak_here);
     if (is("short_child") && dump == 5 && fork() == 0) heapprof_dump(NULL), leak(20 * MIB, 1, leak_here), exit(0);
     if (is("many_lines")) for (volatile int i = 0; i < 5; i++) leaky_handler();
     if (is("one_in_ten")) {
@@ -81,6 +83,7 @@ LEAK_SITE void step(int dump) {
 int main(int argc, char **argv) {
     shape = argv[argc - 1];
     int is_worker = 0;
+    if (is("uneven_workers")) is_busy = fork() == 0;
     for (int i = 0; is("workers") && i < 8 && !is_worker; i++) is_worker = fork() == 0;
     for (volatile int dump = 0; dump < DUMPS; dump++) {
         if (is_worker || !is("workers")) step(dump);

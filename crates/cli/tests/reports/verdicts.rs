@@ -176,3 +176,13 @@ fn a_filter_that_leaves_no_stack_is_pointed_out() {
     let folder = servers.record("leak", "seed:1");
     succeeds(&servers.0, &["growth", &folder, "--focus", "misspelt"]).expect_stderr("leave no stack");
 }
+
+#[test]
+fn a_worker_with_a_few_samples_of_its_sibling_s_leak_is_named_too() {
+    let names_both = |report: &Value| {
+        let rows = ["rows", "undecided"].into_iter().flat_map(|list| report[list].as_array().unwrap());
+        rows.filter(|row| row["name"] == "leak_here").map(|row| row["pids"].as_array().unwrap().len()).sum::<usize>()
+            == 2
+    };
+    assert!(Servers::new().sampled("uneven_workers", 8).filter(names_both).count() >= 7);
+}

@@ -64,6 +64,8 @@ impl Growth {
         for (own, shared) in growing.iter_mut().zip(workers::claim_shared(&mut searches, stacks)) {
             own.extend(shared);
         }
+        let suspects = workers::claim_suspects(&mut searches, &growing);
+        growing.iter_mut().zip(suspects).for_each(|(own, suspects)| own.extend(suspects));
         let has_long_series = histories.iter().any(|history| history.dumps >= LEAST_DUMPS);
         let mut processes = Vec::new();
         for (((history, search), mut growing), rise) in

@@ -80,12 +80,13 @@ impl<'a> Search<'a> {
         findings
     }
 
-    /// Returns this process's part in a finding about several, if it has any of its stacks.
-    pub fn claim_part_of(&mut self, shared: &Finding, trend: Trend) -> Option<Finding> {
+    /// Returns this process's part in another's finding, if it has any of its stacks and `judge` gives them a trend.
+    pub fn claim_part_of(&mut self, other: &Finding, judge: impl Fn(&Curve) -> Option<Trend>) -> Option<Finding> {
         let member =
             |&(wanted, _): &(StackId, i64)| self.curves.binary_search_by_key(&wanted, |&(stack, _)| stack).ok();
-        let members = self.unclaimed(&Vec::from_iter(shared.paths.iter().filter_map(member)));
-        (!members.is_empty()).then(|| self.finding(shared.site, &members, trend))
+        let members = self.unclaimed(&Vec::from_iter(other.paths.iter().filter_map(member)));
+        let trend = judge(&(!members.is_empty()).then(|| sum(&self.curves, &members))?)?;
+        Some(self.finding(other.site, &members, trend))
     }
 
     pub fn unclaimed_curves(&self) -> impl Iterator<Item = &(StackId, Curve)> {
