@@ -120,22 +120,48 @@ fn a_leak_check_and_the_summary_after_a_crash_lead_with_the_own_frame() {
     assert_eq!(first_stack(&crashed)[0], expected);
 }
 
+/// Builds the tokio service with cargo's defaults for a release and this level of debug information, and profiles it.
+fn profile_service(scratch: &Scratch, debug: &str) -> Outcome {
+    // The folder outlives the test, so that tokio is compiled once.
+    let target = target_folder().join(format!("own-code-service-{debug}"));
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(repository(&source("service"))).args(["build", "--release", "--locked", "--target-dir"]);
+    cargo
+        .env("CARGO_PROFILE_RELEASE_DEBUG", debug)
+        .env("CARGO_PROFILE_RELEASE_LTO", "false")
+        .env("CARGO_INCREMENTAL", "0");
+    let built = cargo.arg(&target).output().unwrap();
+    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
+    scratch.profiled(target.join("release/service"), EXACT).run().expect_success()
+}
+
 #[test]
-fn a_tokio_service_is_charged_to_its_line_and_its_async_functions_keep_their_names() {
+fn a_tokio_service_that_is_built_by_the_recipe_is_charged_to_its_line() {
     if !has_crates_for(&source("service")) {
         return;
     }
-    // The folder outlives the test, so that tokio is compiled once.
-    let target = target_folder().join("own-code-service");
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(repository(&source("service"))).args(["build", "--release", "--locked", "--target-dir"]);
-    let built = cargo.arg(&target).output().unwrap();
-    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
-
     let scratch = Scratch::new();
-    let outcome = scratch.profiled(target.join("release/service"), EXACT).run().expect_success();
+    let outcome = profile_service(&scratch, "limited");
     let table = expect_guilty(&scratch, &outcome, "service::audit::record::{{closure}}", "service/src/audit.rs");
     assert!(table.flat("service::sessions::remember::{{closure}}") >= 256 * 3000);
+}
+
+#[test]
+fn async_functions_keep_their_names_with_line_tables_only() {
+    if !has_crates_for(&source("service")) {
+        return;
+    }
+    let scratch = Scratch::new();
+    let outcome = profile_service(&scratch, "line-tables-only");
+    let line = guilty_line("service/src/audit.rs");
+    assert_eq!(first_stack(&outcome)[0], format!("service::audit::{{async_fn on line 6}} at audit.rs:{line}"));
+    let table = top(&scratch, &[".", "--own"]);
+    let first = &table.json["rows"][0];
+    assert_eq!(
+        (&first["name"], &first["line"]),
+        (&"service::audit::record::{async_fn on line 6}".into(), &line.into())
+    );
+    assert!(table.flat("service::sessions::remember::{async_fn on line 5}") >= 256 * 3000);
     assert_eq!(table.flat("service::sessions::{impl#0}::warm::{{closure}}::{{closure}}"), 256 * 2000);
     assert_eq!(table.flat("service::sessions::{async_block on line 15}"), 256 * 1000);
     assert_eq!(["service::audit::label", "service::sessions::label"].map(|name| table.flat(name)), [25_600, 51_200]);

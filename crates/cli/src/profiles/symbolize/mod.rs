@@ -2,6 +2,7 @@
 //!
 //! A name is given only from the very build that ran. Anything else stays `module+offset`, and the user is told why.
 
+mod async_names;
 mod debuginfod;
 mod elf_file;
 mod problem;
@@ -154,6 +155,7 @@ impl Symbolizer {
         demangle_leftovers(profile);
         self.search.running.take();
         let problems = self.name_locations(profile, detail, infos);
+        async_names::name_from_sources(profile);
         cut_inner_frames(profile);
         let warnings = self.explain_missing_names(profile, &problems);
         let by_mapping = (0..).map(MappingId).zip(problems);
