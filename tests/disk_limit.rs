@@ -214,3 +214,17 @@ fn entries_of_the_index_that_somebody_else_wrote_remove_nothing() {
     let kept = numbers(&scratch, pid, ".pb.gz");
     assert!(kept.starts_with(&Vec::from_iter(0..=10)) && kept.len() < 70, "{kept:?}");
 }
+
+#[test]
+fn a_daemon_counts_the_dumps_of_a_first_process_that_ignored_its_children() {
+    for kind in ["SIG_IGN", "SA_NOCLDWAIT"] {
+        let scratch = prepared();
+        let mut program = start(&scratch, "disk_limit:40K,children_min:512K", 100, &[kind]);
+        let input = program.child.stdin.take();
+        wait_until("the first process's end", || program.child.try_wait().unwrap().is_some());
+        program.child.stdin = input;
+        repeat_rounds(&program);
+        wait_for_workers(&program, 1);
+        assert!((30 << 10..=40 << 10).contains(&bytes(&scratch)), "{kind}: {}", bytes(&scratch));
+    }
+}

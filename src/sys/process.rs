@@ -100,7 +100,8 @@ pub fn page_faults(whose: libc::c_int) -> Result<i64> {
     }
 }
 
-/// Returns false only if the kernel says that this process has no child, and has waited for none.
+/// Returns false only if the kernel says that this process has no child, and has waited for none. Children that the
+/// kernel has reaped by itself do not show.
 pub fn may_have_had_children() -> bool {
     let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
     // SAFETY: the pointers are null, and with WNOWAIT no child is reaped.

@@ -99,10 +99,20 @@ struct Action {
 
 /// The address of the signal's handler, `SIG_DFL` or `SIG_IGN`.
 pub fn handler_of(signal: c_int) -> Result<usize> {
+    action_of(signal).map(|action| action.handler)
+}
+
+/// Whether the program has asked the kernel to reap its children, which then leave no trace.
+pub fn discards_children() -> Result<bool> {
+    action_of(libc::SIGCHLD)
+        .map(|action| action.handler == libc::SIG_IGN || action.flags & libc::SA_NOCLDWAIT as u64 != 0)
+}
+
+fn action_of(signal: c_int) -> Result<Action> {
     let mut action = Action::default();
     // SAFETY: the kernel writes one action.
     unsafe { call(libc::SYS_rt_sigaction, [signal as usize, 0, &raw mut action as usize, size_of::<Set>()]) }?;
-    Ok(action.handler)
+    Ok(action)
 }
 
 /// Installs a handler during which no other signal arrives, so that none of the program's runs on a stack of ours.

@@ -27,7 +27,7 @@ use super::stream::Contents;
 use crate::base::exclusive;
 use crate::process::{Process, tree};
 use crate::settings::Settings;
-use crate::sys::{self, Errno, Fd, process, procfs};
+use crate::sys::{self, Errno, Fd, process, procfs, signals};
 
 /// Thinning looks at every file, so it frees this part of the limit more than it must, and then rests for a while.
 const HEADROOM_DIVISOR: u64 = 16;
@@ -124,7 +124,7 @@ impl DiskLimit {
 
     /// Removes the index after the final profile, if there can be no other process that needs it.
     pub fn finish(&self) {
-        if !self.process.is_first || process::may_have_had_children() {
+        if !self.process.is_first || process::may_have_had_children() || signals::discards_children() != Ok(false) {
             return;
         }
         let (path, mut is_alone) = (self.index_path(), true);
