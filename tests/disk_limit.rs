@@ -2,6 +2,7 @@
 
 use std::fs::{self, Permissions};
 use std::io::Write;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
@@ -227,4 +228,20 @@ fn a_daemon_counts_the_dumps_of_a_first_process_that_ignored_its_children() {
         wait_for_workers(&program, 1);
         assert!((30 << 10..=40 << 10).contains(&bytes(&scratch)), "{kind}: {}", bytes(&scratch));
     }
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn an_index_that_another_program_has_locked_is_soon_given_up() {
+    let scratch = prepared();
+    let program = start(&scratch, "disk_limit:1M", 2, &[]);
+    let pid = wait_for_workers(&program, 1)[0];
+    let index = files(&scratch).into_iter().find(|path| path.extension().unwrap() == "index").unwrap();
+    let index = fs::File::options().write(true).open(index).unwrap();
+    // SAFETY: lockf takes no pointers.
+    assert_eq!(unsafe { libc::lockf(index.as_raw_fd(), libc::F_LOCK, 0) }, 0);
+
+    repeat_rounds(&program);
+    program.finish().expect_success().expect_stderr("disk_limit may be exceeded").expect_stderr("busy");
+    assert_eq!(numbers(&scratch, pid, ".pb.gz"), [0, 1, 2, 3, 4]);
 }

@@ -14,6 +14,8 @@ use crate::sys::{self, Errno, Fd};
 const RECORD_BYTES: u64 = size_of::<Record>() as u64;
 /// This bounds the time and the memory that the index can take, whatever has been done to its file.
 const MOST_SLOTS: u32 = 1 << 20;
+/// A process of the run holds one slot at a time, but a program such as a backup may lock the whole file.
+const MOST_ATTEMPTS: u32 = 4096;
 const SLOTS_PER_READ: usize = 256;
 
 /// What a run says only once. Each has a slot at the start of the index.
@@ -55,7 +57,7 @@ impl Index {
     /// Puts a record in a vacant slot, and returns that.
     pub fn add(&self, record: &Record) -> sys::Result<u32> {
         let mut from = FIRST_SLOT;
-        loop {
+        for _ in 0..MOST_ATTEMPTS {
             let stop_if_vacant = |_, found: &Record| match *found == Record::vacant() {
                 true => ControlFlow::Break(()),
                 false => ControlFlow::Continue(()),
@@ -69,6 +71,7 @@ impl Index {
             }
             from = slot + 1;
         }
+        Err(Errno(libc::EBUSY))
     }
 
     /// Vacates a slot, unless it has changed since `record` was read. One that is left is dealt with another time.
