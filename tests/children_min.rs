@@ -164,3 +164,9 @@ fn putting_off_the_exact_allocations_biases_no_figure() {
     // One child's standard deviation is 2.3 MB, so the mean's is 0.19 MB.
     assert!((mean - 16_100_000).abs() < 600_000, "{mean}");
 }
+
+#[test]
+fn a_descendant_that_reaches_the_size_in_strict_mode_is_reported() {
+    let (scratch, outcome) = under_run("children_min:4M", &["strict"]);
+    assert_eq!(with_files(&scratch, &outcome.expect_success()), ["strict"].into());
+}

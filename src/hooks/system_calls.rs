@@ -87,7 +87,10 @@ fn installing<T: Copy + Into<i64>>(filter: Option<&Filter>, install: impl FnOnce
 /// The rules of [`expect_program`] apply.
 unsafe fn expect_mode(mode: usize, program: usize) -> Option<&'static Filter> {
     match mode as u32 {
-        libc::SECCOMP_MODE_STRICT => may_copy().then(sandbox::expect_strict_mode)?,
+        libc::SECCOMP_MODE_STRICT => may_copy().then(|| {
+            small_child::before_sandbox();
+            sandbox::expect_strict_mode()
+        })?,
         // SAFETY: as the caller promises.
         libc::SECCOMP_MODE_FILTER => unsafe { expect_program(program, Reach::ThisThread) },
         _ => None,

@@ -1,6 +1,7 @@
 /* children NAME...: runs one child after another. Each prints its name and pid, and does what the words in the name say. */
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stddef.h>
 #include <sys/prctl.h>
@@ -33,8 +34,19 @@ static void forbid_files(void) {
     CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0);
 }
 
+/* Strict mode allows no more memory to be mapped, so the heap is made large enough beforehand. */
+static void grow_in_strict_mode(const char *name) {
+    mallopt(M_TOP_PAD, 32 << 20), mallopt(M_MMAP_MAX, 0);
+    hold(1, 1 << 20);
+    dprintf(1, "%s %d\n", name, getpid());
+    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT) == 0);
+    hold(1, 16 << 20);
+    syscall(SYS_exit, 0);
+}
+
 static void live(const char *name) {
     char byte;
+    if (strstr(name, "strict")) grow_in_strict_mode(name);
     if (strstr(name, "sandbox")) forbid_files();
     hold(100, 1000);
     if (strstr(name, "churn")) for (int i = 0; i < 200; i++) free(keep(malloc(100000)));
