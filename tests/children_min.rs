@@ -170,3 +170,10 @@ fn a_descendant_that_reaches_the_size_in_strict_mode_is_reported() {
     let (scratch, outcome) = under_run("children_min:4M", &["strict"]);
     assert_eq!(with_files(&scratch, &outcome.expect_success()), ["strict"].into());
 }
+
+#[test]
+fn a_raw_clone_does_not_wait_for_the_dump_thread_of_its_small_parent() {
+    let (_, outcome) = preloaded("preset:service,dump_every:1h", &["clone"; 10]);
+    let most_sleeps = children(&outcome.stdout).iter().map(|(_, sleeps)| sleeps.parse::<u32>().unwrap()).max();
+    assert!(most_sleeps.unwrap() < 1000, "{}", outcome.stdout);
+}

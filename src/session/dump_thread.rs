@@ -75,6 +75,11 @@ fn spawn_or_say(Session { recorder, output, .. }: &Session) {
     }
 }
 
+/// A child has none of its parent's threads, so it must not wait for one that had yet to settle.
+pub fn forget_parents() {
+    HAS_SETTLED.store(true, Relaxed);
+}
+
 /// Waits for the thread to make the system calls of its start, which a seccomp filter for every thread might punish.
 pub fn wait_until_settled() {
     (0..10_000).take_while(|_| !HAS_SETTLED.load(Relaxed)).for_each(|_| process::sleep(100_000));

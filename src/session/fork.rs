@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::current::{self, current};
 use super::state::{Session, Setup};
-use super::{gate, start};
+use super::{dump_thread, gate, start};
 use crate::arch;
 use crate::base::sampler::scramble;
 use crate::base::thread::{self, Guard};
@@ -63,6 +63,7 @@ pub unsafe fn adopt() -> bool {
     // SAFETY: as the caller promises.
     let parent = unsafe { current::last_installed() };
     gate::expect_verdict_of_child();
+    dump_thread::forget_parents();
     if thread::current().is_guarded() {
         // A signal handler forked, and will return into a slow path that knows only the parent's session.
         parent.recorder.tables.shared.detach();

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stddef.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include "hazard.h"
@@ -44,8 +45,21 @@ static void grow_in_strict_mode(const char *name) {
     syscall(SYS_exit, 0);
 }
 
+/* Its child runs no fork handler, installs a filter, and prints how often it has slept. */
+static void clone_at_once(void) {
+    if (syscall(SYS_fork) == 0) {
+        struct rusage usage;
+        forbid_files();
+        CHECK(getrusage(RUSAGE_SELF, &usage) == 0);
+        dprintf(1, "sleeps %ld\n", usage.ru_nvcsw);
+    }
+    wait(NULL);
+    _exit(0);
+}
+
 static void live(const char *name) {
     char byte;
+    if (strstr(name, "clone")) clone_at_once();
     if (strstr(name, "strict")) grow_in_strict_mode(name);
     if (strstr(name, "sandbox")) forbid_files();
     hold(100, 1000);
