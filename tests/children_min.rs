@@ -177,3 +177,12 @@ fn a_raw_clone_does_not_wait_for_the_dump_thread_of_its_small_parent() {
     let most_sleeps = children(&outcome.stdout).iter().map(|(_, sleeps)| sleeps.parse::<u32>().unwrap()).max();
     assert!(most_sleeps.unwrap() < 1000, "{}", outcome.stdout);
 }
+
+#[test]
+fn only_processes_that_are_reported_complain_of_the_programs_suppressions() {
+    let scratch = Scratch::new();
+    let program = scratch.compile(CHILDREN, &["-DBAD_SUPPRESSION", "-rdynamic"]);
+    let mut command = scratch.profiled(program, "children_min:4M,leak_check:true");
+    let outcome = command.args(["plain", "exec", "lose"]).run().expect_success();
+    assert_eq!(outcome.stderr.matches("\"nonsense\" is ignored").count(), 2, "{}", outcome.stderr);
+}

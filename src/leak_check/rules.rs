@@ -45,7 +45,7 @@ impl Rules {
     pub fn patterns(&self, log: &Log) -> Vec<String> {
         let (built_in, faults) =
             suppressions::read_text("__lsan_default_suppressions", self.callbacks.default_suppressions());
-        log.say_lines(&faults);
+        log.remark_lines(&faults);
         self.patterns.iter().cloned().chain(built_in).collect()
     }
 

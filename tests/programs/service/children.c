@@ -12,6 +12,10 @@
 
 static void *volatile held;
 
+#ifdef BAD_SUPPRESSION
+const char *__lsan_default_suppressions(void) { return "nonsense"; }
+#endif
+
 LEAK_SITE void hold(int blocks, size_t size) {
     for (int i = 0; i < blocks; i++) {
         void **block = malloc(size);
