@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::Write;
 
 use heapprof_format::types;
-use heapprof_testkit::{Outcome, Run, Scratch, held_under, read_profile, total_under};
+use heapprof_testkit::{Outcome, Run, Scratch, held_under, read_profile, total_under, wait_until};
 
 const CHILDREN: &str = "tests/programs/service/children.c";
 const SMALL: [&str; 7] = ["plain", "exec", "churn", "_exit", "kill", "slow", "exec,slow,kill"];
@@ -74,9 +74,14 @@ fn the_size_is_exact_when_every_block_is_recorded() {
 
 #[test]
 fn a_descendant_that_has_reached_the_size_dumps_and_outlives_a_kill() {
-    let (scratch, outcome) = preloaded("children_min:4M,persist:true,dump_every:20ms", &["spike,slow,kill"]);
-    let files = files_of(&scratch, children(&outcome.stdout)[0].1);
-    assert!(files.iter().any(|file| file.ends_with(".0.i0.pb.gz")), "{files:?}");
+    let scratch = Scratch::new();
+    let conf = "prof_prefix:out/,children_min:4M,persist:true,dump_every:20ms";
+    let mut program = scratch.profiled(scratch.compile(CHILDREN, &[]), conf).arg("spike,wait,kill").start();
+    program.wait_for_output("\n");
+    let pid = children(&program.stdout())[0].1.to_owned();
+    wait_until("the first dump", || scratch.join(format!("out/heapprof.{pid}.0.i0.pb.gz")).exists());
+    program.finish().expect_success();
+    let files = files_of(&scratch, &pid);
     let table = read_profile(&scratch.join("out").join(files.iter().find(|file| file.ends_with(".live")).unwrap()));
     let allocated = table.total(table.column(types::ALLOC_SPACE).unwrap());
     assert!((100_000..110_000).contains(&(allocated - (16 << 20))), "{allocated}");
