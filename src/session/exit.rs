@@ -207,7 +207,7 @@ fn report_once(session: &Session, path: ExitPath, follows_output: bool) {
     let log = &session.output.log;
     let blocked = if path.is_exit() { signals::Blocked::all().discarding_timers() } else { signals::Blocked::all() };
     let mut held_text: &[u8] = &[];
-    session.exit_barrier.hold_during(|| {
+    session.exit_barrier.hold_during(path.is_exit(), || {
         session.recorder.tables.shared.header(Field::State).store(State::Exited as u64, Relaxed);
         // Only a leak check is worth a timer, for which a sandbox that we have not seen could kill the process.
         let needs_timer = path.is_exit() && session.leak_check.is_some();

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 use spin::mutex::SpinMutex;
 
 use super::current::own;
+use super::state::Session;
 use crate::base::{exclusive, thread};
 use crate::sys::{self, process, sandbox};
 
@@ -25,6 +26,9 @@ const DONE: usize = 1;
 pub struct ExitBarrier {
     /// [`NOBODY`], [`DONE`], or the reporting thread's [`thread::id`].
     reporter: AtomicUsize,
+    /// The thread that goes on from its report to end the process, or [`NOBODY`]. What another thread set out to do during
+    /// the report may reach us only afterwards.
+    leaver: AtomicUsize,
     has_succeeded: AtomicBool,
     /// The program's own actions for [`CRASHES`], while ours stand in their place.
     displaced: SpinMutex<[Option<libc::sigaction>; CRASHES.len()]>,
@@ -34,6 +38,7 @@ impl ExitBarrier {
     pub fn new() -> Self {
         Self {
             reporter: AtomicUsize::new(NOBODY),
+            leaver: AtomicUsize::new(NOBODY),
             has_succeeded: AtomicBool::new(false),
             displaced: SpinMutex::new([None; _]),
         }
@@ -53,8 +58,8 @@ impl ExitBarrier {
     }
 
     /// Runs `report` if this thread is the first to ask, and otherwise waits. Signals must be blocked. `report` returns
-    /// whether it ran to its end.
-    pub fn hold_during(&self, report: impl FnOnce() -> bool) {
+    /// whether it ran to its end. If the thread `is_leaving`, the others stay held until the process has ended.
+    pub fn hold_during(&self, is_leaving: bool, report: impl FnOnce() -> bool) {
         if self.reporter.compare_exchange(NOBODY, thread::id(), AcqRel, Acquire).is_err() {
             return self.wait();
         }
@@ -62,16 +67,23 @@ impl ExitBarrier {
             self.catch_crashes();
         }
         self.has_succeeded.store(report(), Release);
-        self.restore_actions();
+        if is_leaving {
+            self.leaver.store(thread::id(), Release);
+        } else {
+            self.restore_actions();
+        }
         self.reporter.store(DONE, Release);
     }
 
     /// If another thread is reporting, gives it the time to finish and to end the process.
     pub fn wait(&self) {
         let is_another_reporting = || ![NOBODY, DONE, thread::id()].contains(&self.reporter.load(Acquire));
-        if is_another_reporting() && !exclusive::is_running() {
+        let is_another_leaving = || ![NOBODY, thread::id()].contains(&self.leaver.load(Acquire));
+        if (is_another_reporting() || is_another_leaving()) && !exclusive::is_running() {
             (0..NAPS_FOR_REPORT).take_while(|_| is_another_reporting()).for_each(|_| process::sleep(NAP_NANOSECONDS));
             (0..NAPS_AFTERWARDS).for_each(|_| process::sleep(NAP_NANOSECONDS));
+            // The exit is stuck, so nobody need wait for it again.
+            self.leaver.store(NOBODY, Release);
         }
     }
 
@@ -102,11 +114,16 @@ impl Drop for ExitBarrier {
     }
 }
 
-/// The handler for a crash during the report. If it returns, the crash happens again, under the program's own action. A
+/// The handler for a crash during the report, or in what is left of the exit. If it returns, the crash happens again, under the program's own action. A
 /// child may never get that back.
 extern "C" fn on_crash(signal: c_int) {
     match own() {
-        Some(session) => session.exit_barrier.wait(),
+        Some(Session { exit_barrier, .. }) => {
+            exit_barrier.wait();
+            if exit_barrier.reporter.load(Acquire) == DONE {
+                exit_barrier.restore_actions();
+            }
+        }
         None => _ = exchange(signal, &default_action()),
     }
 }
