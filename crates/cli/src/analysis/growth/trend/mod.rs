@@ -13,6 +13,8 @@ const ALARM_CHANCE: f64 = 0.002;
 const DOUBT_CHANCE: f64 = 0.02;
 /// The end of a series must rise by itself, with no more than this chance of being noise.
 const STILL_RISING_CHANCE: f64 = 0.01;
+/// Where nothing is freed, noise cannot make a rise at all, and this only keeps a trickle from counting.
+const STILL_RISING_CHANCE_WITHOUT_FREES: f64 = 0.03;
 
 /// An amount matters to a process if it is this share of all that it holds, or this many bytes.
 const MATERIAL_SHARE: f64 = 0.05;
@@ -170,7 +172,10 @@ impl Family {
             return is_in_doubt.then_some(Trend::Undecided(Doubt::Wander));
         }
         // Every stack of a cache that has just filled gets this far, and turnover gives each a chance to go on.
-        let allowed = STILL_RISING_CHANCE / if curve.frees == Frees::Nothing { 1.0 } else { self.tested.max(2.0) };
+        let allowed = match curve.frees {
+            Frees::Nothing => STILL_RISING_CHANCE_WITHOUT_FREES,
+            Frees::Unknown | Frees::Blocks => STILL_RISING_CHANCE / self.tested.max(2.0),
+        };
         Some(match late {
             chance if chance <= allowed => Trend::Growing { since },
             chance => Trend::Undecided(Doubt::MayHaveStopped { samples_needed: samples_needed(chance, allowed) }),

@@ -162,3 +162,8 @@ fn a_random_walk_seldom_raises_an_alarm() {
         assert!(alarms <= 5, "{alarms} alarms with {dumps} dumps");
     }
 }
+
+#[test]
+fn a_few_late_samples_keep_a_leak_that_frees_nothing_growing() {
+    assert!(ALONE.judge(&sampled(&[4, 7, 8, 11, 14, 15, 17, 18, 18, 18, 19, 20], 0)).is_growing());
+}
