@@ -18,6 +18,8 @@ import harness
 from harness import Profiler
 
 ROUNDS = 15
+# A round of PostgreSQL varies by more than the cost that it measures.
+POSTGRES_ROUNDS = 60
 CHILDREN = 300
 CONNECTIONS = 100
 SERVICE = harness.heapprof("preset:service", "heapprof, `preset:service`")
@@ -138,7 +140,7 @@ def postgres_rows() -> Iterator[list[str]]:
         os.chmod(folder, 0o755)
         clusters = [Cluster(Path(folder, str(index))) for index in range(len(profilers))]
         pids = [servers.enter_context(cluster.serving(profiler)) for cluster, profiler in zip(clusters, profilers)]
-        rounds = [[connect(cluster, pid) for cluster, pid in zip(clusters, pids)] for _ in range(ROUNDS)]
+        rounds = [[connect(cluster, pid) for cluster, pid in zip(clusters, pids)] for _ in range(POSTGRES_ROUNDS)]
     bare, *_ = columns = list(zip(*rounds))
     for profiler, runs in zip(profilers, columns):
         throughput = [rate / base for (rate, _), (base, _) in zip(runs, bare)]
