@@ -89,7 +89,7 @@ impl Growth {
             Row::merge_all(processes.iter().flat_map(|(_, ranking)| rows(ranking)).cloned().collect(), stacks)
         };
         let mut whole = Ranking {
-            verdict: overall_verdict(&processes)?,
+            verdict: overall_verdict(&processes, has_long_series)?,
             growing: all(|ranking| &ranking.growing),
             undecided: all(|ranking| &ranking.undecided),
             others: all(|ranking| &ranking.others),
@@ -149,8 +149,7 @@ fn may_replace_unseen_blocks(finding: &Finding, history: &History) -> bool {
 }
 
 /// A process that ended after a dump or two does not keep a service that was watched for longer from being steady.
-fn overall_verdict(processes: &[(History, Ranking)]) -> Option<Verdict> {
-    let has_long_series = processes.iter().any(|(history, _)| history.dumps >= LEAST_DUMPS);
+fn overall_verdict(processes: &[(History, Ranking)], has_long_series: bool) -> Option<Verdict> {
     let counts = |(history, ranking): &&(History, Ranking)| {
         !has_long_series || history.dumps >= LEAST_DUMPS || !ranking.undecided.is_empty()
     };

@@ -1,5 +1,6 @@
 //! A finding as reports show it, summed over the processes that have it.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -59,10 +60,9 @@ impl Row {
         }
         let latest = values[values.len() - 1];
         paths.retain(|&(_, rise)| rise > 0 || matches!(trend, Trend::Levelled | Trend::Swinging));
-        paths.sort_by_key(|&(stack, rise)| (std::cmp::Reverse(rise), stack));
         (!paths.is_empty()).then(|| Self {
             trend,
-            paths,
+            paths: largest_first(paths),
             site,
             rise: latest.saturating_sub(values[0]),
             variance: history.knows_variances().then_some(variance),
@@ -116,15 +116,8 @@ impl Row {
     /// The frames at which the paths first part, each with its rise, the largest first.
     pub fn callers(&self, stacks: &Stacks) -> Vec<(SiteId, i64)> {
         let shared = self.trunk(stacks).len();
-        let mut rises = FxHashMap::<SiteId, i64>::default();
-        for &(stack, rise) in &self.paths {
-            if let Some(&caller) = self.outwards(stack, stacks).get(shared) {
-                add(rises.entry(caller).or_default(), rise);
-            }
-        }
-        let mut callers = Vec::from_iter(rises);
-        callers.sort_by_key(|&(site, rise)| (std::cmp::Reverse(rise), site));
-        callers
+        let caller = |&(stack, rise): &(StackId, i64)| Some((*self.outwards(stack, stacks).get(shared)?, rise));
+        largest_first(self.paths.iter().filter_map(caller))
     }
 
     /// The frame to name the row by: the site that its paths grow through, or the innermost of own code.
@@ -177,13 +170,18 @@ impl Row {
         larger.processes += smaller.processes - known.len();
         larger.pids.extend::<Vec<u32>>(new);
         larger.pids.sort_unstable();
-
-        let mut rises = FxHashMap::<StackId, i64>::default();
-        larger.paths.iter().chain(&smaller.paths).for_each(|&(stack, rise)| add(rises.entry(stack).or_default(), rise));
-        larger.paths = Vec::from_iter(rises);
-        larger.paths.sort_by_key(|&(stack, rise)| (std::cmp::Reverse(rise), stack));
+        larger.paths = largest_first(larger.paths.into_iter().chain(smaller.paths));
         larger
     }
+}
+
+/// Sums the rises of each stack or frame, and ranks them.
+fn largest_first<K: Copy + Ord>(rises: impl IntoIterator<Item = (K, i64)>) -> Vec<(K, i64)> {
+    let mut sums = BTreeMap::<K, i64>::new();
+    rises.into_iter().for_each(|(key, rise)| add(sums.entry(key).or_default(), rise));
+    let mut ranked = Vec::from_iter(sums);
+    ranked.sort_by_key(|&(key, rise)| (std::cmp::Reverse(rise), key));
+    ranked
 }
 
 /// The rate from the index `since` on. If growth has slowed to less than half of that, it is the rate of the later half.

@@ -40,7 +40,8 @@ pub struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    /// The curves are in the order of their stacks. `processes` is how many are searched in all, since a false alarm in any of them is one for the report.
+    /// The curves are in the order of their stacks. `processes` is how many are searched in all, since a false alarm in any
+    /// of them is one for the report.
     pub fn new(curves: Vec<(StackId, Curve)>, stacks: &'a Stacks, processes: usize) -> Self {
         let mut by_site = BTreeMap::<SiteId, Members>::new();
         for (member, &(stack, _)) in curves.iter().enumerate() {
